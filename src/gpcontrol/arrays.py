@@ -1,0 +1,70 @@
+"""Turning what users pass into checked numbers and arrays."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol.errors import Error
+
+Array = NDArray[np.float64]
+
+
+def probability(what: str, value: Any) -> float:
+    """A number strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise Error(f"{what} must be a number strictly between 0 and 1, not {value!r}.")
+    return float(value)
+
+
+def positive(what: str, value: Any) -> float:
+    """A finite number above 0."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise Error(f"{what} must be a positive, finite number, not {value!r}.")
+    return float(value)
+
+
+def count(what: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
+    """A whole number from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise Error(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise Error(f"{what} is {int(value):,}, but the limit is {most:,}.")
+    return int(value)
+
+
+def floats(what: str, value: Any) -> Array:
+    """A new float64 array of any shape."""
+    try:
+        return np.array(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise Error(f"{what} must be numbers, not {value!r}.") from error
+
+
+def vector(what: str, value: Any, names: Sequence[str]) -> Array:
+    """One finite number for each name, from a sequence or a mapping. Shape (len(names),)."""
+    if isinstance(value, Mapping):
+        if set(value) != set(names):
+            raise Error(f"{what} must name exactly {list(names)}, not {list(value)}.")
+        value = [value[name] for name in names]
+    array = np.atleast_1d(np.squeeze(floats(what, value)))
+    if array.shape != (len(names),):
+        raise Error(f"{what} needs one number for each of {list(names)}, but has shape {array.shape}.")
+    for name, entry in zip(names, array, strict=True):
+        if not np.isfinite(entry):
+            raise Error(f"{what} must be finite, but {name!r} is {entry}.")
+    return array
+
+
+def magnitudes(what: str, value: Any, names: Sequence[str]) -> Array:
+    """A size of at least 0 for each name, from one number for all, a sequence, or a mapping whose omissions are 0."""
+    if isinstance(value, Mapping):
+        value = dict.fromkeys(names, 0.0) | dict(value)
+    elif floats(what, value).ndim == 0:
+        value = [value] * len(names)
+    array = vector(what, value, names)
+    if np.any(array < 0):
+        raise Error(f"{what} cannot be negative, but is {array.min():g} for {names[int(array.argmin())]!r}.")
+    return array

@@ -1,0 +1,71 @@
+"""Loading a problem: an example's name or a Python file."""
+
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpcontrol import examples
+from gpcontrol.errors import Error
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a problem file defined. `name` is the example's or the file's."""
+
+    name: str
+    names: Mapping[str, Any]
+
+    def require(self, *names: str) -> list[Any]:
+        missing = [name for name in names if name not in self.names]
+        if missing:
+            raise Error(f"The problem {self.name!r} must define {', '.join(missing)}. See `gpcontrol examples`.")
+        return [self.names[name] for name in names]
+
+    def options(self, function: Callable[..., Any], *others: Callable[..., Any], **flags: Any) -> dict[str, Any]:
+        """Keyword arguments for `function`: the file's `options`, overridden by the flags that are not None.
+
+        One file can serve several commands, so options that only the `others` take are passed over.
+        """
+        options = self.names.get("options", {})
+        if not isinstance(options, Mapping):
+            raise Error(f"options in {self.name!r} must be a dict, not {options!r}.")
+        own = _keywords(function)
+        for name in options:
+            if not any(name in _keywords(taker) for taker in (function, *others)):
+                raise Error(f"options in {self.name!r} has {name!r}, but {function.__name__} takes only {own}.")
+        return {k: v for k, v in options.items() if k in own} | {k: v for k, v in flags.items() if v is not None}
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    return [name for name, p in inspect.signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY]
+
+
+def load_problem(name: str) -> Problem:
+    """Run the file. It may import modules that lie beside it."""
+    known = examples.paths()
+    path = known.get(name, Path(name))
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise Error(f"Cannot read {name!r} ({error.strerror}), and the examples are {', '.join(known)}.") from error
+    path = path.resolve()
+    if name not in known:
+        sys.path.insert(0, str(path.parent))
+    # As "__main__" the file's guarded script would run. Under a name that is not importable, workers get it by value.
+    module = types.ModuleType("gpcontrol_problem")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise Error(f"{name}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
+    finally:
+        del sys.modules[module.__name__]
+    return Problem(name if name in known else path.stem, vars(module))

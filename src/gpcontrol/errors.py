@@ -1,0 +1,5 @@
+"""The root of every error that a user can cause."""
+
+
+class Error(Exception):
+    """Bad input or an unmet request. The message names the cause and, where there is one, the remedy."""

@@ -1,0 +1,14 @@
+"""Kernels, regression and hyperparameters."""
+
+from typing import TYPE_CHECKING
+
+from gpcontrol import lazy
+from gpcontrol.gp import kernels
+from gpcontrol.gp.kernels import Kernel
+
+if TYPE_CHECKING:
+    from gpcontrol.gp._regression import GaussianProcess, cholesky
+
+__all__ = ["GaussianProcess", "Kernel", "cholesky", "kernels"]
+
+__getattr__ = lazy.exports(__name__, {"_regression": ("GaussianProcess", "cholesky")})

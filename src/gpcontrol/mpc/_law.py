@@ -1,0 +1,110 @@
+"""What distillation learns from: a control law that can be asked for its input, with a goal and a tolerance."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.plant import Plant, Signature
+from gpcontrol.plant._signals import Limits
+
+
+class Outcome(enum.IntEnum):
+    """How a solve ended. A failure says nothing about whether the state is feasible."""
+
+    SOLVED = 0
+    INFEASIBLE = 1
+    FAILED = 2
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A law's answers: `outcomes` (n,), and `inputs` (n, n_inputs) that are NaN unless solved.
+
+    `reason` says why the first failure failed.
+    """
+
+    outcomes: NDArray[np.int8]
+    inputs: Array
+    reason: str = field(default="", compare=False)
+
+
+class Law(ABC):
+    """The base of the MPCs and of `Teacher`. Arguments are laid out as `signature` says.
+
+    Attributes:
+        tolerance: The input error (n_inputs,) that the law allows for, or None.
+        disturbance: The bound (n_states,) on what is added to each state at each step.
+        start: The box of arguments over which claims are made.
+        conditions: The design's conditions, each with `name`, `holds`, `margin` and `method`.
+    """
+
+    conditions: Sequence[Any] = ()
+
+    def __init__(
+        self,
+        plant: Plant,
+        *,
+        previous: bool = False,
+        tolerance: Any = None,
+        disturbance: Any = None,
+        start: Limits | None = None,
+    ) -> None:
+        if not isinstance(plant, Plant):
+            raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.")
+        self.plant = plant
+        previous = previous or bool(np.isfinite(plant.rate_limits).any())
+        self.signature = Signature(plant.dt, plant.states, plant.parameters, plant.inputs, previous)
+        self.tolerance = None if tolerance is None else arrays.magnitudes("tolerance", tolerance, plant.inputs.names)
+        if self.tolerance is not None and not self.tolerance.all():
+            raise Error(f"tolerance must be positive for each of {list(plant.inputs.names)}, not {tolerance!r}.")
+        self.disturbance = arrays.magnitudes(
+            "disturbance", 0 if disturbance is None else disturbance, plant.states.names
+        )
+        self.start = self.signature.arguments.within("start", {} if start is None else start)
+
+    @abstractmethod
+    def label(self, arguments: Array) -> Labels:
+        """The first inputs at `arguments` (n, n_args). Each depends on its own row alone, bit for bit."""
+
+    @abstractmethod
+    def steady_state(self, parameters: Array) -> tuple[Array, Array]:
+        """Where the law holds the plant for `parameters` (n, n_parameters): (n, n_states) and (n, n_inputs)."""
+
+    @abstractmethod
+    def settled(self, arguments: Array) -> NDArray[np.bool_]:
+        """Whether each of `arguments` (n, n_args) lies in the set where a run counts as arrived."""
+
+    @property
+    @abstractmethod
+    def goal(self) -> str:
+        """That set, in words that complete "the run ends ...", such as "in the terminal set"."""
+
+    @abstractmethod
+    def stage_cost(self, arguments: Array, inputs: Array) -> Array:
+        """The cost (n,) of applying `inputs` (n, n_inputs) at `arguments` (n, n_args)."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of everything that the user stated and that labels depend on, the same in every process."""
+
+    @property
+    def statement(self) -> Mapping[str, Any]:
+        """What every law states, as a part of its `fingerprint`."""
+        return {
+            "plant": self.plant.fingerprint,
+            "previous": self.signature.previous,
+            "tolerance": self.tolerance,
+            "disturbance": self.disturbance,
+            "start": self.start.to_json(),
+        }

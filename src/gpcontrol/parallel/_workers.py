@@ -1,0 +1,223 @@
+"""One job, many tasks, any executor."""
+
+import concurrent.futures as futures
+import hashlib
+import os
+import pickle
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from gpcontrol import arrays
+from gpcontrol.errors import Error
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+TRIES = 3
+MAX_WORKERS = 1024
+_JOBS_KEPT = 4
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_worker = threading.local()
+
+
+class TaskLostError(Error):
+    """A task killed or hung its worker on every try."""
+
+
+class Workers:
+    """Where tasks run: `workers` local processes (all cores by default), or the user's `executor`.
+
+    `workers=1` runs tasks in this process, where nothing can rescue one that hangs. With an executor, `workers` says how
+    many tasks it runs at once. The executor stays the user's to shut down.
+    """
+
+    def __init__(self, *, workers: int | None = None, executor: futures.Executor | None = None) -> None:
+        if executor is not None and not isinstance(executor, futures.Executor):
+            raise Error(
+                "executor must be a concurrent.futures.Executor. For a Dask client, pass client.get_executor()."
+            )
+        self.count = _capacity(executor) if workers is None else arrays.count("workers", workers, most=MAX_WORKERS)
+        self._given = executor
+        self._own: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._stop()
+
+    @property
+    def in_process(self) -> bool:
+        return self._given is None and self.count == 1
+
+    def map(
+        self,
+        job: Callable[[Task], Result],
+        tasks: Sequence[Task],
+        *,
+        timeout: float | None = None,
+        lost: Callable[[Task], Result] | None = None,
+    ) -> Iterator[tuple[int, Result]]:
+        """Yield `(index, job(tasks[index]))` as each task finishes. An exception from the job is raised here.
+
+        Each worker unpickles the job once and keeps it, with whatever it has built, while its pickle stays the same.
+        A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again. After
+        `TRIES` such losses its result is `lost(task)`, or without `lost` a `TaskLostError` is raised.
+        """
+        if self.in_process:
+            yield from enumerate(map(job, tasks))
+            return
+        payload = _pickled(job)
+        waiting = deque(range(len(tasks)))
+        running: dict[futures.Future[Any], int] = {}
+        began: dict[int, float] = {}
+        losses: Counter[int] = Counter()
+        try:
+            while waiting or running:
+                # A task that was lost runs alone, so that one that kills its pool cannot use up its neighbours' tries.
+                while waiting and len(running) < 2 * self.count:
+                    if running and any(losses[index] for index in (waiting[0], *running.values())):
+                        break
+                    running[self._submit(payload, tasks[waiting[0]])] = waiting.popleft()
+                for index in list(running.values())[: self.count]:
+                    began.setdefault(index, time.monotonic())
+                done, _ = futures.wait(running, 1.0 if timeout else None, futures.FIRST_COMPLETED)
+                failed = []
+                for future in done:
+                    index = running.pop(future)
+                    if future.cancelled() or future.exception() is not None:
+                        failed.append(index)
+                        continue
+                    succeeded, result = future.result()
+                    if not succeeded:
+                        raise result
+                    yield index, result
+                for future, index in list(running.items()):
+                    if timeout and not future.done() and time.monotonic() - began.get(index, float("inf")) > timeout:
+                        future.cancel()
+                        failed.append(running.pop(future))
+                if failed and self._own is not None:
+                    self._stop()
+                    waiting.extendleft(running.values())
+                    running.clear()
+                    began.clear()
+                for index in failed:
+                    began.pop(index, None)
+                    losses[index] += 1
+                    if losses[index] < TRIES:
+                        waiting.appendleft(index)
+                    elif lost is None:
+                        raise TaskLostError(
+                            f"A task killed or hung its worker {TRIES} times. Try workers=1 to see why."
+                        )
+                    else:
+                        yield index, lost(tasks[index])
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _submit(self, payload: bytes, task: Any) -> futures.Future[Any]:
+        if self._given is None:
+            try:
+                return self._pool().submit(_run, payload, task)
+            except futures.BrokenExecutor:
+                self._stop()
+                return self._pool().submit(_run, payload, task)
+        try:
+            # Dask would merge equal calls, and so answer a retry with the hung task: the token sets each call apart.
+            return self._given.submit(_run, payload, task, os.urandom(8))
+        except RuntimeError as error:
+            # A standard process pool is broken for good once a worker dies. Local workers take over.
+            if not isinstance(error, futures.BrokenExecutor):
+                raise Error(f"The executor takes no tasks: {error}.") from error
+            self._given = None
+            self.count = max(2, min(self.count, _capacity(None)))
+            return self._submit(payload, task)
+
+    def _pool(self) -> Any:
+        if self._own is None:
+            import loky
+
+            self._own = loky.ProcessPoolExecutor(
+                self.count, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
+            )
+        return self._own
+
+    def _stop(self) -> None:
+        if self._own is not None:
+            self._own.shutdown(wait=True, kill_workers=True)
+            self._own = None
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[futures.Executor | None]:
+    """The executor of the Dask scheduler at `address`, or None without an address."""
+    if address is None:
+        yield None
+        return
+    try:
+        import distributed
+    except ImportError as error:
+        raise Error('A scheduler needs Dask: install gpcontrol with its extra, pip install ".[dask]".') from error
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Error(f"No Dask scheduler answers at {address!r}: {error}") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=60)
+        except TimeoutError as error:
+            raise Error(f"The Dask scheduler at {address!r} has no workers. Start some with `dask worker`.") from error
+        yield client.get_executor()
+
+
+def _capacity(executor: futures.Executor | None) -> int:
+    """How many tasks run at once. The Executor interface has no way to ask, so this knows the common kinds."""
+    import loky
+
+    client = getattr(executor, "_client", None)
+    if client is not None:
+        return max(1, sum(client.nthreads().values()))
+    return int(getattr(executor, "_max_workers", 0) or loky.cpu_count())
+
+
+def _pickled(job: Any) -> bytes:
+    import cloudpickle
+
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception as error:
+        raise Error(f"The problem cannot be sent to other processes ({error}). Pass workers=1.") from error
+
+
+def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
+    """Runs in a worker. The job's own exception comes back as a value, so any other means that the worker failed."""
+    jobs = _worker.__dict__.setdefault("jobs", {})
+    key = hashlib.sha256(payload).digest()
+    try:
+        if key not in jobs:
+            if len(jobs) >= _JOBS_KEPT:
+                del jobs[next(iter(jobs))]
+            jobs[key] = pickle.loads(payload)
+        return True, jobs[key](task)
+    except Exception as error:
+        return False, error
+
+
+def _follow_parent(parent: int) -> None:
+    """End this worker when its parent is killed, which would otherwise leave it waiting for ever."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

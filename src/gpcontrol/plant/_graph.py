@@ -1,0 +1,108 @@
+"""CasADi SX functions as plain lists of operations: to save, to compare, and to write as C."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol import native
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+
+_UNARY = "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil fabs erf log1p expm1"
+_BINARY = "pow fmod fmin fmax atan2 hypot copysign remainder"
+_C = {
+    **{name: name + "({0})" for name in _UNARY.split()},
+    **{name: name + "({0}, {1})" for name in _BINARY.split()},
+    "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}", "sq": "{0} * {0}",
+    "twice": "2 * {0}", "inv": "1 / {0}", "constpow": "pow({0}, {1})", "lt": "{0} < {1}", "le": "{0} <= {1}",
+    "eq": "{0} == {1}", "ne": "{0} != {1}", "not": "!{0}", "and": "{0} && {1}", "or": "{0} || {1}",
+    "sign": "{0} < 0 ? -1 : {0} > 0 ? 1 : {0}", "if_else_zero": "{0} ? {1} : 0",
+}  # fmt: skip
+_CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in _C}
+_NAMES = {code: name for name, code in _CODES.items()}
+
+
+def evaluate(function: ca.Function, *arguments: Array) -> list[Array]:
+    """Call a function on each row of `arguments` (n, size). Results have shape (n, size); a matrix comes by columns."""
+    count = len(arguments[0])
+    results = [np.empty((count, function.nnz_out(i))) for i in range(function.n_out())]
+    inputs = [np.ascontiguousarray(values, dtype=np.float64) for values in arguments]
+    if [values.shape for values in inputs] != [(count, function.nnz_in(i)) for i in range(function.n_in())]:
+        raise ValueError(f"{function} cannot take the shapes {[values.shape for values in inputs]}")
+    if count:
+        mapped = function.map(count)
+        buffer, run = mapped.buffer()
+        for i, values in enumerate(inputs):
+            if values.size:
+                buffer.set_arg(i, memoryview(values if values.flags.writeable else (values := values.copy())))
+                inputs[i] = values
+        for i, values in enumerate(results):
+            if values.size:
+                buffer.set_res(i, memoryview(values))
+        run()
+    return results
+
+
+def to_graph(function: ca.Function) -> dict[str, Any]:
+    """The operations of a function with dense results, as numbers and text. A node's operands are earlier nodes."""
+    nodes: list[list[Any]] = []
+    held: dict[int, int] = {}
+    outputs = [[0] * function.nnz_out(i) for i in range(function.n_out())]
+    for k in range(function.n_instructions()):
+        code, operands, target = (
+            function.instruction_id(k),
+            function.instruction_input(k),
+            function.instruction_output(k),
+        )
+        if code == ca.OP_OUTPUT:
+            outputs[target[0]][target[1]] = held[operands[0]]
+            continue
+        if code == ca.OP_INPUT:
+            nodes.append(["input", *operands])
+        elif code == ca.OP_CONST:
+            nodes.append(["constant", repr(function.instruction_constant(k))])
+        elif code in _NAMES:
+            nodes.append([_NAMES[code], *(held[operand] for operand in operands)])
+        else:
+            raise Error(
+                "It calls an integrator, interpolant or other CasADi function that is not made of elementary "
+                "operations. Use Plant.from_ode for an ODE, and np.interp for a table."
+            )
+        held[target[0]] = len(nodes) - 1
+    return {"inputs": [function.nnz_in(i) for i in range(function.n_in())], "nodes": nodes, "outputs": outputs}
+
+
+def from_graph(graph: dict[str, Any]) -> ca.Function:
+    """The inverse of `to_graph`. Only the elementary operations above can come out of it."""
+    columns = [ca.SX.sym(f"a{i}", size) for i, size in enumerate(graph["inputs"])]
+    values: list[ca.SX] = []
+    for name, *operands in graph["nodes"]:
+        if name == "input":
+            values.append(columns[operands[0]][operands[1]])
+        elif name == "constant":
+            values.append(ca.SX(float(operands[0])))
+        else:
+            build = ca.SX.binary if "{1}" in _C[name] else ca.SX.unary
+            values.append(build(_CODES[name], *(values[i] for i in operands)))
+    results = [ca.densify(ca.vertcat(ca.SX(0, 1), *(values[i] for i in output))) for output in graph["outputs"]]
+    return ca.Function("restored", columns, results)
+
+
+def c_function(function: ca.Function, name: str) -> str:
+    """C for `static void NAME(const double *a0, ..., double *r0, ...)`. It needs math.h, and `libm=True` to load."""
+    graph = to_graph(function)
+    arguments = [f"const double *a{i}" for i in range(function.n_in())]
+    arguments += [f"double *r{i}" for i in range(function.n_out())]
+    lines = []
+    for k, (operation, *operands) in enumerate(graph["nodes"]):
+        if operation == "input":
+            value = f"a{operands[0]}[{operands[1]}]"
+        elif operation == "constant":
+            special = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
+            value = special.get(operands[0]) or native.literal(float(operands[0]))
+        else:
+            value = _C[operation].format(*(f"v{i}" for i in operands))
+        lines.append(f"const double v{k} = {value};")
+    lines += [f"r{i}[{j}] = v{k};" for i, output in enumerate(graph["outputs"]) for j, k in enumerate(output)]
+    return f"static void {name}({', '.join(arguments)})\n{{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"

@@ -1,0 +1,186 @@
+"""The user's model and its limits."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcontrol import arrays, storage
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.plant._equilibrium import find_equilibrium
+from gpcontrol.plant._graph import evaluate, from_graph, to_graph
+from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
+from gpcontrol.plant._signals import Limits, Signals
+from gpcontrol.plant._trace import trace
+
+_FUNCTIONS = ("function", "constraints", "collocation")
+
+
+class Plant:
+    """A discrete-time model `x⁺ = dynamics(x, u)`, or `dynamics(x, u, p)` if it has parameters.
+
+    Args:
+        dynamics: NumPy-style code, or a CasADi `Function`. None means that nothing is known, so `x⁺ = x`.
+        dt: The time step.
+        states, inputs, parameters: `{name: (low, high)}`, in the order of `x`, `u` and `p`.
+        rate_limits: `{input: largest change in one step}`.
+        constraints: A function with the arguments of `dynamics`, whose results must all be at most 0.
+
+    Attributes:
+        function, constraints: CasADi functions of `(x, u, p)`.
+        rate_limits: Shape (n_inputs,), infinite where there is none.
+        collocation: For an implicit step, the function of `(x, u, p, nodes)` that is zero at the right nodes. The nodes
+            are state vectors, stacked in order of time, and the last is the next state. Otherwise None.
+    """
+
+    def __init__(
+        self,
+        dynamics: Callable[..., Any] | None,
+        *,
+        dt: float,
+        states: Limits,
+        inputs: Limits,
+        parameters: Limits | None = None,
+        rate_limits: Mapping[str, float] | None = None,
+        constraints: Callable[..., Any] | None = None,
+    ) -> None:
+        self.dt = arrays.positive("dt", dt)
+        self.states = Signals.parse("states", states)
+        self.inputs = Signals.parse("inputs", inputs)
+        self.parameters = Signals.parse("parameters", {} if parameters is None else parameters)
+        if not len(self.states) or not len(self.inputs):
+            raise Error("A plant needs at least one state and one input.")
+        names = (self.states + self.inputs + self.parameters).names
+        for name in names:
+            if names.count(name) > 1:
+                raise Error(f"The name {name!r} is used for two signals. Each needs its own.")
+        if not isinstance(rate_limits, Mapping | None):
+            raise Error(f"rate_limits must map input names to the largest change in one step, not {rate_limits!r}.")
+        self.rate_limits = np.full(len(self.inputs), np.inf)
+        for name, limit in (rate_limits or {}).items():
+            self.rate_limits[self.inputs.index(name)] = arrays.positive(f"The rate limit of {name!r}", limit)
+        dynamics = (lambda x, *_: x) if dynamics is None else dynamics
+        constraints = (lambda *_: []) if constraints is None else constraints
+        self.function = trace(dynamics, self._boxes, what="The dynamics function", outputs=self.states.names)
+        self.constraints = trace(constraints, self._boxes, what="The constraints function")
+        self.collocation: ca.Function | None = None
+
+    @classmethod
+    def from_ode(
+        cls, rhs: Callable[..., Any], *, dt: float, method: str = "rk4", substeps: int | None = None, **limits: Any
+    ) -> Plant:
+        """A plant from `dx/dt = rhs(x, u)` or `rhs(x, u, p)`, with the input held over each step.
+
+        `method` is "rk4", "euler", or "radau" (implicit, two stages) for stiff models. Without `substeps`, RK4 takes as
+        many as keep its error below 0.01% of each state's half-range, and the others take one. The remaining arguments
+        are those of `Plant`.
+        """
+        if rhs is None:
+            raise Error("from_ode needs a right-hand side. For a plant with no known dynamics, write Plant(None, ...).")
+        if substeps is not None:
+            substeps = arrays.count("substeps", substeps, most=MAX_SUBSTEPS)
+        plant = cls(rhs, dt=dt, **limits)
+        plant.function, plant.collocation = discretise(plant.function, plant.dt, method, substeps, plant._boxes)
+        return plant
+
+    @property
+    def _boxes(self) -> list[Signals]:
+        return [self.states, self.inputs, self.parameters]
+
+    def __repr__(self) -> str:
+        states, inputs, parameters = (list(box.names) for box in self._boxes)
+        return f"Plant(dt={self.dt:g}, {states=}, {inputs=}, {parameters=})"
+
+    def step(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
+        """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
+        return self._call(self.function, x, u, p)[0]
+
+    def constraint_values(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
+        """The results (..., n_constraints) of the constraints function."""
+        return self._call(self.constraints, x, u, p)[0]
+
+    def linearise(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> tuple[Array, Array]:
+        """The Jacobians of a step: `A` (..., n_states, n_states) and `B` (..., n_states, n_inputs)."""
+        a, b = (m.reshape(*m.shape[:-1], len(self.states), -1) for m in self._call(self._jacobians, x, u, p))
+        return a, b
+
+    @functools.cached_property
+    def _jacobians(self) -> ca.Function:
+        x, u, p = self.function.sx_in()
+        rows = [ca.densify(ca.jacobian(self.function(x, u, p), v)).T for v in (x, u)]
+        return ca.Function("jacobians", [x, u, p], rows)
+
+    def _call(self, function: ca.Function, x: ArrayLike, u: ArrayLike, p: ArrayLike | None) -> list[Array]:
+        values = [np.atleast_1d(arrays.floats("Signals", v)) for v in (x, u, [] if p is None else p)]
+        for box, value in zip(self._boxes, values, strict=True):
+            if value.shape[-1] != len(box):
+                raise Error(f"Expected one value for each of {list(box.names)}, but got shape {value.shape}.")
+        shape = np.broadcast_shapes(*(value.shape[:-1] for value in values))
+        count = int(np.prod(shape))
+        rows = [np.broadcast_to(v, (*shape, v.shape[-1])).reshape(count, v.shape[-1]) for v in values]
+        return [result.reshape(*shape, result.shape[-1]) for result in evaluate(function, *rows)]
+
+    def equilibrium(
+        self, pinned: Mapping[str, float] | None = None, *, parameters: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """A state (n_states,) and an input (n_inputs,) within the limits at which the plant rests.
+
+        `pinned` fixes some states or inputs by name. Among several it takes the origin, or else one near the middle of
+        the limits. Parameters default to the middle of theirs.
+        """
+        p = self.parameters.centre if parameters is None else arrays.floats("parameters", parameters)
+        return find_equilibrium(self, pinned or {}, p)
+
+    def fix(self, values: Mapping[str, float]) -> Plant:
+        """This plant with the named parameters turned into constants."""
+        constants = {self.parameters.index(n): arrays.vector(n, value, [n])[0] for n, value in values.items()}
+        plant = self._copy()
+        plant.parameters = Signals.parse(
+            "parameters", {n: v for n, v in self.parameters.limits.items() if n not in values}
+        )
+        rest = ca.SX.sym("p", len(plant.parameters))
+        free = iter(rest.elements())
+        p = ca.vertcat(
+            ca.SX(0, 1), *(constants[i] if i in constants else next(free) for i in range(len(self.parameters)))
+        )
+        for name in _FUNCTIONS:
+            if (function := getattr(self, name)) is not None:
+                x, u, _, *nodes = function.sx_in()
+                result = ca.densify(function(x, u, p, *nodes))
+                setattr(plant, name, ca.Function(function.name(), [x, u, rest, *nodes], [result]))
+        return plant
+
+    def _copy(self) -> Plant:
+        plant = object.__new__(Plant)
+        vars(plant).update({name: v for name, v in vars(self).items() if name not in ("_jacobians", "fingerprint")})
+        return plant
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest that changes with the model, the names and the limits."""
+        return storage.digest(self.to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        functions = {name: getattr(self, name) for name in _FUNCTIONS}
+        return {
+            "dt": self.dt,
+            "signals": [box.to_json() for box in self._boxes],
+            "rate_limits": [float(limit) if np.isfinite(limit) else None for limit in self.rate_limits],
+            **{name: None if function is None else to_graph(function) for name, function in functions.items()},
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Plant:
+        plant = object.__new__(cls)
+        plant.dt = arrays.positive("dt", content["dt"])
+        plant.states, plant.inputs, plant.parameters = map(Signals.from_json, content["signals"])
+        plant.rate_limits = np.array([np.inf if limit is None else float(limit) for limit in content["rate_limits"]])
+        for name in _FUNCTIONS:
+            setattr(plant, name, None if content[name] is None else from_graph(content[name]))
+        return plant

@@ -1,0 +1,136 @@
+"""Named signals with limits, and the layout of a controller's argument."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+
+MAX_WIDTH = 1e15
+
+Limits = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """A box of named signals. `low` and `high` have shape (len(names),)."""
+
+    names: tuple[str, ...]
+    low: Array
+    high: Array
+
+    @classmethod
+    def parse(cls, what: str, limits: Limits) -> Signals:
+        """From `{name: (low, high)}`."""
+        if not isinstance(limits, Mapping):
+            raise Error(f'{what} must map each name to its limits, such as {{"angle": (-1, 1)}}, not {limits!r}.')
+        bounds = np.empty((2, len(limits)))
+        for i, (name, pair) in enumerate(limits.items()):
+            if not isinstance(name, str) or not name.strip():
+                raise Error(f"The names of {what} must be text, not {name!r}.")
+            values = arrays.floats(f"The limits of {name!r}", pair)
+            if values.shape != (2,) or np.isnan(values).any():
+                raise Error(f"The limits of {name!r} must be two numbers (low, high), not {pair!r}.")
+            if not values[0] < values[1]:
+                raise Error(f"The limits of {name!r} are {pair!r}, but the lower must come first and be smaller.")
+            if not values[1] / 2 - values[0] / 2 <= MAX_WIDTH / 2:
+                raise Error(
+                    f"The limits of {name!r}, {pair!r}, are too wide to sample: they may span at most {MAX_WIDTH:g}. "
+                    "Give the range in which the plant operates."
+                )
+            bounds[:, i] = values
+        bounds.flags.writeable = False
+        return cls(tuple(limits), bounds[0], bounds[1])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __add__(self, other: Signals) -> Signals:
+        return Signals(self.names + other.names, np.append(self.low, other.low), np.append(self.high, other.high))
+
+    @property
+    def centre(self) -> Array:
+        return (self.low + self.high) / 2
+
+    @property
+    def radius(self) -> Array:
+        return (self.high - self.low) / 2
+
+    def index(self, name: str) -> int:
+        if name not in self.names:
+            raise Error(f"{name!r} is not one of {list(self.names)}.")
+        return self.names.index(name)
+
+    def contains(self, points: Array) -> Any:
+        """Whether each point (..., n) lies in the box."""
+        return np.all((points >= self.low) & (points <= self.high), axis=-1)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Array:
+        """Independent uniform points (count, n)."""
+        return self.low + (self.high - self.low) * rng.random((count, len(self)))
+
+    def within(self, what: str, limits: Limits) -> Signals:
+        """This box with narrower limits for the signals named."""
+        inner = Signals.parse(what, limits)
+        for name, low, high in zip(inner.names, inner.low, inner.high, strict=True):
+            i = self.index(name)
+            if low < self.low[i] or high > self.high[i]:
+                raise Error(f"{what} for {name!r} must lie within its limits ({self.low[i]:g}, {self.high[i]:g}).")
+        return Signals.parse(what, self.limits | inner.limits)
+
+    def describe(self, point: Array) -> str:
+        """One point, as `name = value` pairs."""
+        return ", ".join(f"{name} = {value:.5g}" for name, value in zip(self.names, point, strict=True))
+
+    @property
+    def limits(self) -> dict[str, tuple[float, float]]:
+        return {name: (float(a), float(b)) for name, a, b in zip(self.names, self.low, self.high, strict=True)}
+
+    def to_json(self) -> list[list[Any]]:
+        return [[name, *pair] for name, pair in self.limits.items()]
+
+    @classmethod
+    def from_json(cls, rows: list[list[Any]]) -> Signals:
+        return cls.parse("signals", {name: pair for name, *pair in rows})
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A controller's argument is the states, then the parameters, then the previous inputs if `previous` is set."""
+
+    dt: float
+    states: Signals
+    parameters: Signals
+    inputs: Signals
+    previous: bool
+
+    @property
+    def arguments(self) -> Signals:
+        if not self.previous:
+            return self.states + self.parameters
+        names = tuple(f"previous {name}" for name in self.inputs.names)
+        return self.states + self.parameters + Signals(names, self.inputs.low, self.inputs.high)
+
+    def split(self, arguments: Array) -> tuple[Array, Array, Array]:
+        """The states, parameters and previous inputs of arguments (..., n_args). The last two may be empty."""
+        n, k = len(self.states), len(self.states) + len(self.parameters)
+        return arguments[..., :n], arguments[..., n:k], arguments[..., k:]
+
+    def join(self, x: Array, p: Array, u: Array) -> Array:
+        """The arguments (..., n_args) for these states, parameters and previous inputs."""
+        return np.concatenate([x, p, u] if self.previous else [x, p], axis=-1)
+
+    def to_json(self) -> dict[str, Any]:
+        boxes = {kind: getattr(self, kind).to_json() for kind in ("states", "parameters", "inputs")}
+        return {"dt": self.dt, "previous": self.previous, **boxes}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Signature:
+        states, parameters, inputs = (Signals.from_json(content[kind]) for kind in ("states", "parameters", "inputs"))
+        return cls(float(content["dt"]), states, parameters, inputs, bool(content["previous"]))

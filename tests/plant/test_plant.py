@@ -1,0 +1,161 @@
+import math
+import pickle
+
+import casadi as ca
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import solve_ivp
+
+import gpcontrol as gpc
+from gpcontrol import native
+from gpcontrol.plant import c_function
+
+LIMITS = {"dt": 0.1, "states": {"a": (-2, 2), "b": (-3, 3)}, "inputs": {"u": (-1, 1)}}
+A = np.array([[1.0, 0.2], [-0.3, 0.9]])
+B = np.array([[0.0], [0.5]])
+
+
+def unpacking(x, u):
+    a, b = x
+    a += 1
+    return a + b, b - u[0] + x[0]
+
+
+def filling_like(x, u):
+    result = np.zeros_like(x)
+    result[0] = x[1]
+    result[1] += np.tanh(u[0])
+    return result
+
+
+def filling_zeros(x, u):
+    result = np.zeros(2)
+    result[0] = x[1]
+    return result
+
+
+def casadi_function(kind):
+    x, u = kind.sym("x", 2), kind.sym("u")
+    return ca.Function("f", [x, u], [ca.vertcat(ca.sin(x[1]), x[0] * u)])
+
+
+STYLES = {
+    "matmul": lambda x, u: A @ x + B @ u,
+    "broadcast": lambda x, u: (A * x).sum(axis=1) + u,
+    "unpacking": unpacking,
+    "clip": lambda x, u: np.clip(x + u, -1, [0.5, 1]),
+    "clip method": lambda x, u: x.clip(-1, 1),
+    "scalar clip": lambda x, u: [np.clip(x[0], -1, 1), abs(x[1]) ** 1.5],
+    "where": lambda x, u: np.where((x > 0) & (u < 0.5), x, 2 * np.maximum(x, u)),
+    "array": lambda x, u: np.sin(np.array([x[1], np.exp(x[0])])) * 2,
+    "stack": lambda x, u: np.maximum(np.concatenate([x[1:], u]), 0),
+    "solve": lambda x, u: np.linalg.solve(np.array([[3 + np.cos(x[0]), 1], [1, 2]]), x),
+    "table": lambda x, u: [np.interp(x[0], [-1, 0, 1], [0, 2, 3]), np.linalg.norm(x) % 1.5],
+    "dot": lambda x, u: [np.dot(x, x), x @ A @ x + np.max(x)],
+    "zeros_like": filling_like,
+    "constant": lambda x, u: [0, 1.5],
+    "casadi": lambda x, u: ca.vertcat(ca.sin(x[0]) + x[1], u[0] * ca.if_else(x[0] > 0, ca.fmax(x[1], 0), 1)),
+    "mtimes": lambda x, u: ca.mtimes(A, x) + ca.mtimes(B, u),
+    "SX function": casadi_function(ca.SX),
+    "MX function": casadi_function(ca.MX),
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_trace_gives_the_numeric_values_in_python_in_c_and_after_saving(style):
+    plant = gpc.Plant(STYLES[style], **LIMITS)
+    restored = gpc.Plant.from_json(plant.to_json())
+    wrapper = "void call(double *x, double *u, double *y) { step(x, u, 0, y); }"
+    source = "#include <math.h>\n" + c_function(plant.function, "step") + wrapper
+    library = native.load(source, "void call(double *, double *, double *);", libm=True)
+    rng = np.random.default_rng(1)
+    for x, u in zip(plant.states.sample(rng, 20), plant.inputs.sample(rng, 20), strict=True):
+        expected = np.ravel(np.array(STYLES[style](x.copy(), u.copy()), dtype=float))
+        from_c = np.empty(2)
+        library.lib.call(*map(library.pointer, (x, u, from_c)))
+        for found in (plant.step(x, u), restored.step(x, u), from_c):
+            np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "remedy"),
+    [
+        (lambda x, u: [math.sin(x[0]), x[1]], "np.sin"),
+        (lambda x, u: [float(x[0]), x[1]], r"float\(\)"),
+        (lambda x, u: [math.sin(ca.cos(x[0])), x[1]], "np.sin"),
+        (lambda x, u: [x[0] if x[0] > 0 else 0, x[1]], "np.where"),
+        (lambda x, u: [max(x[0], 0), x[1]], "np.maximum"),
+        (filling_zeros, "return a list"),
+        (lambda x, u: [x[0]], "'a', 'b'"),
+        (lambda x, u: None, "return"),
+        (lambda x, u: [np.log(x[0]), x[1]], "nan for 'a'"),
+        (lambda x, u: x + np.random.default_rng().normal(), "randomness"),
+        (lambda x: x, "TypeError"),
+    ],
+)
+def test_untraceable_dynamics_are_refused_with_the_remedy(dynamics, remedy):
+    with pytest.raises(gpc.Error, match=remedy):
+        gpc.Plant(dynamics, **LIMITS)
+
+
+@pytest.mark.parametrize("limits", [(1, -1), (0, 0), (np.nan, 1), (-np.inf, 1), (-1e308, 1e308), (1,), "ab", None])
+def test_bad_limits_name_the_signal(limits):
+    with pytest.raises(gpc.Error, match="'speed'"):
+        gpc.Plant(lambda x, u: x, dt=1, states={"speed": limits}, inputs={"u": (0, 1)})
+
+
+def oscillator(x, u):
+    return [x[1], -np.sin(x[0]) - 0.3 * x[1] + u[0]]
+
+
+def exact_step(rhs, dt, x, u):
+    return solve_ivp(lambda t, y: rhs(y, u), (0, dt), x, method="Radau", rtol=1e-12, atol=1e-12).y[:, -1]
+
+
+@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("radau", 3), ("rk4", 4)])
+def test_integrators_have_their_order(method, order):
+    x, u = [1.0, -0.5], [0.3]
+    plants = [gpc.Plant.from_ode(oscillator, method=method, substeps=n, **LIMITS | {"dt": 0.4}) for n in (4, 8)]
+    coarse, fine = (np.linalg.norm(plant.step(x, u) - exact_step(oscillator, 0.4, x, u)) for plant in plants)
+    assert np.log2(coarse / fine) == pytest.approx(order, abs=0.2)
+
+
+def test_rk4_takes_enough_substeps_and_a_stiff_model_is_sent_to_radau():
+    def lag(rate):
+        return lambda x, u: [x[1], rate * (u[0] - x[1])]
+
+    x, u = [0.0, 1.0], [-1.0]
+    np.testing.assert_allclose(
+        gpc.Plant.from_ode(lag(80), **LIMITS).step(x, u), exact_step(lag(80), 0.1, x, u), atol=1e-3
+    )
+    with pytest.raises(gpc.Error, match="radau"):
+        gpc.Plant.from_ode(lag(1e5), **LIMITS)
+    np.testing.assert_allclose(gpc.Plant.from_ode(lag(1e5), method="radau", **LIMITS).step(x, u), [-0.1, -1], atol=1e-3)
+
+
+@given(st.floats(-0.9, 0.9), st.floats(1e-6, 1e6))
+def test_equilibrium_is_found_in_any_units(angle, unit):
+    plant = gpc.Plant(
+        lambda x, u: [x[0] + 0.1 * x[1] * unit, x[1] + 0.1 * (np.sin(x[0] / unit) - u[0])],
+        **LIMITS | {"states": {"a": (-2 * unit, 2 * unit), "b": (-3, 3)}},
+    )
+    x, u = plant.equilibrium({"a": angle * unit})
+    np.testing.assert_allclose([x[1], u[0]], [0, np.sin(angle)], atol=1e-8)
+
+
+def test_no_equilibrium_is_refused():
+    with pytest.raises(gpc.Error, match="no equilibrium"):
+        gpc.Plant(lambda x, u: [x[0] + 2 + u[0], x[1]], **LIMITS).equilibrium()
+
+
+def test_parameters_batches_and_fingerprints():
+    plant = gpc.Plant(lambda x, u, p: p[0] * (A @ x) + p[1] * (B @ u), parameters={"g": (0, 2), "h": (0, 2)}, **LIMITS)
+    x = np.arange(12.0).reshape(2, 3, 2)
+    np.testing.assert_allclose(plant.fix({"g": 2}).step(x, [1], [1]), 2 * x @ A.T + B[:, 0])
+    a, b = plant.linearise(x, [0], [1, 1])
+    np.testing.assert_allclose(a[1, 2], A)
+    np.testing.assert_allclose(b[0, 0], B)
+    assert pickle.loads(pickle.dumps(plant)).fingerprint == plant.fingerprint != plant.fix({"g": 1}).fingerprint
+    assert plant.fix({"g": 1}).fingerprint != plant.fix({"g": 1 + 1e-15}).fingerprint
