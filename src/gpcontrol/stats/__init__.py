@@ -1,5 +1,30 @@
 """Finite-sample bounds, as pure functions."""
 
 from gpcontrol.stats._binomial import failures_allowed, risk_bound, risk_interval, trials_needed
+from gpcontrol.stats._regions import (
+    Ellipsoid,
+    Tube,
+    chebyshev_ellipsoid,
+    chebyshev_radius,
+    chebyshev_risk,
+    chebyshev_samples_needed,
+    conformal_samples_needed,
+    conformal_tube,
+    sample_moments,
+)
 
-__all__ = ["failures_allowed", "risk_bound", "risk_interval", "trials_needed"]
+__all__ = [
+    "Ellipsoid",
+    "Tube",
+    "chebyshev_ellipsoid",
+    "chebyshev_radius",
+    "chebyshev_risk",
+    "chebyshev_samples_needed",
+    "conformal_samples_needed",
+    "conformal_tube",
+    "failures_allowed",
+    "risk_bound",
+    "risk_interval",
+    "sample_moments",
+    "trials_needed",
+]

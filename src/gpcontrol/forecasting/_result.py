@@ -1,0 +1,244 @@
+"""A forecast, and the questions that it answers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpcontrol import arrays, stats
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.forecasting._model import UncertainPlant
+from gpcontrol.forecasting._sampler import Rollouts
+from gpcontrol.forecasting._scenario import Scenario
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_ELLIPSOID_DIMENSION = 4000
+
+
+@dataclass(frozen=True)
+class Rate:
+    """How often something happened in independent runs."""
+
+    count: int
+    trials: int
+    confidence: float
+
+    @property
+    def probability(self) -> float:
+        return self.count / self.trials
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The exact two-sided interval for the probability, at the `confidence`."""
+        return stats.risk_interval(self.count, self.trials, self.confidence)
+
+    def __float__(self) -> float:
+        return self.probability
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return f"{self.count:,} of {self.trials:,} (probability {low:.3g} to {high:.3g})"
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"probability": self.probability, "interval": list(self.interval)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """What `forecast` found. A rollout that diverged is NaN from that step on, and counts as a failure everywhere."""
+
+    model: UncertainPlant
+    scenario: Scenario
+    runs: Rollouts
+    true_runs: Rollouts | None
+    region: stats.Tube
+    sampler: str
+    seed: int
+
+    @property
+    def lower(self) -> Array:
+        """The lower side (steps + 1, n_states) of the tube, which holds the whole trajectory at once."""
+        return self.region.lower
+
+    @property
+    def upper(self) -> Array:
+        """The upper side (steps + 1, n_states) of the tube."""
+        return self.region.upper
+
+    @property
+    def risk(self) -> float:
+        return self.region.risk
+
+    @property
+    def confidence(self) -> float:
+        return self.region.confidence
+
+    @property
+    def times(self) -> Array:
+        """The time (steps + 1,) of each state."""
+        return self.model.plant.dt * np.arange(self.scenario.steps + 1)
+
+    @property
+    def trajectories(self) -> Array:
+        """The states (rollouts, steps + 1, n_states)."""
+        return self.runs.states
+
+    @property
+    def measurements(self) -> Array:
+        """What the sensors read (rollouts, steps + 1, n_states)."""
+        return self.runs.readings
+
+    @property
+    def inputs(self) -> Array:
+        """The inputs (rollouts, steps, n_inputs) that were applied, after saturation."""
+        return self.runs.inputs
+
+    @property
+    def events(self) -> dict[str, int]:
+        """What the controller counted, summed over the rollouts."""
+        return dict(sorted(self.runs.events.items()))
+
+    @property
+    def true_trajectories(self) -> Array | None:
+        """The states (runs, steps + 1, n_states) of the true plant, if one was given."""
+        return None if self.true_runs is None else self.true_runs.states
+
+    def contains(self, trajectory: ArrayLike) -> Any:
+        """Whether a trajectory (steps + 1, n_states) lies wholly in the tube. A batch of k gives (k,)."""
+        return self.region.contains(trajectory)
+
+    def tube(
+        self, *, states: Sequence[str] | None = None, measured: bool = False, risk: float | None = None
+    ) -> stats.Tube:
+        """Another tube from the same rollouts: for some `states` only, for the readings, or at another risk."""
+        values = self.measurements if measured else self.trajectories
+        if states is not None:
+            names = [states] if isinstance(states, str) else list(states)
+            arrays.count("The number of states", len(names))
+            values = values[:, :, [self.model.plant.states.index(name) for name in names]]
+        return stats.conformal_tube(values, self._risk(risk), self.confidence)
+
+    def ellipsoid(
+        self, *, whole: bool = True, risk: float | None = None, radius: float | None = None, rollouts: int | None = None
+    ) -> stats.Ellipsoid:
+        """The Chebyshev ellipsoid of the first `rollouts`, for the whole trajectory or for each step.
+
+        Give its `risk` (by default the forecast's) or its `radius` η. Its attribute `risk` is the level that it truly
+        has.
+        """
+        if risk is not None and radius is not None:
+            raise Error("Give an ellipsoid's risk or its radius, not both: each follows from the other.")
+        total = len(self.trajectories)
+        count = total if rollouts is None else arrays.count("rollouts", rollouts, least=2, most=total)
+        if (self.runs.diverged[:count] >= 0).any():
+            raise Error(
+                "Some of these rollouts diverged, so they have no mean and no ellipsoid. The tube allows for them."
+            )
+        if whole:
+            arrays.count("States times steps of a whole ellipsoid", self.lower[1:].size, most=MAX_ELLIPSOID_DIMENSION)
+        radius = None if radius is None else arrays.positive("radius", radius)
+        return stats.chebyshev_ellipsoid(self.trajectories[:count], whole=whole, risk=self._risk(risk), radius=radius)
+
+    @property
+    def mean(self) -> Array:
+        """The mean trajectory (steps + 1, n_states) of the rollouts that did not diverge."""
+        return self._moments[0]
+
+    @property
+    def covariance(self) -> Array:
+        """Their covariance (steps + 1, n_states, n_states) at each step."""
+        return self._moments[1]
+
+    @property
+    def violation(self) -> Rate:
+        """How often a run breaks a limit of a state, a rate limit or a constraint, or diverges."""
+        return self._rate(self.runs.broken.any(axis=1) | (self.runs.diverged >= 0))
+
+    @property
+    def violations(self) -> dict[str, Rate]:
+        """How often each single limit is broken."""
+        plant = self.model.plant
+        names = [f"the limits of {name}" for name in plant.states.names]
+        names += [f"the rate limit of {name}" for name in plant.inputs.names]
+        watched = [True] * len(plant.states) + np.isfinite(plant.rate_limits).tolist()
+        for index in range(plant.constraints.numel_out(0)):
+            names.append(f"constraint {index}")
+            watched.append(True)
+        columns = zip(names, watched, self.runs.broken.T, strict=True)
+        return {name: self._rate(column > 0) for name, exists, column in columns if exists}
+
+    @property
+    def divergence(self) -> Rate:
+        """How often a state stops being finite, or strays 1,000 half-ranges from the centre of its limits."""
+        return self._rate(self.runs.diverged >= 0)
+
+    @property
+    def true_coverage(self) -> Rate | None:
+        """How often a run of the true plant lies wholly in the tube."""
+        return None if self.true_runs is None else self._rate(self.contains(self.true_runs.states))
+
+    def plot(self, *, states: Sequence[str] | None = None, band: stats.Ellipsoid | None = None) -> Figure:
+        """A pyplot figure of the tube, some rollouts and the inputs. `band` adds the box around an ellipsoid."""
+        from matplotlib import pyplot
+
+        from gpcontrol.forecasting._plot import draw_forecast
+
+        return draw_forecast(pyplot.figure, self, states=states, band=band)
+
+    def sentences(self) -> list[str]:
+        """The model's verdict, and then what the forecast says."""
+        lines = [self.model.verdict]
+        run = f"A run of {self.scenario.steps:,} steps on a plant drawn from the model"
+        if self.region.bounded:
+            widths = zip(self.model.plant.states.names, (self.upper - self.lower).mean(axis=0) / 2, strict=True)
+            lines.append(
+                f"{run} stays wholly inside the tube with probability at least {1 - self.risk:.10g}, at confidence "
+                f"{self.confidence:.10g}. Mean half-width: "
+                f"{', '.join(f'{name} {width:.3g}' for name, width in widths)}."
+            )
+        else:
+            lines.append(f"{run} diverges too often for any finite tube at risk {self.risk:g}.")
+        broken = "".join(f" {rate.count:,} broke {name}." for name, rate in self.violations.items() if rate.count)
+        lines.append(f"Rollouts that broke a limit or diverged: {self.violation}.{broken}")
+        first = "".join(
+            f" The first is rollout {row}, at step {self.runs.diverged[row]}."
+            for row in np.flatnonzero(self.runs.diverged >= 0)[:1]
+        )
+        lines.append(f"Rollouts that diverged: {self.divergence}.{first}")
+        if self.events:
+            lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")
+        if self.true_coverage is not None:
+            lines.append(f"Runs of the true plant wholly inside the tube: {self.true_coverage}.")
+        if self.sampler == "features":
+            lines.append("The unknown dynamics were drawn as random features, which approximate the Gaussian process.")
+        return lines
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences())
+
+    def _repr_html_(self) -> str:
+        from gpcontrol.forecasting._plot import draw_forecast, notebook_html
+
+        return notebook_html(self.sentences(), draw_forecast, self)
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        kept, (steps, size) = np.flatnonzero(self.runs.diverged < 0), self.lower.shape
+        if len(kept) < 2:
+            return np.full((steps, size), np.nan), np.full((steps, size, size), np.nan)
+        parts = [stats.sample_moments(self.trajectories[kept, first : first + 64]) for first in range(0, steps, 64)]
+        return np.concatenate([mean for mean, _ in parts]), np.concatenate([covariance for _, covariance in parts])
+
+    def _rate(self, happened: NDArray[np.bool_]) -> Rate:
+        return Rate(int(happened.sum()), len(happened), self.confidence)
+
+    def _risk(self, risk: float | None) -> float:
+        return self.risk if risk is None else arrays.probability("risk", risk)

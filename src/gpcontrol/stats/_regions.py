@@ -1,0 +1,229 @@
+"""Regions that hold a fresh sample with a stated probability, whatever its distribution."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.stats._binomial import trials_needed
+
+_FEWEST_TO_SHAPE = 10
+_VALUES_AT_ONCE = 1 << 16
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Tube:
+    """A band that a fresh run leaves, anywhere, with probability at most `risk`.
+
+    `centre`, `lower` and `upper` have the shape of one run. `confidence` is the trust in the
+    bound, over the samples that the tube was made from.
+    """
+
+    centre: Array
+    lower: Array
+    upper: Array
+    risk: float
+    confidence: float
+
+    @property
+    def bounded(self) -> bool:
+        """False when so many samples were not finite that no finite band reaches the level."""
+        return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
+
+    def contains(self, run: ArrayLike) -> bool | NDArray[np.bool_]:
+        """Whether a run lies wholly inside. A batch (k, *shape) gives (k,)."""
+        runs = _runs(run, self.centre.shape)
+        inside = (self.lower <= runs) & (runs <= self.upper) & np.isfinite(runs)
+        return _verdict(inside.all(axis=tuple(range(-self.centre.ndim, 0))))
+
+
+def conformal_samples_needed(risk: float, confidence: float) -> int:
+    """The fewest samples from which `conformal_tube` reaches this level."""
+    scored = trials_needed(risk, confidence)
+    total = scored + max(_FEWEST_TO_SHAPE, scored // 3 - 1)
+    while total - _shaping(total) < scored:
+        total += 1
+    return total
+
+
+def conformal_tube(samples: Array, risk: float, confidence: float) -> Tube:
+    """The split-conformal tube of independent samples (count, *shape).
+
+    The first quarter gives a centre and a scale to each entry. The rest are scored by their
+    largest scaled deviation, and an order statistic of the scores sets the width. A sample with an
+    entry that is not finite scores infinity, so it counts as outside.
+    """
+    from scipy.special import bdtr
+
+    count, shape = len(samples), samples.shape[1:]
+    needed = conformal_samples_needed(risk, confidence)
+    if count < needed:
+        raise Error(
+            f"A tube at risk {risk:g} and confidence {confidence:g} needs at least {needed} "
+            f"samples, not {count}. Draw more, or accept a higher risk."
+        )
+    flat = samples.reshape(count, -1)
+    shaping, scored = flat[: _shaping(count)], flat[_shaping(count) :]
+    centre, scale = _centre_and_scale(shaping)
+    scores = np.empty(len(scored))
+    rows = max(1, _VALUES_AT_ONCE // flat.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        for first in range(0, len(scored), rows):
+            deviation = scored[first : first + rows] - centre
+            deviation /= scale
+            scores[first : first + rows] = np.abs(deviation, out=deviation).max(axis=1)
+        scores[np.isnan(scores)] = np.inf
+        trust = bdtr(np.arange(len(scores)), len(scores), 1 - risk)
+        rank = min(int(np.searchsorted(trust, confidence)), len(scores) - 1)
+        half_width = np.partition(scores, rank)[rank] * scale * (1 + _ROUNDING)
+    lower, upper = centre - half_width, centre + half_width
+    return Tube(centre.reshape(shape), lower.reshape(shape), upper.reshape(shape), risk, confidence)
+
+
+def _shaping(count: int) -> int:
+    return max(_FEWEST_TO_SHAPE, count // 4)
+
+
+def _centre_and_scale(samples: Array) -> tuple[Array, Array]:
+    """Per column, the median and a positive measure of the large deviations from it."""
+    finite = np.flatnonzero(np.isfinite(samples).all(axis=1))
+    count, width = len(finite), samples.shape[1]
+    centre, scale = np.zeros(width), np.ones(width)
+    if count == 0:
+        return centre, scale
+    # A mean over a range of high quantiles is steadier than one quantile, and ignores outliers.
+    ranks = slice(int(0.7 * count), math.ceil(0.98 * count))
+    columns = max(8, _VALUES_AT_ONCE // count)
+    for first in range(0, width, columns):
+        part = slice(first, first + columns)
+        values = np.ascontiguousarray(samples[finite, part].T)
+        values.sort(axis=1)
+        centre[part] = (values[:, (count - 1) // 2] + values[:, count // 2]) / 2
+        values = np.abs(values - centre[part, None])
+        values.sort(axis=1)
+        # An entry that hardly ever moves would otherwise give its rare moves enormous scores.
+        typical = values[:, ranks].mean(axis=1)
+        scale[part] = np.where(typical > 0, typical, values[:, -1])
+    return centre, np.maximum(scale, _ROUNDING * np.abs(centre) + 1e-150)
+
+
+def chebyshev_risk(dimension: int, samples: int, radius: float) -> float:
+    """The bound of Stellato, Van Parys and Goulart on P(Mahalanobis distance >= radius).
+
+    The distance is that of a fresh vector, under the mean and covariance of `samples` others.
+    """
+    if samples <= dimension:
+        return 1.0
+    return min(1.0, dimension * (samples**2 - 1 + samples * radius**2) / (samples * radius) ** 2)
+
+
+def chebyshev_radius(dimension: int, samples: int, risk: float) -> float:
+    """The radius at which `chebyshev_risk` equals `risk`."""
+    if risk * samples <= dimension:
+        raise Error(
+            f"A Chebyshev ellipsoid in {dimension} dimensions at risk {risk:g} needs at least "
+            f"{math.floor(dimension / risk) + 1} rollouts, not {samples}, and about twice that "
+            "to be of use. Draw more, or use the conformal tube."
+        )
+    return math.sqrt(dimension * (samples**2 - 1) / (samples * (risk * samples - dimension)))
+
+
+def chebyshev_samples_needed(dimension: int, radius: float, risk: float) -> int:
+    """The fewest samples for which `chebyshev_risk` is at most `risk`."""
+    lead, slope = risk * radius**2 - dimension, dimension * radius**2
+    if lead <= 0:
+        raise Error(
+            f"No number of rollouts gives risk {risk:g} at radius {radius:g} in {dimension} "
+            f"dimensions. Use a radius above {math.sqrt(dimension / risk):.4g}."
+        )
+    root = (slope + math.sqrt(slope**2 - 4 * lead * dimension)) / (2 * lead)
+    return max(math.ceil(root), dimension + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Ellipsoid:
+    """The points within `radius` sample standard deviations of the mean run (steps, n).
+
+    With `whole`, one ellipsoid holds the run as a single vector, and `risk` bounds the chance of
+    leaving it. Otherwise each step has its own, and `risk` holds for any one step chosen
+    beforehand, not for the run. `covariance` is (1, steps * n, steps * n) or (steps, n, n).
+    """
+
+    mean: Array
+    covariance: Array
+    radius: float
+    risk: float
+    samples: int
+    whole: bool
+
+    @property
+    def half_width(self) -> Array:
+        """Half the side of the smallest box around the ellipsoid, (steps, n)."""
+        variance = np.diagonal(self.covariance, axis1=1, axis2=2)
+        return self.radius * np.sqrt(variance).reshape(self.mean.shape)
+
+    @property
+    def lower(self) -> Array:
+        """The lower side of that box, (steps, n)."""
+        return self.mean - self.half_width
+
+    @property
+    def upper(self) -> Array:
+        """The upper side of that box, (steps, n)."""
+        return self.mean + self.half_width
+
+    def contains(self, run: ArrayLike) -> bool | NDArray[np.bool_]:
+        """Whether a run (steps, n) is inside at every step. A batch (k, steps, n) gives (k,)."""
+        runs = _runs(run, self.mean.shape)
+        blocks = self.covariance.shape[:2]
+        variance = np.diagonal(self.covariance, axis1=1, axis2=2)
+        std = np.sqrt(variance) + _ROUNDING * np.abs(self.mean).reshape(blocks) + 1e-100
+        correlation = self.covariance / std[:, :, None] / std[:, None, :]
+        # Along a direction in which no sample moved, only rounding error is let through.
+        factor = np.linalg.cholesky(correlation + 1e-10 * np.eye(blocks[1]))
+        deviation = (runs - self.mean).reshape(-1, *blocks) / std
+        with np.errstate(invalid="ignore", over="ignore"):
+            whitened = np.linalg.inv(factor) @ deviation.transpose(1, 2, 0)
+            inside = ((whitened**2).sum(axis=1) < self.radius**2).all(axis=0)
+        return _verdict(inside.reshape(runs.shape[:-2]))
+
+
+def chebyshev_ellipsoid(samples: Array, *, whole: bool, risk: float, radius: float | None = None) -> Ellipsoid:
+    """The ellipsoid of finite runs (count, steps, n), at a `radius` or else at a `risk`."""
+    count = len(samples)
+    vectors = samples.reshape(count, 1, -1) if whole else samples
+    moves = np.ptp(vectors, axis=0) > 0
+    dimension = max(1, int(moves.sum(axis=1).max()))
+    if radius is None:
+        radius = chebyshev_radius(dimension, count, risk)
+    mean, covariance = sample_moments(vectors)
+    level = chebyshev_risk(dimension, count, radius)
+    return Ellipsoid(mean.reshape(samples.shape[1:]), covariance, radius, level, count, whole)
+
+
+def sample_moments(samples: Array) -> tuple[Array, Array]:
+    """The mean (steps, n) and unbiased covariance (steps, n, n) of runs (count, steps, n)."""
+    deviation = samples - samples[0]
+    shift = deviation.mean(axis=0)
+    deviation -= shift
+    covariance = deviation.transpose(1, 2, 0) @ deviation.transpose(1, 0, 2)
+    return samples[0] + shift, covariance / (len(samples) - 1)
+
+
+def _runs(run: ArrayLike, shape: tuple[int, ...]) -> Array:
+    runs = np.asarray(run, dtype=float)
+    if runs.shape[-len(shape) :] != shape:
+        raise Error(
+            f"A run in this region has shape {shape}, not {runs.shape}. Put time first and include the starting state."
+        )
+    return runs
+
+
+def _verdict(inside: NDArray[np.bool_] | np.bool_) -> bool | NDArray[np.bool_]:
+    return inside if isinstance(inside, np.ndarray) and inside.ndim else bool(inside)
