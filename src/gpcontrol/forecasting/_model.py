@@ -134,7 +134,8 @@ class UncertainPlant:
         columns = [limits.names.index(name) for name in self.drawn]
         parameters = rng.uniform(limits.low[columns], limits.high[columns], (count, len(columns)))
         offset, sensor_offset, start = (
-            std * rng.standard_normal((count, size)) for std in (self.offset_std, self.sensor_offset_std, self.start_std)
+            std * rng.standard_normal((count, size))
+            for std in (self.offset_std, self.sensor_offset_std, self.start_std)
         )
         return Worlds(parameters, offset, sensor_offset, start, np.empty((count, size, 0)))
 
@@ -143,8 +144,7 @@ class UncertainPlant:
         """The mean of each drawn parameter, which is all that a controller knows of it."""
         if self.posterior is None:
             return {name: float(self.plant.parameters.centre[self.plant.parameters.index(name)]) for name in self.drawn}
-        worlds = self.draw(np.random.default_rng(0), 1024)
-        return dict(zip(self.drawn, worlds.parameters.mean(axis=0).tolist(), strict=True))
+        return {name: constant.value for name, constant in self.posterior.constants.items()}
 
     def replace(self, **fields: Any) -> UncertainPlant:
         """A copy with other values of some fields, which are taken as they are."""
@@ -175,13 +175,6 @@ class UncertainPlant:
 
         return identification.check(self, logs, **options)
 
-    @property
-    def constants(self) -> dict[str, float]:
-        """The fitted parameters of a typical run, by name. `plant.fix(model.constants)` is the plant to design on."""
-        if self.posterior is None:
-            raise Error("The model is not fitted, so it has no constants yet. Use model.fit(logs).")
-        return {name: constant.value for name, constant in self.posterior.constants.items()}
-
     def save(self, path: PathLike) -> None:
         """Write the model as numbers and text. `gpc.load` reads it back."""
         from gpcontrol.forecasting import identification
@@ -201,7 +194,9 @@ class UncertainPlant:
         if not isinstance(data, tuple | list) or len(data) != 3:
             raise Error("data must be three arrays (x, u, x_next). For logged runs, use model.fit(logs).")
         if plant.parameters.names:
-            raise Error("data needs a plant without parameters. Set them with plant.fix({...}), or use model.fit(logs).")
+            raise Error(
+                "data needs a plant without parameters. Set them with plant.fix({...}), or use model.fit(logs)."
+            )
         if not any(self.kernels):
             raise Error("data tells about the unknown dynamics, but the model has no kernel. Give one.")
         x, u, x_next = (np.atleast_1d(arrays.floats("data", part)) for part in data)

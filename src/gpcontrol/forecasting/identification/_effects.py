@@ -1,0 +1,74 @@
+"""The numbers that are constant within a run: parameters, unlogged starting states and offsets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol.arrays import Array
+from gpcontrol.plant import Plant
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The layout of a run's effects: one vector, scaled so that a parameter's limits are -1 and 1.
+
+    Attributes:
+        plant: Whose effects they are.
+        drawn: The names of the fitted parameters, which come first.
+        hidden: The indices of the unlogged states, whose starting values come next.
+        change: `(n,)`, a typical step of each state: the unit of the offsets, which come last.
+    """
+
+    plant: Plant
+    drawn: tuple[str, ...]
+    hidden: NDArray[np.intp]
+    change: Array
+
+    @cached_property
+    def columns(self) -> NDArray[np.intp]:
+        """Where the fitted parameters are among the plant's."""
+        return np.array([self.plant.parameters.names.index(name) for name in self.drawn], dtype=np.intp)
+
+    @property
+    def parameters(self) -> slice:
+        return slice(0, len(self.drawn))
+
+    @property
+    def starts(self) -> slice:
+        return slice(len(self.drawn), len(self.drawn) + len(self.hidden))
+
+    @property
+    def offsets(self) -> slice:
+        return slice(self.starts.stop, self.size)
+
+    @property
+    def size(self) -> int:
+        return self.starts.stop + len(self.change)
+
+    @cached_property
+    def centre(self) -> Array:
+        """`(size,)`, what an effect of 0 stands for."""
+        plant = self.plant
+        return np.concatenate(
+            [plant.parameters.centre[self.columns], plant.states.centre[self.hidden], 0 * self.change]
+        )
+
+    @cached_property
+    def unit(self) -> Array:
+        """`(size,)`, what an effect of 1 adds to that."""
+        plant = self.plant
+        return np.concatenate([plant.parameters.radius[self.columns], plant.states.radius[self.hidden], self.change])
+
+    def physical(self, effects: Array) -> Array:
+        """Effects `(..., size)` in the plant's units."""
+        return self.centre + self.unit * effects
+
+    def limited(self, effects: Array) -> Array:
+        """Effects `(..., size)` with the parameters moved into their limits."""
+        limited = effects.copy()
+        limited[..., self.parameters] = np.clip(effects[..., self.parameters], -1, 1)
+        return limited

@@ -1,0 +1,69 @@
+"""One recorded run, on the plant's step."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """One run of a plant, as `read_log` returns it.
+
+    Within a segment, each row is one step after the last. Nothing is known of what
+    happened between two segments.
+
+    Attributes:
+        name: What messages and backtests call the run.
+        dt: The step.
+        signals: The names of the plant's states, inputs and parameters.
+        time: `(rows,)`, in the plant's unit, from the log's first row.
+        states: `(rows, n_states)`, the readings; NaN where there is none.
+        inputs: `(rows, n_inputs)`, the mean input over the step that starts at each row.
+            The last row of a segment starts no step, and holds NaN.
+        parameters: `(rows, n_parameters)`, like `inputs`; NaN for those not in the log.
+        segments: The stretches of rows between gaps.
+    """
+
+    name: str
+    dt: float
+    signals: tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]
+    time: Array
+    states: Array
+    inputs: Array
+    parameters: Array
+    segments: tuple[slice, ...]
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that the log shows, gaps left out."""
+        return len(self.time) - len(self.segments)
+
+    @property
+    def digest(self) -> str:
+        """Identifies the readings and inputs, whatever the file was called."""
+        values = np.nan_to_num(np.hstack([self.states, self.inputs])).astype("<f4")
+        return hashlib.sha256(values.tobytes()).hexdigest()
+
+    def with_parameters(self, **values: float) -> Log:
+        """Return this log with plant parameters that kept a known value throughout the run."""
+        names = self.signals[2]
+        parameters = self.parameters.copy()
+        for name, value in values.items():
+            if name not in names:
+                raise Error(f"The plant has no parameter {name!r}. Choose from {list(names)}.")
+            if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+                raise Error(f"{self.name}: give {name!r} one finite number, not {value!r}.")
+            parameters[:, names.index(name)] = value
+        return replace(self, parameters=parameters)
+
+    def __repr__(self) -> str:
+        gaps = [f"{self.time[a.stop - 1]:g} to {self.time[b.start]:g}" for a, b in pairwise(self.segments)]
+        listed = ", ".join(gaps[:3]) + (f" and {len(gaps) - 3} more" if len(gaps) > 3 else "")
+        return f"Log({self.name!r}, {self.steps} steps of {self.dt:g}, gaps: {listed or 'none'})"

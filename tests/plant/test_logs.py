@@ -1,0 +1,228 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpcontrol as gpc
+from gpcontrol.plant.logs import _table
+
+
+def make_plant(dt=1.0, **options):
+    signals = {"states": {"level": (0, 2000), "temp": (0, 100)}, "inputs": {"valve": (0, 10)}} | options
+    return gpc.Plant(None, dt=dt, **signals)
+
+
+PLANT = make_plant()
+HEADER = "time,level,temp,valve"
+ROWS = [f"{t},{1000.5 + 3 * t},{20.25 + t},{t % 3}.5" for t in range(8)]
+CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
+STATES = np.column_stack([1000.5 + 3 * np.arange(8), 20.25 + np.arange(8)])
+INPUTS = np.append(np.arange(7) % 3 + 0.5, np.nan)[:, None]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, plant=PLANT, **options):
+        path = tmp_path / "run.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return gpc.read_log(path, plant, **options)
+
+    return read
+
+
+def lines(*rows):
+    return "\n".join(rows) + "\n"
+
+
+def each(change, header=HEADER):
+    return lines(header, *(change(t, row) for t, row in enumerate(ROWS)))
+
+
+def timed(stamp, header=HEADER):
+    return each(lambda t, row: stamp(t) + row[1:], header)
+
+
+def assert_clean(log):
+    np.testing.assert_allclose(log.time, np.arange(8))
+    np.testing.assert_array_equal(log.states, STATES)
+    np.testing.assert_array_equal(log.inputs, INPUTS)
+    assert log.segments == (slice(0, 8),)
+
+
+SAME = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "doubled returns": CLEAN.replace("\n", "\r\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": each(lambda t, row: '"' + row.replace(",", '","').replace(".", ",") + '"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "   "),
+    "space after comma": CLEAN.replace(",", ", "),
+    "title": "Tank test, Monday\n\nlevel,sensor 4\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "savetxt header": "# " + CLEAN,
+    "comments": lines(HEADER, *ROWS[:3], "# checked, fine", "   ", ",,,", *ROWS[3:]),
+    "letter case": lines("Time,LEVEL,Temp ,Valve", *ROWS),
+    "units in headings": lines("t (s),level [mm],temp (°C),valve", *ROWS),
+    "units row": lines(HEADER, "s,mm,°C,V", *ROWS),
+    "extra columns": each(lambda t, row: f'x,{row},"a note,\nin two lines"', f"id,{HEADER},note"),
+    "note on few rows": each(lambda t, row: row + ",hot" * (t == 2), HEADER + ",note"),
+    "trailing separator": each(lambda t, row: row + ","),
+    "newest first": lines(HEADER, *ROWS[::-1]),
+    "swapped rows": lines(HEADER, *ROWS[:2], ROWS[3], ROWS[2], *ROWS[4:]),
+    "repeated row": lines(HEADER, *ROWS[:4], *ROWS[3:]),
+    "cut last line": CLEAN + "8,102",
+    "iso dates": timed(lambda t: f"2024-03-01T10:00:0{t}+01:00"),
+    "clock past midnight": timed(lambda t: f"23:59:{56 + t}" if t < 4 else f"00:00:0{t - 4}"),
+    "epoch seconds": timed(lambda t: str(1_700_000_000 + t)),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_saved_forms_give_the_clean_log(read, form):
+    assert_clean(read(SAME[form]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "option"),
+    [
+        (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
+        (
+            CLEAN.replace("temp", "temp °C").encode("cp1252"),
+            "encoding=",
+            {"encoding": "cp1252", "columns": {"temp": "temp °C"}},
+        ),
+        (CLEAN.replace("level", "h"), r"no column for \['level'\].*unlogged", {"columns": {"level": "h"}}),
+        (lines(*ROWS), "no headings", {"columns": HEADER.split(",")}),
+        (CLEAN.replace("time", "Zeit"), "period=", {"period": 1}),
+        (timed(lambda t: f"{t}000", "time (ms),level,temp,valve"), "'ms'.*time_scale", {"time_scale": 1e-3}),
+        (timed(lambda t: f"{t}000"), "a row every 1000", {"time_scale": 1e-3}),
+        (timed(lambda t: f"01/02/2024 10:00:0{t}"), "line 2, column 'time'", {"time_format": "%d/%m/%Y %H:%M:%S"}),
+        (timed(lambda t: str(t // 2)), "line 3, column 'time'.*same time", {"period": 1}),
+        (each(lambda t, row: row + ",0", HEADER + ",temp"), "columns 3 .* and 5", {"columns": {"temp": 2}}),
+        (each(lambda t, row: row.replace(",10", ',"1,0').replace(".5,", '.5",', 1)), None, {}),
+    ],
+)
+def test_an_option_settles_what_is_refused(read, text, message, option):
+    if message:
+        with pytest.raises(gpc.Error, match=message):
+            read(text)
+    assert_clean(read(text, **option))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (lines(HEADER), "0 rows of data"),
+        (CLEAN.replace("22.25", "ca. 22"), "line 4, column 'temp': 'ca. 22' is not a number"),
+        (CLEAN.replace("22.25", "#DIV/0!").replace("\n", "\r\r\n"), "line 4, column 'temp'"),
+        (CLEAN.replace("22.25", "inf"), "line 4, column 'temp'"),
+        (CLEAN.replace("22.25", "-999"), "line 4, column 'temp'.*error code"),
+        (CLEAN.replace("22.25", '"22,25"'), "line 4, column 'temp'.*one decimal mark"),
+        (CLEAN.replace("22.25,2.5", "22.25,25"), "line 4, column 'valve'.*outside the input's limits"),
+        (CLEAN.replace("22.25", "22,25"), "line 4: 5 fields for 4 columns"),
+        (CLEAN.replace(".", ","), "line 2: 7 fields.*decimal commas"),
+        (CLEAN.replace("22.25,", ""), "line 4: 3 fields for 4 columns"),
+        (CLEAN.replace("22.25", '"22.25'), "line 4.*quotation"),
+        (SAME["extra columns"].replace("22.25", "?"), "line 6, column 'temp'"),
+        (CLEAN + lines(*(f"{t}.5,1,2,3" for t in range(8))), "line 10, column 'time'.*goes back"),
+        (CLEAN + CLEAN, "line 10, column"),
+        (each(lambda t, row: f"{t},1,,1"), "'temp' holds no numbers"),
+        (each(lambda t, row: f"{t},1,2,{'' if t < 7 else 1}"), "no whole step"),
+    ],
+)
+def test_refusals_name_the_place(read, text, message):
+    with pytest.raises(gpc.Error, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(("mark", "other"), [",.", ".,"])
+def test_a_mark_before_three_digits_is_not_guessed(read, mark, other):
+    text = lines("time;level;temp;valve", f"0;1{mark}250;20;1", f"1;1{mark}500;20;1")
+    with pytest.raises(gpc.Error, match=r"line 2, column 'level'.*decimal="):
+        read(text)
+    assert read(text, decimal=mark).states[:, 0].tolist() == [1.25, 1.5]
+    assert read(text, decimal=other).states[:, 0].tolist() == [1250, 1500]
+
+
+def test_tables_in_memory():
+    values = np.array([row.split(",") for row in ROWS], dtype=float)
+    frame = pd.DataFrame(values, columns=HEADER.split(","))
+    dated = frame.drop(columns="time").set_index(pd.date_range("2024-01-01", periods=8, freq="s"))
+    for table in (frame, frame.set_index("time"), dated, frame.to_dict("list"), frame.to_records(index=False)):
+        assert_clean(gpc.read_log(table, PLANT))
+    assert_clean(gpc.read_log(values, PLANT, columns=HEADER.split(",")))
+    assert_clean(gpc.read_log(values[:, ::-1], PLANT, columns={"time": 3, "level": 2, "temp": 1, "valve": 0}))
+    with pytest.raises(gpc.Error, match="no headings"):
+        gpc.read_log(values, PLANT)
+
+
+def test_a_state_called_like_the_clock_keeps_its_column(read):
+    plant = make_plant(states={"T": (0, 100)})
+    assert read(lines("T,t,valve", "20,0,1", "21,1,1"), plant).states.ravel().tolist() == [20, 21]
+
+
+def test_missing_rows_and_inputs_split_but_missing_readings_do_not(read):
+    assert read(lines(HEADER, *ROWS[:3], *ROWS[4:])).segments == (slice(0, 3), slice(3, 7))
+    assert read(CLEAN.replace("23.25,0.5", "23.25,")).segments == (slice(0, 4), slice(4, 8))
+    log = read(CLEAN.replace("23.25", "n/a"))
+    assert log.steps == 7
+    assert np.argwhere(np.isnan(log.states)).tolist() == [[3, 1]]
+
+
+def test_fast_logs_are_interpolated_and_inputs_averaged():
+    time = np.cumsum(np.tile([0.25, 0.5, 0.25, 0.125], 10)) - 0.25
+    table = {"time": time, "level": 5 * time, "temp": 50 - time, "valve": np.where(time < 3, 0, 8)}
+    log = gpc.read_log(table, make_plant(dt=2.0))
+    np.testing.assert_allclose(log.states[:, 0], [0, 10, 20, 30, 40, 50])
+    switch = time[time >= 3][0]
+    np.testing.assert_allclose(log.inputs[:-1, 0], [0, 8 * (4 - switch) / 2, 8, 8, 8])
+
+
+@given(seed=st.integers(0, 10**6), per_step=st.sampled_from([1, 1.3, 2, 5]), loss=st.sampled_from([0.05, 0.3]))
+def test_a_gap_is_never_taken_for_one_step(seed, per_step, loss):
+    rng = np.random.default_rng(seed)
+    time = np.arange(200) / per_step + rng.uniform(-0.02, 0.02, 200)
+    time = time[rng.random(200) > loss]
+    log = gpc.read_log({"time": time, "level": time, "temp": 0 * time, "valve": 0 * time}, PLANT)
+    for segment in log.segments:
+        # The level is a clock, so each step must show one step's worth of it.
+        clock = log.states[segment, 0]
+        np.testing.assert_allclose(np.diff(clock), 1, atol=0.05)
+        inside = time[(time >= clock[0]) & (time <= clock[-1])]
+        assert np.all(np.diff(inside) < 1.3)
+
+
+def test_unlogged_states_and_parameters(read):
+    plant = make_plant(states={"lag": (0, 1), "temp": (0, 100)}, parameters={"level": (0, 2000), "room": (0, 40)})
+    log = read(CLEAN, plant, unlogged=["lag"])
+    assert np.isnan(log.states[:, 0]).all()
+    assert np.isnan(log.parameters[:, 1]).all()
+    np.testing.assert_array_equal(log.parameters[:-1, 0], STATES[:-1, 0])
+    assert np.all(log.with_parameters(room=21).parameters[:, 1] == 21)
+    with pytest.raises(gpc.Error, match="no parameter 'rom'"):
+        log.with_parameters(rom=21)
+
+
+def test_logs_past_the_limits_are_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as stream:
+        stream.truncate(_table.MAX_BYTES + 1)
+    with pytest.raises(gpc.Error, match="100 MB"):
+        gpc.read_log(tmp_path / "huge.csv", PLANT)
+    with pytest.raises(gpc.Error, match="5,000,000 rows"):
+        gpc.read_log(np.broadcast_to(0.0, (10**9, 4)), PLANT)
+    with pytest.raises(gpc.Error, match="Cannot read"):
+        gpc.read_log(tmp_path / "absent.csv", PLANT)
+
+
+def test_pandas_is_imported_only_to_read():
+    code = "import sys, gpcontrol.plant; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
