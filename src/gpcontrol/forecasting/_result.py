@@ -74,6 +74,11 @@ class Forecast:
         return self.region.upper
 
     @property
+    def half_width(self) -> Array:
+        """The tube's half-width (n_states,), averaged over the steps."""
+        return (self.upper - self.lower).mean(axis=0) / 2
+
+    @property
     def risk(self) -> float:
         return self.region.risk
 
@@ -84,7 +89,7 @@ class Forecast:
     @property
     def times(self) -> Array:
         """The time (steps + 1,) of each state."""
-        return self.model.plant.dt * np.arange(self.scenario.steps + 1)
+        return self.model.plant.dt * np.arange(self.scenario.steps + 1, dtype=np.float64)
 
     @property
     def trajectories(self) -> Array:
@@ -198,7 +203,7 @@ class Forecast:
         lines = [self.model.verdict]
         run = f"A run of {self.scenario.steps:,} steps on a plant drawn from the model"
         if self.region.bounded:
-            widths = zip(self.model.plant.states.names, (self.upper - self.lower).mean(axis=0) / 2, strict=True)
+            widths = zip(self.model.plant.states.names, self.half_width, strict=True)
             lines.append(
                 f"{run} stays wholly inside the tube with probability at least {1 - self.risk:.10g}, at confidence "
                 f"{self.confidence:.10g}. Mean half-width: "

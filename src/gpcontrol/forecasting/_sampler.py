@@ -152,7 +152,7 @@ class Sampler:
         """Draw everything random in the batch that begins with rollout `first`, and hand it to the job."""
         model, rng, batch = self.model, self._rng(0, first), self.empty(self.batch)
         rng.standard_normal(out=batch.states)
-        worlds = model.draw(rng, self.batch)
+        worlds = model.draw(rng, self.batch, dict(zip(self.scenario.names, self.scenario.schedule[0], strict=True)))
         batch.states[:, 0] = self.scenario.x0 + worlds.start
         if batch.readings is not batch.states:
             noise = model.measurement_std * rng.standard_normal(batch.states.shape)

@@ -1,0 +1,129 @@
+"""What learning buys: one controller with it and without it, on the same drawn plants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.forecasting._forecast import forecast
+from gpcontrol.forecasting._model import UncertainPlant
+from gpcontrol.forecasting._result import Forecast, Rate
+from gpcontrol.mpc.safe import Regulator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Two forecasts whose rollouts of the same number share their plant and their noise.
+
+    `costs` (rollouts, 2) has each run's cost with and without learning, infinite if it diverged. It is None when no
+    cost is known.
+    """
+
+    learning: Forecast
+    fixed: Forecast
+    costs: Array | None
+
+    @property
+    def improved(self) -> Rate | None:
+        """How often learning lowers the cost."""
+        if self.costs is None:
+            return None
+        return Rate(int((self.costs[:, 0] < self.costs[:, 1]).sum()), len(self.costs), self.learning.confidence)
+
+    def plot(self) -> Figure:
+        """A pyplot figure of the two tubes."""
+        from matplotlib import pyplot
+
+        from gpcontrol.forecasting._plot import draw_side_by_side
+
+        return draw_side_by_side(pyplot.figure, self._sides)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.learning.model.verdict, self._table(), *self._closing()])
+
+    def _repr_html_(self) -> str:
+        from gpcontrol.forecasting._plot import draw_side_by_side, notebook_html
+
+        sentences = [self.learning.model.verdict, *self._closing()]
+        return notebook_html(sentences, draw_side_by_side, self._sides, self._table())
+
+    @property
+    def _sides(self) -> dict[str, Forecast]:
+        return {"with learning": self.learning, "without": self.fixed}
+
+    def _closing(self) -> list[str]:
+        return [] if self.improved is None else [f"Plants on which learning lowered the cost: {self.improved}."]
+
+    def _table(self) -> str:
+        sides = self._sides.values()
+        rows = {"": list(self._sides)}
+        if self.costs is not None:
+            for title, share in (("median cost", 0.5), ("95th percentile of cost", 0.95)):
+                rows[title] = [f"{cost:.4g}" for cost in np.quantile(self.costs, share, axis=0, method="higher")]
+        for column, name in enumerate(self.learning.model.plant.states.names):
+            rows[f"mean half-width of {name}"] = [f"{side.half_width[column]:.3g}" for side in sides]
+        rows["runs that broke a limit or diverged"] = [f"{side.violation.count:,}" for side in sides]
+        rows["runs that diverged"] = [f"{side.divergence.count:,}" for side in sides]
+        width = max(map(len, rows))
+        return "\n".join(f"{title:<{width}}{left:>16}{right:>12}" for title, (left, right) in rows.items())
+
+
+def compare_learning(
+    model: UncertainPlant,
+    controller: Any,
+    *,
+    fixed: Any = None,
+    cost: Callable[[Array, Array], float] | None = None,
+    **options: Any,
+) -> Comparison:
+    """Forecast a controller with learning on and off. `options` are those of `forecast`, except `sampler`.
+
+    Two runs visit different states, so they share a plant only if it is drawn as a whole function: this always uses the
+    random-feature sampler.
+
+    Args:
+        fixed: The controller with learning off. By default `controller.without_learning()`.
+        cost: A function of one run's states (steps + 1, n_states) and inputs (steps, n_inputs). By default the
+            quadratic cost of the project's own controllers.
+    """
+    if "sampler" in options:
+        raise Error("compare_learning chooses its own sampler, so that both controllers meet the same plants.")
+    if not callable(cost) and cost is not None:
+        raise Error(f"cost must be a function of a run's states and inputs, not {cost!r}.")
+    if fixed is None:
+        if not hasattr(controller, "without_learning"):
+            raise Error("This controller has no method without_learning(). Pass the one that does not learn as fixed=.")
+        fixed = controller.without_learning()
+    sides = [forecast(model, each, sampler="features", **options) for each in (controller, fixed)]
+    regulator = getattr(controller, "regulator", None)
+    if cost is None and isinstance(regulator, Regulator):
+        cost = _quadratic_cost(regulator, sides[0])
+    costs = None if cost is None else np.column_stack([_costs(side, cost) for side in sides])
+    return Comparison(sides[0], sides[1], costs)
+
+
+def _costs(result: Forecast, cost: Callable[[Array, Array], float]) -> Array:
+    runs = zip(result.trajectories, result.inputs, result.runs.diverged, strict=True)
+    return np.array([float(cost(states, inputs)) if diverged < 0 else np.inf for states, inputs, diverged in runs])
+
+
+def _quadratic_cost(regulator: Regulator, result: Forecast) -> Callable[[Array, Array], float]:
+    plant, scenario, signature = result.model.plant, result.scenario, regulator.signature
+    rest = regulator.rests(scenario.schedule[:, [scenario.names.index(name) for name in signature.parameters.names]])
+    x_rest, u_rest = np.split(rest, [len(signature.states)], axis=1)
+    read = [plant.states.index(name) for name in signature.states.names]
+    driven = [plant.inputs.index(name) for name in signature.inputs.names]
+
+    def cost(states: Array, inputs: Array) -> float:
+        x, u = states[:-1, read] - x_rest, inputs[:, driven] - u_rest
+        return float(np.sum(x @ regulator.Q * x) + np.sum(u @ regulator.R * u))
+
+    return cost
