@@ -1,0 +1,18 @@
+"""An inverted pendulum under a robust MPC of gpcontrol's own design."""
+
+import numpy as np
+
+import gpcontrol as gpc
+
+
+def pendulum(x, u):
+    return [x[0] + 0.1 * x[1], x[1] + 0.1 * (np.sin(x[0]) - u[0])]
+
+
+plant = gpc.Plant(
+    pendulum,
+    dt=0.1,
+    states={"angle": (-np.pi / 2, 9 * np.pi / 8), "rate": (-3, 3)},
+    inputs={"torque": (-5, 5)},
+)
+mpc = gpc.RobustMPC(plant, horizon=20, Q=[10, 1], R=[1], tolerance=0.118)

@@ -1,0 +1,25 @@
+"""One line of a robust design's report."""
+
+from dataclasses import dataclass
+
+# Lets a condition that holds with equality survive rounding.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`margin` is the share to spare, negative if the condition fails. `method` completes "checked ..."."""
+
+    name: str
+    margin: float
+    method: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "margin", 0.0 if abs(self.margin) <= _ROUNDING else float(self.margin))
+
+    @property
+    def holds(self) -> bool:
+        return self.margin >= 0
+
+    def __str__(self) -> str:
+        return f"{self.name}: {'holds' if self.holds else 'FAILS'}, margin {self.margin:.1%}, checked {self.method}."

@@ -1,0 +1,159 @@
+"""What an MPC minimises: the stage cost, and the cost and set at the end of the horizon."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from scipy import linalg
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import evaluate, trace
+
+
+def weights(what: str, value: Any, names: Sequence[str], radius: Array) -> Array:
+    """A positive semidefinite matrix (n, n) on scaled signals, from the user's matrix, diagonal, number or mapping."""
+    if isinstance(value, Mapping) or arrays.floats(what, value).ndim < 2:
+        value = np.diag(arrays.magnitudes(what, value, names))
+    matrix = arrays.floats(what, value)
+    if matrix.shape != (len(names),) * 2 or not np.isfinite(matrix).all():
+        raise Error(f"{what} must be a finite square matrix, or its diagonal, over {list(names)}; got {matrix.shape}.")
+    matrix = (matrix + matrix.T) / 2 * np.outer(radius, radius)
+    if np.linalg.eigvalsh(matrix)[0] < -1e-10 * np.abs(matrix).max():
+        raise Error(f"{what} must be positive semidefinite: as given, it rewards some deviations.")
+    return matrix
+
+
+def written_cost(system: System, cost: Any, Q: Any, R: Any) -> ca.Function | None:
+    """The user's own stage cost, traced, or None if it is given by weights."""
+    plant = system.plant
+    if callable(cost):
+        if Q is not None or R is not None:
+            raise Error("Give either Q and R, or a function as cost=. Put the weights into the function.")
+        return trace(cost, [plant.states, plant.inputs, plant.parameters], what="The cost function", outputs=["cost"])
+    if not isinstance(cost, str) or cost not in ("quadratic", "norm"):
+        raise Error(f'cost must be "quadratic", "norm" or a function of (x, u), not {cost!r}.')
+    if Q is None or R is None:
+        raise Error("An MPC needs the weights Q and R, or a function as cost=.")
+    return None
+
+
+class Cost:
+    """The stage cost.
+
+    Attributes:
+        function: Of scaled `(z, u, p, steady z, steady u)`, in the user's units. A norm cost is its square root.
+        root: Whether it is a norm cost.
+        unit: The function's typical size over the box.
+        hessian: Half its second derivative in `(z, u)` at the steady state, over `unit`.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        anchors: Sequence[Array],
+        written: ca.Function | None,
+        *,
+        Q: Any,
+        R: Any,
+        move_penalty: Any,
+        root: bool,
+    ) -> None:
+        self.root = root
+        states, inputs = system.plant.states, system.plant.inputs
+        z, u, p = system.symbols()
+        steady_z, steady_u = ca.SX.sym("z", system.nz), ca.SX.sym("u", system.nu)
+        if written is None:
+            value = quadratic(weights("Q", Q, states.names, states.radius), (z - steady_z)[: system.nx])
+            value += quadratic(weights("R", R, inputs.names, inputs.radius), u - steady_u)
+        else:
+            value = written(*system.signals(z, u, p))
+        if move_penalty is not None:
+            value += quadratic(weights("move_penalty", move_penalty, inputs.names, inputs.radius), u - z[system.nx :])
+        symbols = [z, u, p, steady_z, steady_u]
+        self.function = ca.Function("cost", symbols, [ca.densify(value)])
+        self.weighted = [i for i in range(system.nx) if ca.depends_on(value, z[i])]
+
+        rest = [anchor[0] for anchor in anchors]
+        points = system.split(system.samples())
+        (values,) = evaluate(self.function, *points, *(np.tile(part, (len(points[0]), 1)) for part in rest[:2]))
+        self.unit = float(np.nanmean(np.abs(values - float(self.function(*rest, *rest[:2])))))
+        if not 0 < self.unit < np.inf:
+            raise Error("The cost is the same everywhere, so there is nothing to minimise. Give a positive weight.")
+        curvature = ca.Function("curvature", symbols, [ca.hessian(value, ca.vertcat(z, u))[0]])
+        self.hessian = curvature(*rest, *rest[:2]).full() / (2 * self.unit)
+
+    def __call__(self, *arguments: Array) -> Array:
+        """The cost (n,) in the user's units, for rows of the arguments of `function`."""
+        values = evaluate(self.function, *arguments)[0][:, 0]
+        return np.sqrt(np.maximum(values, 0)) if self.root else values
+
+
+def quadratic(matrix: Array, vector: ca.SX) -> ca.SX:
+    """The form vector' matrix vector, without terms for the matrix's zeros."""
+    return ca.bilin(ca.sparsify(ca.DM(matrix)), vector, vector)
+
+
+def linearisation(system: System, anchors: Sequence[Array]) -> tuple[Array, Array]:
+    """The Jacobians in `(z, u)` of the step and of the limited quantities, at the middle steady state."""
+    z, u, p = system.symbols()
+    slopes = [ca.jacobian(function(z, u, p), ca.vertcat(z, u)) for function in (system.step, system.limited)]
+    step, limited = system.function("slopes", *slopes)(*(anchor[0] for anchor in anchors))
+    return step.full(), limited.full()
+
+
+def regulator(jacobian: Array, hessian: Array) -> tuple[Array, Array]:
+    """The gain (nu, nz) and cost matrix (nz, nz) of the linear quadratic regulator for [A B] and a cost on (z, u)."""
+    n = len(jacobian)
+    a, b = jacobian[:, :n], jacobian[:, n:]
+    hessian = hessian + 1e-9 * np.eye(len(hessian))
+    try:
+        riccati = linalg.solve_discrete_are(a, b, hessian[:n, :n], hessian[n:, n:], s=hessian[:n, n:])
+        gain = np.linalg.solve(hessian[n:, n:] + b.T @ riccati @ b, b.T @ riccati @ a + hessian[n:, :n])
+        stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-9
+    except (np.linalg.LinAlgError, ValueError):
+        stable = False
+    if not stable:
+        raise Error(
+            "The plant cannot be stabilised at its equilibrium: the inputs do not reach a mode that does not decay by "
+            "itself. Check the dynamics, add an input, or choose another equilibrium=."
+        )
+    return gain, riccati
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """Functions of scaled `(z, p, steady z)`: the terminal cost in the user's units, and a set where `region <= 1`.
+
+    With `root`, the cost is the square root of `cost`.
+    """
+
+    cost: ca.Function
+    root: bool
+    region: ca.Function | None
+
+    @classmethod
+    def from_matrices(cls, system: System, cost: Array, root: bool, shape: Array | None) -> "Terminal":
+        """From matrices (nz, nz) on the scaled distance to the steady state."""
+        z, _, p = system.symbols()
+        steady = ca.SX.sym("z", system.nz)
+
+        def form(matrix: Array) -> ca.Function:
+            return ca.Function("terminal", [z, p, steady], [ca.densify(quadratic(matrix, z - steady))])
+
+        return cls(form(cost), root, None if shape is None else form(shape))
+
+    @classmethod
+    def from_function(cls, system: System, function: Any, level: float | None) -> "Terminal":
+        """From the user's function of `x`, or of `(x, p)`."""
+        plant = system.plant
+        traced = trace(function, [plant.states, plant.parameters], what="The terminal cost function", outputs=["cost"])
+        z, u, p = system.symbols()
+        x, _, parameters = system.signals(z, u, p)
+        symbols, value = [z, p, ca.SX.sym("z", system.nz)], traced(x, parameters)
+        region = None if level is None else ca.Function("region", symbols, [value / level])
+        return cls(ca.Function("terminal", symbols, [value]), False, region)

@@ -1,0 +1,192 @@
+"""How far one step's input error and disturbance can push a later plan from the one before it.
+
+Everything is scaled. `error` (nu,) bounds the input error and `disturbance` (nz,) what is added to the state.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.mpc._condition import Condition
+from gpcontrol.mpc._contraction import Feedback, box_norm, contracting_feedback
+from gpcontrol.mpc._search import SAMPLES, maximise
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import evaluate
+
+# Keeps a bound that has exploded finite.
+_VAST = 1e50
+
+
+class Slopes:
+    """The Jacobians in `(z, u)` of the step and of the limited quantities, over the whole box.
+
+    Attributes:
+        step, limited: The largest size of each entry, (nz, nz + nu) and (n_limited, nz + nu).
+        points: Samples of the box, with the places of those largest sizes among them.
+        method: How such a maximum is found, in words.
+    """
+
+    def __init__(self, system: System, anchors: Sequence[Array]) -> None:
+        self.system = system
+        z, u, p = system.symbols()
+        both = ca.vertcat(z, u)
+        jacobian = ca.jacobian(ca.vertcat(system.step(z, u, p), system.limited(z, u, p)), both)
+        self._function = system.function("slopes", jacobian.T)
+        self.method = (
+            "exactly, as the model is linear"
+            if jacobian.is_constant()
+            else f"from Jacobians at {SAMPLES:,} sampled points of the box and a local search, which is not a proof"
+        )
+        points = np.vstack([np.hstack(anchors), system.samples()])
+        largest, where = maximise(lambda at: np.abs(evaluate(self._function, *system.split(at))[0]), points)
+        if not np.isfinite(largest).all():
+            raise Error(
+                f"The model has no finite slope at {system.describe(where[largest.argmax()])}, so no bound on the "
+                "effect of an input error exists. Narrow the limits, or smooth the model there."
+            )
+        self.points = np.vstack([points, np.unique(where, axis=0)])
+        self.step, self.limited = np.split(largest.reshape(-1, both.numel()), [system.nz])
+
+    def at(self, points: Array) -> list[Array]:
+        """Both Jacobians at points (n, nz + nu + np): (n, nz, nz + nu) and (n, n_limited, nz + nu)."""
+        (values,) = evaluate(self._function, *self.system.split(points))
+        values = np.nan_to_num(values, nan=_VAST, posinf=_VAST, neginf=-_VAST)
+        return np.split(values.reshape(len(points), -1, self.step.shape[1]), [self.system.nz], axis=1)
+
+
+class Deviation(ABC):
+    """A bound on the difference between two plans, k steps after one was pushed."""
+
+    name: str
+
+    def __init__(self, slopes: Slopes, horizon: int) -> None:
+        self._slopes, self._horizon, self._n = slopes, horizon, slopes.system.nz
+
+    def tightening(self, error: Array, disturbance: Array) -> Array:
+        """By how much to narrow each limit at steps 0 to horizon - 1. Shape (horizon, n_limited)."""
+        direct = self._slopes.limited[:, self._n :] @ error
+        return np.cumsum(np.vstack([direct, self._spread(error, disturbance)[:-1]]), axis=0)
+
+    @abstractmethod
+    def _spread(self, error: Array, disturbance: Array) -> Array:
+        """The difference in each limited quantity, 0 to horizon - 1 steps after the pushed state."""
+
+    @abstractmethod
+    def last(self, error: Array, disturbance: Array, root: Array) -> float:
+        """The difference in the state at the end of the earlier plan, in the norm |root δz|."""
+
+    def conditions(self) -> list[Condition]:
+        """What this bound rests on."""
+        return []
+
+
+class Componentwise(Deviation):
+    """The same inputs are applied to both plans, and d⁺ = |A| d bounds each state's difference."""
+
+    name = "lipschitz"
+
+    def _states(self, error: Array, disturbance: Array) -> Array:
+        a, b = np.hsplit(self._slopes.step, [self._n])
+        bounds = [b @ error + disturbance]
+        for _ in range(self._horizon - 1):
+            bounds.append(np.minimum(a @ bounds[-1], _VAST))
+        return np.array(bounds)
+
+    def _spread(self, error: Array, disturbance: Array) -> Array:
+        return self._states(error, disturbance) @ self._slopes.limited[:, : self._n].T
+
+    def last(self, error: Array, disturbance: Array, root: Array) -> float:
+        return float(box_norm(root * self._states(error, disturbance)[-1]))
+
+
+class NormBalls(Componentwise):
+    """The bound of Rose et al., from the user's Lipschitz constants in the maximum norm and in the user's units."""
+
+    def __init__(self, slopes: Slopes, horizon: int, constants: Array) -> None:
+        super().__init__(slopes, horizon)
+        self._constants = constants
+
+    def _states(self, error: Array, disturbance: Array) -> Array:
+        system, (growth, effect) = self._slopes.system, self._constants
+        first = effect * np.max(error * system.plant.inputs.radius) + np.max(disturbance * system.box.radius)
+        with np.errstate(over="ignore"):
+            bounds = first * np.minimum(growth ** np.arange(self._horizon), _VAST)[:, None] / system.box.radius
+        if system.signature.previous:
+            bounds[:, system.nx :] = 0
+            bounds[0, system.nx :] = error
+        return bounds
+
+    def last(self, error: Array, disturbance: Array, root: Array) -> float:
+        radius = self._slopes.system.box.radius
+        lipschitz = np.sqrt(self._n) * np.linalg.norm(root / radius, 2)
+        return float(lipschitz * np.max(self._states(error, disturbance)[-1] * radius))
+
+    def conditions(self) -> list[Condition]:
+        system = self._slopes.system
+        states, inputs = system.plant.states.radius, system.plant.inputs.radius
+
+        def norms(points: Array) -> Array:
+            sizes = np.abs(self._slopes.at(points)[0][:, : system.nx]) * states[:, None]
+            blocks = sizes[:, :, : system.nx] / states, sizes[:, :, system.nz :] / inputs
+            return np.column_stack([block.sum(axis=2).max(axis=1) for block in blocks])
+
+        found = maximise(norms, self._slopes.points)[0]
+        return [
+            Condition(f"{name} = {given:g} bounds the slope in the {kind}", 1 - size / given, self._slopes.method)
+            for name, kind, given, size in zip(("L_f", "L_u"), ("state", "input"), self._constants, found, strict=True)
+        ]
+
+
+class Tube(Deviation):
+    """The later plan steers back to the earlier one, so their difference shrinks by `rate` a step in one norm."""
+
+    name = "tube"
+
+    def __init__(self, slopes: Slopes, horizon: int, feedback: Feedback) -> None:
+        super().__init__(slopes, horizon)
+        self.feedback = feedback
+
+        def sizes(points: Array) -> Array:
+            step, limited = slopes.at(points)
+            return np.column_stack([feedback.rates(step), np.linalg.norm(limited @ feedback.lift, axis=2)])
+
+        found = maximise(sizes, slopes.points)[0]
+        self.rate, self._widths = float(found[0]), found[1:]
+
+    @classmethod
+    def find(cls, slopes: Slopes, horizon: int, room: Array, error: Array, disturbance: Array) -> "Tube | None":
+        """The tube that is narrowest beside `room` (n_limited,) for pushes of this kind, or None if there is none."""
+        step, limited = slopes.at(slopes.points)
+        n, steepest = slopes.system.nz, np.linalg.norm(limited, axis=2).argmax(axis=0)
+        rows = limited[steepest, np.arange(len(room))] / room[:, None]
+        pushes = np.hstack([step[0, :, n:] * error, np.diag(disturbance)[:, disturbance > 0]])
+        feedback = contracting_feedback(step, rows, pushes) if pushes.any() else None
+        tube = None if feedback is None else cls(slopes, horizon, feedback)
+        return tube if tube is not None and tube.rate < 1 else None
+
+    def _radii(self, error: Array, disturbance: Array) -> Array:
+        root = self.feedback.root
+
+        def first(points: Array) -> Array:
+            added = np.broadcast_to(np.diag(disturbance), (len(points), self._n, self._n))
+            pushes = np.concatenate([self._slopes.at(points)[0][:, :, self._n :] * error, added], axis=2)
+            return box_norm(root @ pushes)[:, None]
+
+        key = np.append(error, disturbance).tobytes()
+        if getattr(self, "_key", None) != key:
+            self._key, self._first = key, maximise(first, self._slopes.points)[0][0]
+        return self._first * self.rate ** np.arange(self._horizon)
+
+    def _spread(self, error: Array, disturbance: Array) -> Array:
+        return np.outer(self._radii(error, disturbance), self._widths)
+
+    def last(self, error: Array, disturbance: Array, root: Array) -> float:
+        return float(self._radii(error, disturbance)[-1] * np.linalg.norm(root @ np.linalg.inv(self.feedback.root), 2))
+
+    def conditions(self) -> list[Condition]:
+        name = f"Under the tube's feedback, differences shrink by {self.rate:.4f} a step"
+        return [Condition(name, 1 - self.rate, self._slopes.method)]

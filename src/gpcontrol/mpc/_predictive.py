@@ -1,0 +1,224 @@
+"""What the nominal and the robust MPC share: solving, labelling and describing the problem."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gpcontrol import arrays, storage
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.mpc._cost import Cost, written_cost
+from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._solver import FIXED, Solver
+from gpcontrol.mpc._steady import SteadyState
+from gpcontrol.mpc._system import System, physical, scaled
+from gpcontrol.plant import Plant, Signals, evaluate, to_graph
+
+MAX_HORIZON = 5000
+# Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.
+_NEAR = 0.05
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One solve. `states` (horizon + 1, n_states) and `inputs` (horizon, n_inputs) are None unless it was solved.
+
+    `status` is "solved", "infeasible" or "failed", and `reason` explains a failure.
+    """
+
+    status: str
+    states: Array | None = None
+    inputs: Array | None = None
+    reason: str = ""
+
+    @property
+    def feasible(self) -> bool | None:
+        """None after a failure, which leaves the question open."""
+        return None if self.status == "failed" else self.status == "solved"
+
+    @property
+    def u(self) -> Array | None:
+        """The input (n_inputs,) to apply now."""
+        return None if self.inputs is None else self.inputs[0]
+
+
+@dataclass(frozen=True)
+class Nlp:
+    """An MPC's problem for a solver of your own.
+
+    Attributes:
+        problem: The SX expressions `x`, `p`, `f` and `g` for `casadi.nlpsol`.
+        fatrop_options: The options that tell Fatrop about the stages.
+        inputs: From the MPC's argument to the solver's `x0`, `p` and bounds.
+        first_input: From the solver's `x` to the input (n_inputs,).
+    """
+
+    problem: dict[str, ca.SX]
+    fatrop_options: dict[str, Any]
+    inputs: Callable[[ArrayLike], dict[str, Array]]
+    first_input: Callable[[Any], Array]
+
+
+class Predictive(Law):
+    """An MPC without its limits and terminal ingredients. A subclass chooses those and sets `_problem`."""
+
+    _problem: Problem
+
+    def __init__(
+        self, plant: Plant, *, horizon: int, Q: Any, R: Any, cost: Any, move_penalty: Any, equilibrium: Any, **law: Any
+    ) -> None:
+        super().__init__(plant, previous=move_penalty is not None, **law)
+        self.horizon = arrays.count("horizon", horizon, most=MAX_HORIZON)
+        self._system = System(plant, self.signature)
+        written = written_cost(self._system, cost, Q, R)
+        self._steady = SteadyState(self._system, equilibrium, written)
+        self._cost = Cost(
+            self._system, self._steady.anchors, written, Q=Q, R=R, move_penalty=move_penalty, root=cost == "norm"
+        )
+        self._threads = threading.local()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_threads"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _threads=threading.local())
+
+    def solve(self, argument: ArrayLike) -> Plan:
+        """Plan from one argument: the states, then the parameters, then the previous inputs if they matter."""
+        arguments = self._checked(argument)
+        ((outcome, variables, reason),) = self._solutions(arguments)
+        if variables is None:
+            return Plan(outcome.name.lower(), reason=reason)
+        z, u = self._problem.trajectory(variables)
+        states, inputs = physical(self.plant.states, z[:, : self._system.nx]), self._within_limits(u, slice(-1))
+        states[0] = self.signature.split(arguments[0])[0]
+        return Plan("solved", states, inputs)
+
+    def label(self, arguments: Array) -> Labels:
+        nz, nu = self._system.nz, self._system.nu
+        outcomes, inputs, reasons = np.empty(len(arguments), np.int8), np.full((len(arguments), nu), np.nan), []
+        for row, (outcome, variables, reason) in enumerate(self._solutions(np.asarray(arguments, dtype=np.float64))):
+            outcomes[row] = outcome
+            if variables is not None:
+                inputs[row] = variables[nz : nz + nu]
+            elif reason:
+                reasons.append(reason)
+        return Labels(outcomes, self._within_limits(inputs, 0), reasons[0] if reasons else "")
+
+    def nlp(self) -> Nlp:
+        """The plain nonlinear program, in scaled variables, with the start fixed by an equation."""
+        problem = self._problem
+        program = problem.plain(norm=problem.cost.root)
+        symbolic = program.problem()
+        function = ca.Function("nlp", [symbolic["x"], symbolic["p"]], [symbolic["f"], symbolic["g"]]).expand()
+        x, p = function.sx_in()
+        f, g = function(x, p)
+
+        def inputs(argument: ArrayLike) -> dict[str, Array]:
+            (guess,), (data,) = self._prepared(*self._system.from_arguments(self._checked(argument)))
+            return {"x0": problem.with_norms(guess, data) if problem.cost.root else guess, "p": data, **program.bounds}
+
+        def first_input(variables: Any) -> Array:
+            return physical(self.plant.inputs, problem.trajectory(np.asarray(variables).ravel())[1][0])
+
+        return Nlp({"x": x, "p": p, "f": f, "g": g}, program.structure(), inputs, first_input)
+
+    def limits(self, step: int) -> dict[str, tuple[float, float]]:
+        """The limits that a plan keeps to at `step`, for each state and input."""
+        step, box = arrays.count("step", step, least=0, most=self.horizon), self.plant.states + self.plant.inputs
+        low, high = (physical(box, side[step, : len(box)]) for side in (self._problem.low, self._problem.high))
+        limits = Signals(box.names, low, high).limits
+        return limits if step < self.horizon else {name: limits[name] for name in self.plant.states.names}
+
+    def steady_state(self, parameters: Array) -> tuple[Array, Array]:
+        return self._steady.in_units(scaled(self.plant.parameters, np.asarray(parameters, dtype=np.float64)))
+
+    def settled(self, arguments: Array) -> NDArray[np.bool_]:
+        z, p = self._system.from_arguments(arguments)
+        steady, region = self._steady.at(p)[0], self._problem.terminal.region
+        if region is None:
+            return np.asarray(np.all(np.abs(z - steady)[:, self._watched] <= _NEAR, axis=1))
+        return evaluate(region, z, p, steady)[0][:, 0] <= 1
+
+    @property
+    def goal(self) -> str:
+        if self._problem.terminal.region is not None:
+            return "in the terminal set"
+        names = ", ".join(self.plant.states.names[i] for i in self._watched)
+        return f"within {_NEAR / 2:.1%} of the range of the steady state in {names}"
+
+    def stage_cost(self, arguments: Array, inputs: Array) -> Array:
+        z, p = self._system.from_arguments(arguments)
+        return self._cost(z, scaled(self.plant.inputs, inputs), p, *self._steady.at(p))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        stated = {
+            "horizon": self.horizon,
+            "cost": [to_graph(self._cost.function), self._cost.root],
+            "equilibrium": [self._steady.pinned, to_graph(self._steady.pins)],
+        }
+        return storage.digest(type(self).__name__, dict(self.statement), stated)
+
+    @property
+    def _watched(self) -> list[int]:
+        return self._cost.weighted or list(range(self._system.nx))
+
+    def _checked(self, argument: ArrayLike) -> Array:
+        arguments = arrays.vector("The argument", argument, self.signature.arguments.names)[None]
+        parameters, p = self.plant.parameters, self.signature.split(arguments[0])[1]
+        if np.any(np.abs(scaled(parameters, p)) > 1 + SLACK):
+            raise Error(f"{parameters.describe(p)} is outside the limits {parameters.limits} of the parameters.")
+        return arguments
+
+    def _tightened(self, tightening: Any) -> tuple[Array, Array]:
+        """The limits (horizon + 1, n_limited) at each step, from the user's function of the step, if there is one."""
+        low, high = (np.tile(side, (self.horizon + 1, 1)) for side in (self._system.low, self._system.high))
+        if tightening is None:
+            return low, high
+        if not callable(tightening):
+            raise Error("tightening must be a function from the step to {name: (low, high)}.")
+        box = self.plant.states + self.plant.inputs
+        for step in range(self.horizon + 1):
+            try:
+                limits: Mapping[str, Any] = tightening(step)
+            except Exception as error:
+                raise Error(f"tightening({step}) raised {type(error).__name__}: {error}") from error
+            inner = box.within(f"tightening({step})", limits)
+            low[step, : len(box)], high[step, : len(box)] = scaled(box, inner.low), scaled(box, inner.high)
+        return low, high
+
+    def _within_limits(self, u: Array, steps: int | slice) -> Array:
+        """Scaled inputs in the user's units, without the 1e-8 by which solvers overstep a bound."""
+        inputs, columns = self.plant.inputs, slice(self._system.nx, self._system.nx + self._system.nu)
+        u = np.clip(u, self._problem.low[steps, columns], self._problem.high[steps, columns])
+        return np.clip(physical(inputs, u), inputs.low, inputs.high)
+
+    def _prepared(self, z: Array, p: Array) -> tuple[Array, Array]:
+        steady = self._steady.at(p)
+        return self._problem.guess(z, *steady), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
+
+    def _solutions(self, arguments: Array) -> Iterator[tuple[Outcome, Array | None, str]]:
+        if not hasattr(self._threads, "solver"):
+            self._threads.solver = Solver(self._problem)
+        for first in range(0, len(arguments), _BATCH):
+            batch = arguments[first : first + _BATCH]
+            z, p = self._system.from_arguments(batch)
+            finite = np.isfinite(batch).all(axis=1)
+            admitted = finite & self._problem.admits(z, p)
+            prepared = zip(*self._prepared(z[admitted], p[admitted]), strict=True)
+            for is_finite, is_admitted in zip(finite, admitted, strict=True):
+                if is_admitted:
+                    yield self._threads.solver.solve(*next(prepared))
+                elif is_finite:
+                    yield Outcome.INFEASIBLE, None, ""
+                else:
+                    yield Outcome.FAILED, None, "the argument is not finite"

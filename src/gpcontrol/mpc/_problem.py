@@ -1,0 +1,168 @@
+"""The optimal control problem, written out by multiple shooting."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.mpc._cost import Cost, Terminal
+from gpcontrol.mpc._program import Program, Stage
+from gpcontrol.mpc._system import System, physical
+from gpcontrol.plant import evaluate
+
+# A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
+_SMOOTHING = 1e-10
+# How far a scaled quantity may be past its limit and still count as within it.
+SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`low` and `high`, (horizon + 1, n_limited), are the limits in force at each step, in the order of `system.names`.
+
+    A program's data are the scaled start, parameters and steady state, followed by three numbers: the weight of the
+    cost, the price of moving the start, and 1 or 0 for whether it can move at all.
+    """
+
+    system: System
+    cost: Cost
+    terminal: Terminal
+    low: Array
+    high: Array
+    limit_nodes: bool
+
+    @property
+    def horizon(self) -> int:
+        return len(self.low) - 1
+
+    @property
+    def nodes(self) -> int:
+        """How many variables an implicit step adds."""
+        collocation = self.system.plant.collocation
+        return 0 if collocation is None else int(collocation.numel_in(3))
+
+    def admits(self, z: Array, p: Array) -> Any:
+        """Whether each start (n, nz) is itself within the limits."""
+        system = self.system
+        (values,) = evaluate(system.limited, z, np.zeros((len(z), system.nu)), p)
+        inside = (values >= self.low[0] - SLACK) & (values <= self.high[0] + SLACK)
+        return inside[:, system.of_state].all(axis=1)
+
+    def elastic(self, *, norm: bool) -> Program:
+        """The program in which the start may move at a price. It is feasible wherever any start is."""
+        n = self.system.nz
+        moves, data = ca.SX.sym("moves", 2 * n), self._data()
+        start, (_, price, give) = data[0], ca.vertsplit(data[-1])
+        outputs = [price * ca.sum1(moves), start + give * (moves[:n] - moves[n:]), ca.SX(0, 1)]
+        function = ca.Function("entry", [moves, ca.vertcat(*data)], outputs)
+        entry = Stage(function, n, np.zeros((1, 2 * n)), np.full((1, 2 * n), np.inf), *np.zeros((2, 1, 0)))
+        return Program([entry, self._running(norm), self._last(norm)])
+
+    def plain(self, *, norm: bool) -> Program:
+        """The program as a textbook writes it, with the start fixed by an equation."""
+        running, n = self._running(norm), self.system.nz
+        w, data = running.function.sx_in()
+        cost, following, rows = running.function(w, data)
+        function = ca.Function("first", [w, data], [cost, following, ca.vertcat(rows, w[:n] - data[:n])])
+        row_bounds = (np.pad(bound[:1], ((0, 0), (0, n))) for bound in (running.row_low, running.row_high))
+        first = Stage(function, n, running.low[:1], running.high[:1], *row_bounds)
+        rest = {name: getattr(running, name)[1:] for name in ("low", "high", "row_low", "row_high")}
+        return Program([first, replace(running, **rest), self._last(norm)])
+
+    def guess(self, start: Array, steady_z: Array, steady_u: Array) -> Array:
+        """For each row, the variables of the plain program without norms: a straight line to the steady state."""
+        system, count = self.system, len(start)
+        remaining = np.linspace(1, 0, self.horizon + 1)[:, None]
+        z = steady_z[:, None] + remaining * (start - steady_z)[:, None]
+        u = z[:, 1:, system.nx :] if system.signature.previous else np.repeat(steady_u[:, None], self.horizon, axis=1)
+        nodes = np.tile(z[:, 1:, : system.nx], self.nodes // system.nx)
+        steps = np.concatenate([z[:, :-1], u, nodes], axis=2)
+        return np.hstack([steps.reshape(count, self.horizon * steps.shape[2]), z[:, -1]])
+
+    def with_norms(self, variables: Array, data: Array) -> Array:
+        """The variables of the plain program with norms, from those without."""
+        system = self.system
+        steps, last = variables[: -system.nz].reshape(self.horizon, -1), variables[-system.nz :]
+        fixed = np.split(data[system.nz : -3], [system.np, system.np + system.nz])
+        squares = evaluate(
+            self.cost.function,
+            steps[:, : system.nz],
+            steps[:, system.nz : system.nz + system.nu],
+            *(np.tile(part, (self.horizon, 1)) for part in fixed),
+        )[0]
+        if self.terminal.root:
+            square = evaluate(self.terminal.cost, last[None], fixed[0][None], fixed[1][None])[0]
+            last = np.append(last, np.sqrt(square / self.cost.unit + _SMOOTHING))
+        return np.append(np.hstack([steps, np.sqrt(squares / self.cost.unit + _SMOOTHING)]), last)
+
+    def trajectory(self, variables: Array) -> tuple[Array, Array]:
+        """The scaled `z` (horizon + 1, nz) and `u` (horizon, nu) among the variables of the plain program."""
+        nz, nu = self.system.nz, self.system.nu
+        width = nz + nu + self.nodes + self.cost.root
+        steps, last = variables[: self.horizon * width].reshape(self.horizon, width), variables[self.horizon * width :]
+        return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
+
+    def _data(self) -> list[ca.SX]:
+        system = self.system
+        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 3)]
+
+    def _running(self, norm: bool) -> Stage:
+        system, plant, steps = self.system, self.system.plant, self.horizon
+        nx, boxed = system.nx, system.nx + system.nu
+        z, u, nodes = ca.SX.sym("z", system.nz), ca.SX.sym("u", system.nu), ca.SX.sym("nodes", self.nodes)
+        data = _, p, steady_z, steady_u, settings = self._data()
+        following, defects = system.step(z, u, p), ca.SX(0, 1)
+        if plant.collocation is not None:
+            states = ca.vertcat(*(physical(plant.states, node) for node in ca.vertsplit(nodes, nx)))
+            defects = plant.collocation(*system.signals(z, u, p), states) / np.resize(plant.states.radius, self.nodes)
+            following = system.following(nodes[-nx:], u)
+        cost, length = _term(self.cost.function(z, u, p, steady_z, steady_u) / self.cost.unit, norm)
+        rows = ca.vertcat(system.limited(z, u, p)[boxed:, 0], defects)
+        variables = ca.vertcat(z, u, nodes, length)
+        function = ca.Function("running", [variables, ca.vertcat(*data)], [settings[0] * cost, following, rows])
+
+        bounds = []
+        for limits, side in ((self.low, -1), (self.high, 1)):
+            bound = np.full((steps, variables.numel()), side * np.inf)
+            bound[1:, :nx] = limits[1:-1, :nx]
+            bound[:, system.nz : system.nz + system.nu] = limits[:-1, nx:boxed]
+            if self.limit_nodes and self.nodes:  # the last node is the next state, which has its own bounds
+                within = np.where(np.isfinite(limits[1:, :nx]), side, side * np.inf)
+                bound[:, system.nz + system.nu :][:, : self.nodes - nx] = np.tile(within, self.nodes // nx - 1)
+            # `admits` has checked the start. A constraint on it alone would leave the solver no interior.
+            row_bound = limits[:-1, boxed:].copy()
+            row_bound[0] += side * system.of_state[boxed:]
+            bounds.append((bound, np.pad(row_bound, ((0, 0), (0, self.nodes)))))
+        (low, row_low), (high, row_high) = bounds
+        low[:, variables.numel() - length.numel() :] = np.sqrt(_SMOOTHING) / 2
+        return Stage(function, system.nz, low, high, row_low, row_high)
+
+    def _last(self, norm: bool) -> Stage:
+        system, terminal = self.system, self.terminal
+        z = ca.SX.sym("z", system.nz)
+        data = _, p, steady_z, steady_u, settings = self._data()
+        # Beside norms, a terminal cost that the user wrote is in the units of a norm, not of its square.
+        unit = np.sqrt(self.cost.unit) if self.cost.root and not terminal.root else self.cost.unit
+        cost, length = _term(terminal.cost(z, p, steady_z) / unit, norm and terminal.root)
+        kept = system.of_state & np.isfinite(self.high[-1])
+        kept[: system.nx] = False
+        rows = system.limited(z, steady_u, p)[np.flatnonzero(kept).tolist(), 0]
+        row_high = self.high[-1, kept]
+        if terminal.region is not None:
+            rows, row_high = ca.vertcat(rows, terminal.region(z, p, steady_z)), np.append(row_high, 1)
+        variables = ca.vertcat(z, length)
+        function = ca.Function("last", [variables, ca.vertcat(*data)], [settings[0] * cost, ca.SX(0, 1), rows])
+        low, high = np.full((1, variables.numel()), -np.inf), np.full((1, variables.numel()), np.inf)
+        low[0, : system.nx], high[0, : system.nx] = self.low[-1, : system.nx], self.high[-1, : system.nx]
+        low[0, system.nz :] = np.sqrt(_SMOOTHING) / 2
+        return Stage(function, system.nz, low, high, np.full((1, len(row_high)), -np.inf), row_high[None])
+
+
+def _term(value: ca.SX, root: bool) -> tuple[ca.SX, ca.SX]:
+    """A term of the cost and the variable that it adds: a root is the least of (s / t + t) / 2 over t > 0."""
+    if not root:
+        return value, ca.SX(0, 1)
+    length = ca.SX.sym("length")
+    return ((value + _SMOOTHING) / length + length) / 2, length

@@ -1,0 +1,191 @@
+"""A nonlinear program made of stages, in the order that Fatrop needs, with derivatives taken one stage at a time.
+
+Differentiating one stage and mapping it along the horizon keeps the code small, so that it is built and compiled
+in about the same time for any horizon.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol import native
+from gpcontrol.arrays import Array
+
+# Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
+HUGE = 1e12
+# Past this many operations in a stage's Hessian, compiling costs more than it saves.
+_MOST_COMPILED = 20_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Consecutive steps that share one function and differ only in their bounds.
+
+    `function` maps (variables, data) to (cost, next state, rows). The first `states` variables are the state.
+    `low` and `high` have shape (steps, n_variables), and `row_low` and `row_high` (steps, n_rows).
+    """
+
+    function: ca.Function
+    states: int
+    low: Array
+    high: Array
+    row_low: Array
+    row_high: Array
+
+    @property
+    def gaps(self) -> int:
+        """How many equations tie a step to the next."""
+        return int(self.function.numel_out(1))
+
+
+class Program:
+    """Minimise the stages' costs, with each step's state equal to the last step's next state."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = [stage for stage in stages if len(stage.low)]
+        self.bounds = {
+            "lbx": np.concatenate([stage.low.ravel() for stage in self.stages]),
+            "ubx": np.concatenate([stage.high.ravel() for stage in self.stages]),
+            "lbg": np.concatenate([np.pad(s.row_low, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
+            "ubg": np.concatenate([np.pad(s.row_high, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
+        }
+        self._x = ca.MX.sym("x", len(self.bounds["lbx"]))
+        self._p = ca.MX.sym("p", self.stages[0].function.numel_in(1))
+        # For each stage, the positions of its variables and of its constraints, both with one row a step.
+        self._places = []
+        column = row = 0
+        for stage in self.stages:
+            steps, width = stage.low.shape
+            height = stage.gaps + stage.row_low.shape[1]
+            columns = column + np.arange(steps * width).reshape(steps, width)
+            self._places.append((columns, row + np.arange(steps * height).reshape(steps, height)))
+            column, row = column + steps * width, row + steps * height
+        # Each gap is the next step's state minus what this step predicts: a one in the Jacobian at these places.
+        pairs = list(zip(self.stages, self._places, strict=True))
+        self._gap_rows = np.concatenate([rows[:, : stage.gaps].ravel() for stage, (_, rows) in pairs])
+        self._gap_columns = np.concatenate([(c[:, -1:] + 1 + np.arange(stage.gaps)).ravel() for stage, (c, _) in pairs])
+        self._ties = ca.DM(ca.Sparsity.triplet(row, column, self._gap_rows.tolist(), self._gap_columns.tolist()), 1.0)
+
+    def problem(self) -> dict[str, Any]:
+        """The `x`, `p`, `f` and `g` that `casadi.nlpsol` takes."""
+        cost, rows = self._mapped([_values(stage) for stage in self.stages])
+        return {"x": self._x, "p": self._p, "f": ca.sum1(cost), "g": rows + self._ties @ self._x}
+
+    def structure(self) -> dict[str, Any]:
+        """The options that tell Fatrop where the stages are."""
+        steps = [stage for stage in self.stages for _ in stage.low]
+        return {
+            "structure_detection": "manual",
+            "N": len(steps) - 1,
+            "nx": [stage.states for stage in steps],
+            "nu": [stage.low.shape[1] - stage.states for stage in steps],
+            "ng": [stage.row_low.shape[1] for stage in steps],
+            "equality": (self.bounds["lbg"] == self.bounds["ubg"]).tolist(),
+        }
+
+    def derivatives(self) -> dict[str, ca.Function]:
+        """The functions that CasADi's Fatrop interface calls, by name: never NaN, and compiled if they are small."""
+        parts = [_Derivatives(stage) for stage in self.stages]
+        x, p = self._x, self._p
+        weight, multipliers = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", self._ties.size1())
+        (cost,) = self._mapped([part.cost for part in parts])
+        (rows,) = self._mapped([part.rows for part in parts])
+        (gradient,) = self._mapped([part.gradient for part in parts])
+        linearised, slopes = self._mapped([part.jacobian for part in parts])
+        lagrangian, curvatures = self._mapped([part.hessian for part in parts], weight, multipliers)
+
+        jacobian_at, hessian_at = [np.array([self._gap_rows, self._gap_columns])], []
+        for part, (columns, places) in zip(parts, self._places, strict=True):
+            (i, j), (k, m) = part.jacobian_pattern, part.hessian_pattern
+            jacobian_at.append(np.array([places[:, i].ravel(), columns[:, j].ravel()]))
+            hessian_at.append(np.array([columns[:, k].ravel(), columns[:, m].ravel()]))
+        jacobian = _sparse(self._ties.shape, jacobian_at, ca.vertcat(ca.DM.ones(len(self._gap_rows)), slopes))
+        hessian = _sparse((x.numel(), x.numel()), hessian_at, curvatures)
+
+        unused = ca.MX.zeros(x.shape), ca.MX.zeros(p.shape)
+        signatures = {
+            "nlp_f": ([x, p], [ca.sum1(cost)]),
+            "nlp_g": ([x, p], [rows + self._ties @ x]),
+            "nlp_grad_f": ([x, p], [gradient]),
+            "nlp_jac_g": ([x, p], [linearised + self._ties @ x, jacobian]),
+            "nlp_hess_l": ([x, p, weight, multipliers], [lagrangian + self._ties.T @ multipliers, hessian]),
+            # Called once, on the solution. Its two gradients would give multipliers, which nothing here uses.
+            "nlp_grad": ([x, p, weight, multipliers], [ca.sum1(cost), rows + self._ties @ x, *unused]),
+        }
+        functions = {name: ca.Function(name, *signature) for name, signature in signatures.items()}
+        small = max(part.hessian.n_instructions() for part in parts) <= _MOST_COMPILED
+        return _compiled(functions) if small else functions
+
+    def _mapped(self, functions: Sequence[ca.Function], weight: Any = None, multipliers: Any = None) -> list[ca.MX]:
+        """Each output of one function a stage, over all steps, stacked in a column."""
+        outputs = []
+        for function, (columns, rows) in zip(functions, self._places, strict=True):
+            arguments = [_by_step(self._x, columns), self._p]
+            if multipliers is not None:
+                arguments += [weight, _by_step(multipliers, rows)]
+            shared = [index in (1, 2) for index in range(len(arguments))]
+            outputs.append(function.map(len(columns), shared, [False] * function.n_out()).call(arguments))
+        return [ca.vertcat(*map(ca.vec, parts)) for parts in zip(*outputs, strict=True)]
+
+
+class _Derivatives:
+    """One stage's values and derivatives. Matrices are given as their nonzeros, at the places in their pattern."""
+
+    def __init__(self, stage: Stage) -> None:
+        w, p = stage.function.sx_in()
+        cost, rows = _values(stage)(w, p)
+        weight, multipliers = ca.SX.sym("weight"), ca.SX.sym("multipliers", rows.numel())
+        jacobian = ca.jacobian(rows, w)
+        hessian, lagrangian = ca.hessian(weight * cost + ca.dot(multipliers, rows), w)
+        self.jacobian_pattern = np.array(jacobian.sparsity().get_triplet(), dtype=int)
+        self.hessian_pattern = np.array(hessian.sparsity().get_triplet(), dtype=int)
+
+        def function(name: str, inputs: list[ca.SX], *outputs: ca.SX) -> ca.Function:
+            return ca.Function(name, inputs, list(outputs), {"cse": True})
+
+        self.cost = function("cost", [w, p], _finite(cost, HUGE))
+        self.rows = function("rows", [w, p], _finite(rows, HUGE))
+        self.gradient = function("gradient", [w, p], _finite(ca.gradient(cost, w), 0))
+        self.jacobian = function("jacobian", [w, p], _finite(rows, HUGE), _finite(_nonzeros(jacobian), 0))
+        self.hessian = function(
+            "hessian", [w, p, weight, multipliers], _finite(lagrangian, 0), _finite(_nonzeros(hessian), 0)
+        )
+
+
+def _values(stage: Stage) -> ca.Function:
+    """A stage's cost and its part of the constraints."""
+    w, p = stage.function.sx_in()
+    cost, following, rows = stage.function(w, p)
+    return ca.Function("values", [w, p], [ca.densify(cost), ca.densify(ca.vertcat(-following, rows))])
+
+
+def _nonzeros(matrix: ca.SX) -> ca.SX:
+    return ca.vertcat(ca.SX(0, 1), *matrix.nonzeros())
+
+
+def _finite(values: ca.SX, otherwise: float) -> ca.SX:
+    values = ca.densify(values)
+    return ca.if_else(ca.fabs(values) < HUGE, values, otherwise) if values.numel() else values
+
+
+def _by_step(vector: ca.MX, places: Any) -> ca.MX:
+    """The consecutive entries of `vector` at `places`, one column a step."""
+    first = int(places[0, 0]) if places.size else 0
+    return ca.reshape(vector[first : first + places.size, 0], places.shape[1], len(places))
+
+
+def _sparse(shape: tuple[int, int], places: Sequence[Any], entries: ca.MX) -> ca.MX:
+    rows, columns = np.hstack(places)
+    pattern = ca.Sparsity.triplet(*shape, rows.tolist(), columns.tolist())
+    return ca.sparsity_cast(entries[np.lexsort((rows, columns)).tolist(), 0], pattern)
+
+
+def _compiled(functions: dict[str, ca.Function]) -> dict[str, ca.Function]:
+    generator = ca.CodeGenerator("stages")
+    for function in functions.values():
+        generator.add(function)
+    path = str(native.shared_library(generator.dump(), libm=True, flags=("-O1",)))
+    return {name: ca.external(name, path) for name in functions}

@@ -1,0 +1,200 @@
+"""An MPC that stays feasible and stable under a bounded input error, by a design of its own."""
+
+from collections.abc import Callable, Mapping
+from decimal import ROUND_DOWN, Context
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.mpc._cost import Terminal, weights
+from gpcontrol.mpc._design import Design, Designer, Ingredients
+from gpcontrol.mpc._predictive import Predictive
+from gpcontrol.mpc._problem import Problem
+from gpcontrol.mpc._search import maximise
+from gpcontrol.plant import Plant
+
+
+class RobustMPC(Predictive):
+    """An MPC that computes its own tightening, terminal cost, terminal set and, if none is given, tolerance.
+
+    Args:
+        horizon, Q, R, cost, move_penalty, equilibrium, start: As for `MPC`.
+        tolerance: The input error to be robust to: a number, or one for each input.
+        disturbance: A bound on what is added to each state at each step, which the design also bears.
+        design: "lipschitz" or "tube" to choose how deviations are bounded. By default it takes the better.
+        lipschitz: Your own `(L_f, L_u)`, in the maximum norm.
+        tightening: Your own limits at each step, as for `MPC`.
+        terminal_cost: Your own matrix P. Its level sets are the terminal and the outer set.
+        terminal_gain: Your own local controller, u = -K x about the steady state.
+        terminal_level, outer_level: Your own levels of the terminal cost for those two sets.
+
+    Attributes:
+        design: "lipschitz" or "tube".
+        conditions: What the guarantee rests on. Only ingredients that you gave can make one fail.
+    """
+
+    def __init__(
+        self,
+        plant: Plant,
+        *,
+        horizon: int,
+        Q: Any = None,
+        R: Any = None,
+        cost: str | Callable[..., Any] = "quadratic",
+        move_penalty: Any = None,
+        equilibrium: Any = None,
+        tolerance: Any = None,
+        disturbance: Any = None,
+        start: Mapping[str, Any] | None = None,
+        design: str = "auto",
+        lipschitz: tuple[float, float] | None = None,
+        tightening: Callable[[int], Mapping[str, Any]] | None = None,
+        terminal_cost: Any = None,
+        terminal_gain: Any = None,
+        terminal_level: float | None = None,
+        outer_level: float | None = None,
+    ) -> None:
+        super().__init__(
+            plant,
+            horizon=horizon,
+            Q=Q,
+            R=R,
+            cost=cost,
+            move_penalty=move_penalty,
+            equilibrium=equilibrium,
+            tolerance=tolerance,
+            disturbance=disturbance,
+            start=start,
+        )
+        if callable(cost):
+            self._require_tracking_cost()
+        method, constants = _method(design, lipschitz)
+        limits = None if tightening is None else self._tightened(tightening)
+        matrix = self._matrix(terminal_cost)
+        radii = self._radii(terminal_level, outer_level, matrix)
+        self._given = Ingredients(method, constants, limits, matrix, self._gain(terminal_gain), *radii)
+
+        system, radius = self._system, plant.inputs.radius
+        # Given constants bound the largest error in the user's units, so there each input gets the same tolerance.
+        pattern = self.tolerance if self.tolerance is not None else radius if constants is None else np.ones(system.nu)
+        direction = pattern / radius / np.max(pattern / radius)
+        pushes = np.pad(self.disturbance / plant.states.radius, (0, system.nz - system.nx))
+        designer = Designer(system, self._steady.anchors, self._cost, self.horizon, direction, pushes, self._given)
+        chosen = self._choose(designer, direction * radius)
+
+        self.design = chosen.deviation.name
+        matrix = designer.terminal_cost(chosen)
+        self.conditions = tuple(designer.conditions(chosen, matrix))
+        failed = [condition for condition in self.conditions if not condition.holds]
+        if failed and not self._given.explicit:
+            raise Error(f"No robust design was found. {failed[0]} Check that the model and the cost are smooth.")
+        root = chosen.local.feedback.root / chosen.inner
+        terminal = Terminal.from_matrices(system, matrix, self._cost.root, root.T @ root)
+        self._problem = Problem(system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False)
+
+    def __str__(self) -> str:
+        assert self.tolerance is not None
+        heading = (
+            f"RobustMPC, {self.design} design, for input errors up to {self.plant.inputs.describe(self.tolerance)}"
+        )
+        return "\n".join([heading, *(f"- {condition}" for condition in self.conditions)])
+
+    @property
+    def statement(self) -> Mapping[str, Any]:
+        return {**super().statement, "design": self.design, "given": vars(self._given)}
+
+    def _choose(self, designer: Designer, unit: Array) -> Design:
+        """The design for the tolerance, which is found first if need be. A scale of 1 is a tolerance of `unit`."""
+        if self.tolerance is None:
+            if (scale := designer.default()) is None:
+                raise Error(f"No tolerance works for this problem. {designer.obstacle}")
+            # Levels that are given determine the tolerance. Any other is a choice, and three digits are enough.
+            exact = self._given.inner is not None and self._given.outer is not None
+            self.tolerance = scale * unit if exact else _rounded_down(scale * unit)
+        scale = float(np.max(self.tolerance / unit))
+        chosen = designer.best(scale) or (designer.as_given(scale) if self._given.explicit else None)
+        if chosen is not None:
+            return chosen
+        asked = f"The tolerance {self.plant.inputs.describe(self.tolerance)}"
+        if (largest := designer.largest()) is None:
+            raise Error(f"{asked} leaves no room within the limits, nor does any other. {designer.obstacle}")
+        raise Error(
+            f"{asked} leaves no room within the tightened limits. The largest tolerance that works is "
+            f"{self.plant.inputs.describe(_rounded_down(0.995 * largest * unit))}, though few states may then be "
+            "feasible. Leave tolerance= out to have a useful one chosen."
+        )
+
+    def _require_tracking_cost(self) -> None:
+        """Stability of the steady state follows only if the cost is least there."""
+        system, (steady_z, steady_u, parameters) = self._system, self._steady.anchors
+        for z, u, p in list(zip(steady_z, steady_u, parameters, strict=True))[:8]:
+            rest = np.concatenate([z, u])
+
+            def gain(points: Array, z: Array = z, u: Array = u, p: Array = p) -> Array:
+                fixed = (np.tile(part, (len(points), 1)) for part in (p, z, u))
+                return -self._cost(points[:, : system.nz], points[:, system.nz :], *fixed)[:, None]
+
+            near = np.clip(rest + 1e-3 * np.vstack([np.eye(len(rest)), -np.eye(len(rest))]), -1, 1)
+            best, where = maximise(gain, np.vstack([near, system.samples()[:, : len(rest)]]))
+            if best[0] > gain(rest[None])[0, 0] + 1e-9 * self._cost.unit:
+                raise Error(
+                    f"The cost is lower at {system.describe(np.append(where[0], p))} than at the steady state, "
+                    f"{system.describe(np.append(rest, p))}, so the steady state need not be stable. Measure each "
+                    "state and input from its steady value, as Q and R do, or use MPC."
+                )
+
+    def _matrix(self, given: Any) -> Array | None:
+        if given is None:
+            return None
+        if callable(given):
+            raise Error("A RobustMPC checks its terminal cost, so that must be a matrix. For a function, use MPC.")
+        matrix = weights("terminal_cost", given, self._state_names, self._system.box.radius)
+        if np.linalg.eigvalsh(matrix)[0] <= 1e-12 * np.abs(matrix).max():
+            raise Error("terminal_cost must be positive definite, so that the terminal set is bounded.")
+        return matrix
+
+    def _gain(self, given: Any) -> Array | None:
+        if given is None:
+            return None
+        gain, system = np.atleast_2d(arrays.floats("terminal_gain", given)), self._system
+        if gain.shape != (system.nu, system.nz) or not np.isfinite(gain).all():
+            raise Error(
+                f"terminal_gain needs a finite row for each input and a column for each of {self._state_names}."
+            )
+        return gain * system.box.radius / self.plant.inputs.radius[:, None]
+
+    def _radii(self, inner: Any, outer: Any, matrix: Array | None) -> tuple[float | None, float | None]:
+        def radius(what: str, level: Any) -> float | None:
+            if level is None:
+                return None
+            if matrix is None:
+                raise Error(f"{what} is a level of the terminal cost. Give terminal_cost too.")
+            return float(arrays.positive(what, level) ** (1 if self._cost.root else 0.5))
+
+        inner, outer = radius("terminal_level", inner), radius("outer_level", outer)
+        if inner is not None and outer is not None and outer <= inner:
+            raise Error("outer_level must be above terminal_level: the gap between them is what bears the input error.")
+        return inner, outer
+
+    @property
+    def _state_names(self) -> list[str]:
+        return [name for name in self.signature.arguments.names if name not in self.plant.parameters.names]
+
+
+def _method(design: str, lipschitz: Any) -> tuple[str, Array | None]:
+    if design not in ("auto", "lipschitz", "tube"):
+        raise Error(f'design must be "auto", "lipschitz" or "tube", not {design!r}.')
+    if lipschitz is None:
+        return design, None
+    if design == "tube":
+        raise Error('A tube uses no Lipschitz constants. Leave out lipschitz= or design="tube".')
+    constants = arrays.vector("lipschitz", lipschitz, ["L_f", "L_u"])
+    return "lipschitz", np.array([arrays.positive("A Lipschitz constant", constant) for constant in constants])
+
+
+def _rounded_down(values: Array) -> Array:
+    digits = Context(prec=3, rounding=ROUND_DOWN)
+    return np.array([float(digits.create_decimal(f"{value:.12g}")) for value in values])

@@ -1,0 +1,136 @@
+"""Deciding each start: solved, infeasible or failed. Fatrop does the work and IPOPT backs it up."""
+
+import functools
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.mpc._law import Outcome
+from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._program import HUGE, Program
+
+# Nothing is printed, and the cost and constraints are evaluated afresh at the point that the solver returns.
+QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
+QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
+
+# The weight of the cost, the price of moving the start, and whether it can move.
+_ELASTIC = (1.0, 1000.0, 1.0)
+_NEAREST = (0.0, 100.0, 1.0)
+FIXED = (1.0, 1.0, 0.0)
+# A start that has moved less than the first is in place. One that must move more than the second is infeasible.
+_IN_PLACE, _OUTSIDE = 1e-7, 1e-6
+
+
+class _Attempt:
+    """One solver on one program, called through fixed buffers. It keeps nothing from one call to the next."""
+
+    def __init__(self, program: Program, method: str) -> None:
+        options: dict[str, Any]
+        if method == "fatrop":
+            functions = program.derivatives()
+            settings = {"print_level": 0, "max_iter": 150, "tolerance": 1e-8}
+            options = QUIET | program.structure() | {"cache": functions, "fatrop": settings}
+        else:
+            options = QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000}
+        solver = ca.nlpsol("mpc", method, program.problem(), options)
+        self._function = solver  # the buffers below point into it
+        self._guess, self._x = np.zeros((2, solver.numel_in("x0")))
+        self._data, self._f, self._g = np.zeros(solver.numel_in("p")), np.zeros(1), np.zeros(solver.numel_in("lbg"))
+        self._bounds = program.bounds
+        self._low = np.append(self._bounds["lbx"], self._bounds["lbg"]) - SLACK
+        self._high = np.append(self._bounds["ubx"], self._bounds["ubg"]) + SLACK
+
+        self._solver, self._solve = solver.buffer()
+        for name, array in (self._bounds | {"x0": self._guess, "p": self._data}).items():
+            self._solver.set_arg(solver.index_in(name), array.data)
+        self._solver.set_res(solver.index_out("x"), self._x.data)
+        self._solver.set_res(solver.index_out("f"), self._f.data)
+        self._solver.set_res(solver.index_out("g"), self._g.data)
+        self.status = ""
+
+    def __call__(self, guess: Array, data: Array, settings: tuple[float, float, float]) -> Array | None:
+        """The solution, or None unless the solver converged and the constraints hold."""
+        self._guess[:], self._data[:], self._data[-3:] = guess, data, settings
+        try:
+            self._solve()
+        except RuntimeError as error:
+            self.status = str(error).splitlines()[-1]
+            return None
+        statistics = self._solver.stats()
+        self.status = statistics["return_status"]
+        if not statistics["success"]:
+            return None
+        values = np.concatenate([self._x, self._g])
+        if abs(self._f[0]) < HUGE / 2 and ((values >= self._low) & (values <= self._high)).all():
+            return self._x.copy()
+        self.status = "a solution that breaks its constraints"
+        return None
+
+
+class Solver:
+    """Solves one problem. It is for one thread, and builds each of its solvers when that is first needed."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._moves = np.zeros(2 * problem.system.nz)
+
+    @functools.cached_property
+    def _fatrop(self) -> _Attempt:
+        return _Attempt(self._problem.elastic(norm=False), "fatrop")
+
+    @functools.cached_property
+    def _fatrop_norm(self) -> _Attempt:
+        return _Attempt(self._problem.plain(norm=True), "fatrop")
+
+    @functools.cached_property
+    def _ipopt(self) -> _Attempt:
+        return _Attempt(self._problem.plain(norm=False), "ipopt")
+
+    @functools.cached_property
+    def _ipopt_norm(self) -> _Attempt:
+        return _Attempt(self._problem.plain(norm=True), "ipopt")
+
+    def solve(self, guess: Array, data: Array) -> tuple[Outcome, Array | None, str]:
+        """The outcome, the plain program's variables if solved, and the reason if failed."""
+        outcome, variables, reason = self._smooth(guess, data)
+        if variables is None or not self._problem.cost.root:
+            return outcome, variables, reason
+        # The constraints are the same, so the start is feasible whatever happens now.
+        guess = self._problem.with_norms(variables, data)
+        variables = self._fatrop_norm(guess, data, FIXED)
+        if variables is None:
+            variables = self._ipopt_norm(guess, data, FIXED)
+        if variables is None:
+            return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt_norm.status}"
+        return Outcome.SOLVED, variables, ""
+
+    def _smooth(self, guess: Array, data: Array) -> tuple[Outcome, Array | None, str]:
+        """Solve with any norms squared.
+
+        An interior-point solver is slow to give up on an infeasible problem, and giving up shows nothing. So the start
+        may move, at a price. If it moves, the cost is dropped to find the nearest feasible start, and only a converged
+        solve that leaves a distance makes the start infeasible.
+        """
+        moves = len(self._moves)
+        first = np.concatenate([self._moves, guess])
+        found = self._fatrop(first, data, _ELASTIC)
+        if found is not None and self._moved(found) <= _IN_PLACE:
+            return Outcome.SOLVED, found[moves:], ""
+        nearest = self._fatrop(first if found is None else found, data, _NEAREST)
+        if nearest is not None:
+            if self._moved(nearest) > _OUTSIDE:
+                return Outcome.INFEASIBLE, None, ""
+            if (found := self._fatrop(nearest, data, FIXED)) is not None:
+                return Outcome.SOLVED, found[moves:], ""
+            guess = nearest[moves:]
+        if (found := self._ipopt(guess, data, FIXED)) is not None:
+            return Outcome.SOLVED, found, ""
+        if nearest is None and self._ipopt.status == "Infeasible_Problem_Detected":
+            return Outcome.INFEASIBLE, None, ""
+        return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt.status}"
+
+    def _moved(self, variables: Array) -> float:
+        n = self._problem.system.nz
+        return float(np.abs(variables[:n] - variables[n : 2 * n]).max())

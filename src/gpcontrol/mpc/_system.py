@@ -1,0 +1,95 @@
+"""The plant as an MPC sees it: every signal scaled to [-1, 1], and the previous input as a state where it matters."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.mpc._search import box_samples
+from gpcontrol.plant import Plant, Signals, Signature, evaluate
+
+
+def scaled(box: Signals, values: Any) -> Any:
+    """Values (..., n), or a CasADi column, in half-ranges from the middle of `box`."""
+    return (values - box.centre) / box.radius if len(box) else values
+
+
+def physical(box: Signals, values: Any) -> Any:
+    """The inverse of `scaled`."""
+    return box.centre + box.radius * values if len(box) else values
+
+
+class System:
+    """Functions of the scaled state `z`, input `u` and parameters `p`.
+
+    Attributes:
+        step: The next `z`.
+        limited: Everything that has limits: the states, the inputs, the limited moves, the plant's constraints.
+        names, low, high: What each of those is called, and its limits.
+        of_state: Which of those do not depend on the input.
+    """
+
+    def __init__(self, plant: Plant, signature: Signature) -> None:
+        self.plant, self.signature = plant, signature
+        self.box = plant.states + plant.inputs if signature.previous else plant.states
+        self.nx, self.nz, self.nu, self.np = len(plant.states), len(self.box), len(plant.inputs), len(plant.parameters)
+        z, u, p = self.symbols()
+        signals = self.signals(z, u, p)
+        self.step = self.function("step", self.following(scaled(plant.states, plant.function(*signals)), u))
+
+        rated = np.flatnonzero(np.isfinite(plant.rate_limits))
+        moves = [(u[i] - z[self.nx + i]) * plant.inputs.radius[i] / plant.rate_limits[i] for i in map(int, rated)]
+        constraints = plant.constraints(*signals)
+        (values,) = evaluate(self.function("constraints", constraints), *self.split(self.samples()))
+        sizes = np.nanmean(np.abs(values), axis=0)
+        limited = ca.vertcat(z[: self.nx], u, *moves, constraints / ca.DM(np.where(sizes > 0, sizes, 1)))
+        self.limited = self.function("limited", limited)
+        self.names = [
+            *(plant.states + plant.inputs).names,
+            *(f"the move of {plant.inputs.names[i]}" for i in rated),
+            *(f"constraint {i}" for i in range(len(sizes))),
+        ]
+        boxed = len(self.names) - len(sizes)
+        self.low = np.append(-np.ones(boxed), np.full(len(sizes), -np.inf))
+        self.high = np.append(np.ones(boxed), np.zeros(len(sizes)))
+        self.of_state = np.array([not ca.depends_on(row, u) for row in ca.vertsplit(limited)])
+
+    def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """The symbols `z`, `u` and `p`, the same at every call."""
+        if not hasattr(self, "_identity"):
+            columns = [ca.SX.sym(name, size) for name, size in (("z", self.nz), ("u", self.nu), ("p", self.np))]
+            self._identity = ca.Function("identity", columns, columns)
+        z, u, p = self._identity.sx_in()
+        return z, u, p
+
+    def function(self, name: str, *outputs: ca.SX) -> ca.Function:
+        """A function of `(z, u, p)` from expressions in `symbols()`."""
+        return ca.Function(name, list(self.symbols()), [ca.densify(output) for output in outputs])
+
+    def signals(self, z: ca.SX, u: ca.SX, p: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """The plant's own `(x, u, p)`."""
+        plant = self.plant
+        return physical(plant.states, z[: self.nx]), physical(plant.inputs, u), physical(plant.parameters, p)
+
+    def following(self, x: ca.SX, u: ca.SX) -> ca.SX:
+        """The `z` of a scaled state that was reached with the scaled input `u`."""
+        return ca.vertcat(x, u) if self.signature.previous else x
+
+    def samples(self) -> Array:
+        """Fixed points `(z, u, p)` of the box, side by side. Shape (n, nz + nu + np)."""
+        return box_samples(self.nz + self.nu + self.np)
+
+    def split(self, points: Array) -> list[Array]:
+        """The `z`, `u` and `p` of such points."""
+        return np.split(points, [self.nz, self.nz + self.nu], axis=1)
+
+    def describe(self, point: Array) -> str:
+        """One such point, in the user's names and units."""
+        box = self.plant.states + self.plant.inputs + self.plant.parameters
+        return box.describe(physical(box, np.delete(point, np.s_[self.nx : self.nz])))
+
+    def from_arguments(self, arguments: Array) -> tuple[Array, Array]:
+        """The `z` (n, nz) and `p` (n, np) of a controller's arguments."""
+        x, p, previous = self.signature.split(arguments)
+        return scaled(self.box, np.hstack([x, previous])), scaled(self.plant.parameters, p)
