@@ -16,7 +16,7 @@ from gpcontrol.errors import Error
 from gpcontrol.mpc._cost import Cost, written_cost
 from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
-from gpcontrol.mpc._solver import FIXED, Solver
+from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Solver
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant, Signals, evaluate, to_graph
@@ -25,6 +25,8 @@ MAX_HORIZON = 5000
 # Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.
 _NEAR = 0.05
 _BATCH = 256
+# The starts solved to learn where the feasible set lies: at most this many, and this many steps in all.
+_PROBES, _PROBED_STEPS = 128, 16_000
 
 
 @dataclass(frozen=True)
@@ -206,18 +208,32 @@ class Predictive(Law):
         steady = self._steady.at(p)
         return self._problem.guess(z, *steady), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
 
-    def _solutions(self, arguments: Array) -> Iterator[tuple[Outcome, Array | None, str]]:
+    @property
+    def _solver(self) -> Solver:
         if not hasattr(self._threads, "solver"):
             self._threads.solver = Solver(self._problem)
+        solver: Solver = self._threads.solver
+        return solver
+
+    @functools.cached_property
+    def _hint(self) -> FeasibilityHint:
+        count = min(_PROBES, _PROBED_STEPS // self.horizon)
+        z, p = self._system.from_arguments(self.start.sample(np.random.default_rng(0), count))
+        admitted = self._problem.admits(z, p)
+        return FeasibilityHint(self._solver, np.hstack([z, p])[admitted], *self._prepared(z[admitted], p[admitted]))
+
+    def _solutions(self, arguments: Array) -> Iterator[tuple[Outcome, Array | None, str]]:
         for first in range(0, len(arguments), _BATCH):
             batch = arguments[first : first + _BATCH]
             z, p = self._system.from_arguments(batch)
             finite = np.isfinite(batch).all(axis=1)
             admitted = finite & self._problem.admits(z, p)
-            prepared = zip(*self._prepared(z[admitted], p[admitted]), strict=True)
+            z, p = z[admitted], p[admitted]
+            prepared = zip(*self._prepared(z, p), self._hint.doubts(np.hstack([z, p])), strict=True)
             for is_finite, is_admitted in zip(finite, admitted, strict=True):
                 if is_admitted:
-                    yield self._threads.solver.solve(*next(prepared))
+                    guess, data, doubtful = next(prepared)
+                    yield self._solver.solve(guess, data, doubtful=doubtful)
                 elif is_finite:
                     yield Outcome.INFEASIBLE, None, ""
                 else:

@@ -22,8 +22,8 @@ SLACK = 1e-6
 class Problem:
     """`low` and `high`, (horizon + 1, n_limited), are the limits in force at each step, in the order of `system.names`.
 
-    A program's data are the scaled start, parameters and steady state, followed by three numbers: the weight of the
-    cost, the price of moving the start, and 1 or 0 for whether it can move at all.
+    A program's data are the scaled start, parameters and steady state, followed by two numbers: the weight of the
+    cost, and how far the start of an elastic program moves for one unit of cost.
     """
 
     system: System
@@ -54,8 +54,8 @@ class Problem:
         """The program in which the start may move at a price. It is feasible wherever any start is."""
         n = self.system.nz
         moves, data = ca.SX.sym("moves", 2 * n), self._data()
-        start, (_, price, give) = data[0], ca.vertsplit(data[-1])
-        outputs = [price * ca.sum1(moves), start + give * (moves[:n] - moves[n:]), ca.SX(0, 1)]
+        start, give = data[0], data[-1][1]
+        outputs = [ca.sum1(moves), start + give * (moves[:n] - moves[n:]), ca.SX(0, 1)]
         function = ca.Function("entry", [moves, ca.vertcat(*data)], outputs)
         entry = Stage(function, n, np.zeros((1, 2 * n)), np.full((1, 2 * n), np.inf), *np.zeros((2, 1, 0)))
         return Program([entry, self._running(norm), self._last(norm)])
@@ -85,7 +85,7 @@ class Problem:
         """The variables of the plain program with norms, from those without."""
         system = self.system
         steps, last = variables[: -system.nz].reshape(self.horizon, -1), variables[-system.nz :]
-        fixed = np.split(data[system.nz : -3], [system.np, system.np + system.nz])
+        fixed = np.split(data[system.nz : -2], [system.np, system.np + system.nz])
         squares = evaluate(
             self.cost.function,
             steps[:, : system.nz],
@@ -106,7 +106,7 @@ class Problem:
 
     def _data(self) -> list[ca.SX]:
         system = self.system
-        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 3)]
+        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 2)]
 
     def _running(self, norm: bool) -> Stage:
         system, plant, steps = self.system, self.system.plant, self.horizon

@@ -187,5 +187,5 @@ def _compiled(functions: dict[str, ca.Function]) -> dict[str, ca.Function]:
     generator = ca.CodeGenerator("stages")
     for function in functions.values():
         generator.add(function)
-    path = str(native.shared_library(generator.dump(), libm=True, flags=("-O1",)))
+    path = str(native.shared_library(generator.dump(), libm=True, flags=("-O2",)))
     return {name: ca.external(name, path) for name in functions}

@@ -15,12 +15,14 @@ from gpcontrol.mpc._program import HUGE, Program
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
 QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 
-# The weight of the cost, the price of moving the start, and whether it can move.
-_ELASTIC = (1.0, 1000.0, 1.0)
-_NEAREST = (0.0, 100.0, 1.0)
-FIXED = (1.0, 1.0, 0.0)
+Settings = tuple[float, float]
+
+# The weight of the cost, and how far the start moves for one unit of it.
+FIXED = (1.0, 0.0)
+_ELASTIC = (1.0, 1e-3)
+_NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
 # A start that has moved less than the first is in place. One that must move more than the second is infeasible.
-_IN_PLACE, _OUTSIDE = 1e-7, 1e-6
+_IN_PLACE, _OUTSIDE = 1e-8, 1e-6
 
 
 class _Attempt:
@@ -50,9 +52,9 @@ class _Attempt:
         self._solver.set_res(solver.index_out("g"), self._g.data)
         self.status = ""
 
-    def __call__(self, guess: Array, data: Array, settings: tuple[float, float, float]) -> Array | None:
+    def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
         """The solution, or None unless the solver converged and the constraints hold."""
-        self._guess[:], self._data[:], self._data[-3:] = guess, data, settings
+        self._guess[:], self._data[:], self._data[-2:] = guess, data, settings
         try:
             self._solve()
         except RuntimeError as error:
@@ -85,6 +87,10 @@ class Solver:
         return _Attempt(self._problem.plain(norm=True), "fatrop")
 
     @functools.cached_property
+    def _ipopt_elastic(self) -> _Attempt:
+        return _Attempt(self._problem.elastic(norm=False), "ipopt")
+
+    @functools.cached_property
     def _ipopt(self) -> _Attempt:
         return _Attempt(self._problem.plain(norm=False), "ipopt")
 
@@ -92,9 +98,12 @@ class Solver:
     def _ipopt_norm(self) -> _Attempt:
         return _Attempt(self._problem.plain(norm=True), "ipopt")
 
-    def solve(self, guess: Array, data: Array) -> tuple[Outcome, Array | None, str]:
-        """The outcome, the plain program's variables if solved, and the reason if failed."""
-        outcome, variables, reason = self._smooth(guess, data)
+    def solve(self, guess: Array, data: Array, *, doubtful: bool) -> tuple[Outcome, Array | None, str]:
+        """The outcome, the plain program's variables if solved, and the reason if failed.
+
+        For a `doubtful` start it is quicker to settle feasibility first.
+        """
+        outcome, variables, reason = self._smooth(guess, data, doubtful)
         if variables is None or not self._problem.cost.root:
             return outcome, variables, reason
         # The constraints are the same, so the start is feasible whatever happens now.
@@ -106,31 +115,62 @@ class Solver:
             return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt_norm.status}"
         return Outcome.SOLVED, variables, ""
 
-    def _smooth(self, guess: Array, data: Array) -> tuple[Outcome, Array | None, str]:
+    def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
+        """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
+        guess = np.concatenate([self._moves, guess])
+        for solver, settings in (
+            ("_fatrop", _NEAREST),
+            ("_fatrop", _NEAREST_GENTLY),
+            ("_ipopt_elastic", _NEAREST_GENTLY),
+        ):
+            if (found := getattr(self, solver)(guess, data, settings)) is not None:
+                return self._moved(found, settings), found[len(self._moves) :]
+        return None
+
+    def _smooth(self, guess: Array, data: Array, doubtful: bool) -> tuple[Outcome, Array | None, str]:
         """Solve with any norms squared.
 
         An interior-point solver is slow to give up on an infeasible problem, and giving up shows nothing. So the start
-        may move, at a price. If it moves, the cost is dropped to find the nearest feasible start, and only a converged
+        may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a converged
         solve that leaves a distance makes the start infeasible.
         """
         moves = len(self._moves)
-        first = np.concatenate([self._moves, guess])
-        found = self._fatrop(first, data, _ELASTIC)
-        if found is not None and self._moved(found) <= _IN_PLACE:
-            return Outcome.SOLVED, found[moves:], ""
-        nearest = self._fatrop(first if found is None else found, data, _NEAREST)
-        if nearest is not None:
-            if self._moved(nearest) > _OUTSIDE:
-                return Outcome.INFEASIBLE, None, ""
-            if (found := self._fatrop(nearest, data, FIXED)) is not None:
+        nearest = self.nearest(guess, data) if doubtful else None
+        if nearest is None or nearest[0] <= _OUTSIDE:
+            found = self._fatrop(np.concatenate([self._moves, guess]), data, _ELASTIC)
+            if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Outcome.SOLVED, found[moves:], ""
-            guess = nearest[moves:]
+            nearest = nearest if doubtful else self.nearest(guess, data)
+        if nearest is not None:
+            distance, guess = nearest
+            if distance > _OUTSIDE:
+                return Outcome.INFEASIBLE, None, ""
+            if (found := self._fatrop(np.concatenate([self._moves, guess]), data, FIXED)) is not None:
+                return Outcome.SOLVED, found[moves:], ""
         if (found := self._ipopt(guess, data, FIXED)) is not None:
             return Outcome.SOLVED, found, ""
-        if nearest is None and self._ipopt.status == "Infeasible_Problem_Detected":
+        # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.
+        if self._ipopt.status == "Infeasible_Problem_Detected" and (nearest is None or nearest[0] > _IN_PLACE):
             return Outcome.INFEASIBLE, None, ""
         return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt.status}"
 
-    def _moved(self, variables: Array) -> float:
+    def _moved(self, variables: Array, settings: Settings) -> float:
         n = self._problem.system.nz
-        return float(np.abs(variables[:n] - variables[n : 2 * n]).max())
+        return settings[1] * float(np.abs(variables[:n] - variables[n : 2 * n]).max())
+
+
+class FeasibilityHint:
+    """Guesses which starts are infeasible, by kernel regression on a few fixed ones. It only orders the solves."""
+
+    def __init__(self, solver: Solver, points: Array, guesses: Array, data: Array) -> None:
+        found = [solver.nearest(guess, row) for guess, row in zip(guesses, data, strict=True)]
+        outside = np.array([1.0 if result is not None and result[0] > _OUTSIDE else -1.0 for result in found])
+        self._points = points
+        self._weights = np.linalg.solve(self._kernel(points) + 0.02 * np.eye(len(points)), outside)
+
+    def _kernel(self, points: Array) -> Array:
+        return 1 / (1 + np.mean((points[:, None] - self._points) ** 2, axis=2))
+
+    def doubts(self, points: Array) -> Any:
+        """Whether to settle feasibility first at each scaled `(z, p)`. Doing so in vain costs less than not doing so."""
+        return np.sum(self._kernel(points) * self._weights, axis=1) > -0.3
