@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
-from gpcontrol.forecasting._isolation import REMEDY
 from gpcontrol.forecasting._model import UncertainPlant
 from gpcontrol.forecasting._result import Forecast
 from gpcontrol.forecasting._sampler import Rollouts, Sampler, choose_sampler, has_sensor_error
@@ -26,7 +24,8 @@ from gpcontrol.progress import Progress
 MAX_BYTES = 4 * 2**30
 MAX_STEPS = 1_000_000
 TRUE_RUNS = 100
-_TASK_BYTES = 2**20
+_TASK_BYTES = 2**21
+_TASKS_PER_WORKER = 20
 
 
 def forecast(
@@ -82,24 +81,19 @@ def forecast(
     scenario = scenario_of(model, x0, steps, parameters, previous_input)
     steering = steering_of(controller, model.plant, scenario)
 
-    with ExitStack() as stack:
-        display = stack.enter_context(Progress(progress))
+    with pool, Progress(progress) as display:
         display.stage("Compiling")
-        samplers = {"Rollouts": (Sampler(model, steering, scenario, kind, (seed, 0)), rollouts)}
+        jobs = {"Rollouts": (Sampler(model, steering, scenario, kind, (seed, 0)), rollouts)}
         if true_plant is not None:
             truth = _truth(true_plant, model)
-            there = scenario.for_plant(truth)
-            job = Sampler(
-                truth, steering.wired(truth.plant, there), there, choose_sampler("auto", truth, steps), (seed, 1)
-            )
-            samplers["Runs of the true plant"] = (job, TRUE_RUNS)
-        if steering.copied:
-            _check_isolation(samplers["Rollouts"][0])
-        if executor is None and steering.start is None and pool.count > 1:
-            # Compiled rollouts release the GIL, so threads do, and spare starting processes.
-            pool = Workers(executor=stack.enter_context(ThreadPoolExecutor(pool.count)))
-        stack.enter_context(pool)
-        runs = [_simulate(job, count, pool, display, title) for title, (job, count) in samplers.items()]
+            there, its_kind = scenario.for_plant(truth), choose_sampler("auto", truth, steps)
+            job = Sampler(truth, steering.wired(truth.plant, there), there, its_kind, (seed, 1))
+            jobs["Runs of the true plant"] = (job, TRUE_RUNS)
+        runs = []
+        for title, (job, count) in jobs.items():
+            display.stage(title, count)
+            display.say(f"{title}: {count:,}, of {steps:,} steps each, on {pool.count} worker(s)")
+            runs.append(_simulate(job, count, pool, display, local=executor is None))
     return Forecast(
         model=model,
         scenario=scenario,
@@ -116,8 +110,7 @@ def _check_size(model: UncertainPlant, steps: int, rollouts: int, risk: float, c
     if rollouts < needed:
         raise Error(
             f"A tube at risk {risk:g} and confidence {confidence:g} needs at least {needed:,} rollouts, not "
-            f"{rollouts:,}. "
-            "Ask for more, or accept a higher risk."
+            f"{rollouts:,}. Ask for more, or accept a higher risk."
         )
     plant = model.plant
     each = 8 * (steps + 1) * (len(plant.states) * (1 + has_sensor_error(model)) + len(plant.inputs))
@@ -142,28 +135,23 @@ def _truth(true_plant: Plant | UncertainPlant, model: UncertainPlant) -> Uncerta
     )
 
 
-def _check_isolation(sampler: Sampler) -> None:
-    """Copies of a function can share what a copy does not reach, such as the variables of another module."""
-    first, again = sampler(range(1)), sampler(range(1))
-    tolerance = 1e-9 * sampler.model.plant.inputs.radius.min()
-    if not np.allclose(first.inputs, again.inputs, rtol=1e-9, atol=tolerance, equal_nan=True):
-        raise Error(
-            "The controller answered differently when rollout 0 was run again, so it is random or remembers something "
-            f"that a copy of it shares. {REMEDY}"
-        )
-
-
-def _simulate(sampler: Sampler, count: int, pool: Workers, display: Progress, title: str) -> Rollouts:
-    runs = sampler.empty(count)
+def _simulate(sampler: Sampler, count: int, pool: Workers, display: Progress, *, local: bool) -> Rollouts:
+    runs, compiled = sampler.empty(count), sampler.steering.start is None
     most = max(1, _TASK_BYTES // runs.states[0].nbytes)
-    if sampler.steering.start is None:
+    if compiled:
         size = sampler.batch * math.ceil(min(most, count / (4 * pool.count)) / sampler.batch)
     else:
-        size = min(most, math.ceil(count / (25 * pool.count)))
+        size = min(most, math.ceil(count / (_TASKS_PER_WORKER * pool.count)))
     tasks = [range(first, min(first + size, count)) for first in range(0, count, size)]
-    display.stage(title, count)
-    display.say(f"{title}: {count:,}, of {sampler.scenario.steps:,} steps each, {pool.count} at a time")
-    for index, part in pool.map(sampler, tasks):
-        runs.put(tasks[index].start, part)
-        display.advance(len(tasks[index]))
+    if compiled and local:
+        # The C releases the GIL, so threads use every core, and no process need be started.
+        with ThreadPoolExecutor(pool.count) as threads:
+            for task, _ in zip(
+                tasks, threads.map(lambda task: sampler.fill(task, runs, task.start), tasks), strict=True
+            ):
+                display.advance(len(task))
+    else:
+        for index, part in pool.map(sampler, tasks):
+            runs.put(tasks[index].start, part)
+            display.advance(len(tasks[index]))
     return runs

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpcontrol import native
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.forecasting._isolation import REMEDY
 from gpcontrol.forecasting._model import UncertainPlant
 from gpcontrol.forecasting._scenario import Scenario
 from gpcontrol.forecasting._steering import PythonRun, Steering, controller_failure
@@ -124,9 +125,16 @@ class Sampler:
         )
 
     def __call__(self, wanted: range) -> Rollouts:
+        result = self.empty(len(wanted))
+        self.fill(wanted, result, 0)
+        if self.steering.copied:
+            self._check_isolation(wanted.start, result.inputs[0])
+        return result
+
+    def fill(self, wanted: range, result: Rollouts, place: int) -> None:
+        """Write the `wanted` rollouts into `result`, from row `place` on."""
         library = _library(self.source)
         job = _Job(library, **self._fixed_fields())
-        result = self.empty(len(wanted))
         for first in range(wanted.start - wanted.start % self.batch, wanted.stop, self.batch):
             rows = range(max(first, wanted.start) - first, min(first + self.batch, wanted.stop) - first)
             batch = self._prepare(job, first)
@@ -142,8 +150,17 @@ class Sampler:
             for row in np.flatnonzero(batch.diverged >= 0).tolist():
                 for values in (batch.states, batch.readings, batch.inputs):
                     values[row, batch.diverged[row] :] = np.nan
-            result.put(first + rows.start - wanted.start, batch, slice(rows.start, rows.stop))
-        return result
+            result.put(place + first + rows.start - wanted.start, batch, slice(rows.start, rows.stop))
+
+    def _check_isolation(self, rollout: int, inputs: Array) -> None:
+        """Copies of a function can share what a copy does not reach, such as the variables of another module."""
+        again = self.empty(1)
+        self.fill(range(rollout, rollout + 1), again, 0)
+        if not np.allclose(inputs, again.inputs[0], rtol=0, atol=1e-9 * self.model.plant.inputs.radius, equal_nan=True):
+            raise Error(
+                f"The controller answered differently when rollout {rollout} was run again, so it is random, or "
+                f"remembers something that its copies share. {REMEDY}"
+            )
 
     def _rng(self, *key: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed[0], spawn_key=(*self.seed[1:], *key)))

@@ -15,6 +15,7 @@ from gpcontrol.stats._binomial import trials_needed
 _FEWEST_TO_SHAPE = 10
 _VALUES_AT_ONCE = 1 << 16
 _ROUNDING = 1e-12
+_UNMOVED = 1e-150  # The scale of an entry that is always zero.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,7 @@ def conformal_tube(samples: Array, risk: float, confidence: float) -> Tube:
         trust = bdtr(np.arange(len(scores)), len(scores), 1 - risk)
         rank = min(int(np.searchsorted(trust, confidence)), len(scores) - 1)
         half_width = np.partition(scores, rank)[rank] * scale * (1 + _ROUNDING)
+    half_width[half_width < _UNMOVED / _ROUNDING] = 0
     lower, upper = centre - half_width, centre + half_width
     return Tube(centre.reshape(shape), lower.reshape(shape), upper.reshape(shape), risk, confidence)
 
@@ -98,7 +100,8 @@ def _centre_and_scale(samples: Array) -> tuple[Array, Array]:
     if count == 0:
         return centre, scale
     # A mean over a range of high quantiles is steadier than one quantile, and ignores outliers.
-    ranks = slice(int(0.7 * count), math.ceil(0.98 * count))
+    top = max(1, count - max(2, count // 100))
+    ranks = slice(max(0, min(int(0.85 * count), top - 5)), top)
     columns = max(8, _VALUES_AT_ONCE // count)
     for first in range(0, width, columns):
         part = slice(first, first + columns)
@@ -110,7 +113,7 @@ def _centre_and_scale(samples: Array) -> tuple[Array, Array]:
         # An entry that hardly ever moves would otherwise give its rare moves enormous scores.
         typical = values[:, ranks].mean(axis=1)
         scale[part] = np.where(typical > 0, typical, values[:, -1])
-    return centre, np.maximum(scale, _ROUNDING * np.abs(centre) + 1e-150)
+    return centre, np.maximum(scale, _ROUNDING * np.abs(centre) + _UNMOVED)
 
 
 def chebyshev_risk(dimension: int, samples: int, radius: float) -> float:
