@@ -44,6 +44,8 @@ class Workers:
         self.count = _capacity(executor) if workers is None else arrays.count("workers", workers, most=MAX_WORKERS)
         self._given = executor
         self._own: Any = None
+        self._job: Any = None
+        self._payload = b""
 
     def __enter__(self) -> Self:
         return self
@@ -67,14 +69,16 @@ class Workers:
     ) -> Iterator[tuple[int, Result]]:
         """Yield `(index, job(tasks[index]))` as each task finishes. An exception from the job is raised here.
 
-        Each worker unpickles the job once and keeps it, with whatever it has built, while its pickle stays the same.
-        A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again. After
-        `TRIES` such losses its result is `lost(task)`, or without `lost` a `TaskLostError` is raised.
+        The job is pickled once, so it must not change. Each worker keeps it, with whatever it has built.
+        A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again with twice
+        the time. After `TRIES` such losses its result is `lost(task)`, or else a `TaskLostError` is raised.
         """
         if self.in_process:
             yield from enumerate(map(job, tasks))
             return
-        payload = _pickled(job)
+        if job is not self._job:
+            self._job, self._payload = job, _pickled(job)
+        payload = self._payload
         waiting = deque(range(len(tasks)))
         running: dict[futures.Future[Any], int] = {}
         began: dict[int, float] = {}
@@ -85,7 +89,8 @@ class Workers:
                 while waiting and len(running) < 2 * self.count:
                     if running and any(losses[index] for index in (waiting[0], *running.values())):
                         break
-                    running[self._submit(payload, tasks[waiting[0]])] = waiting.popleft()
+                    index = waiting.popleft()
+                    running[self._submit(payload, tasks[index])] = index
                 for index in list(running.values())[: self.count]:
                     began.setdefault(index, time.monotonic())
                 done, _ = futures.wait(running, 1.0 if timeout else None, futures.FIRST_COMPLETED)
@@ -100,10 +105,11 @@ class Workers:
                         raise result
                     yield index, result
                 for future, index in list(running.items()):
-                    if timeout and not future.done() and time.monotonic() - began.get(index, float("inf")) > timeout:
-                        future.cancel()
+                    waited = time.monotonic() - began.get(index, float("inf"))
+                    if timeout and not future.done() and waited > timeout * 2 ** losses[index]:
+                        self._abandon([future])
                         failed.append(running.pop(future))
-                if failed and self._own is not None:
+                if failed and self._given is None:
                     self._stop()
                     waiting.extendleft(running.values())
                     running.clear()
@@ -120,8 +126,15 @@ class Workers:
                     else:
                         yield index, lost(tasks[index])
         finally:
-            for future in running:
+            self._abandon(list(running))
+
+    def _abandon(self, unfinished: list[futures.Future[Any]]) -> None:
+        """Our own workers are killed. Another executor's can only be told that the result is not wanted."""
+        if self._given is not None:
+            for future in unfinished:
                 future.cancel()
+        elif unfinished:
+            self._stop()
 
     def _submit(self, payload: bytes, task: Any) -> futures.Future[Any]:
         if self._given is None:

@@ -1,0 +1,18 @@
+"""Reading back whatever the package saved."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpcontrol import storage
+
+
+def load(path: storage.PathLike) -> Any:
+    """The `Controller` or the fitted `UncertainPlant` in a file. Files hold numbers and text, and no code is run."""
+    if storage.document_kind(path) == "model":
+        from gpcontrol.forecasting.identification import load_model
+
+        return load_model(path)
+    from gpcontrol.distillation import Controller
+
+    return Controller.load(path)

@@ -1,0 +1,153 @@
+"""What was tested about a controller, as data and as sentences."""
+
+from __future__ import annotations
+
+import dataclasses
+import decimal
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+UNCERTIFIED = "NOT CERTIFIED"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The bad event called `name` has a probability of at most `risk_bound`, with this `confidence`.
+
+    A test that did not run to its fixed number of trials bounds nothing, and has `risk_bound` 1.
+    """
+
+    name: str
+    trials: int
+    failures: int
+    risk_bound: float
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Prints as sentences. `certified` means that every claim's bound is at most `risk`, all at once with `confidence`.
+
+    Attributes:
+        tolerance: The error, by input, that the `error` claim is about. If the law had none, it was `measured`.
+        start: The box from which the trials were drawn.
+        steps, goal: Each run had this many steps to end `goal`.
+        failed_solves: Trials on which the teacher gave no verdict. They are among the failures.
+        unmet_conditions: The conditions of the robust design that fail, or None if the law has no such design.
+        cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None.
+        reason: Why the controller is not certified.
+    """
+
+    certified: bool
+    points: int
+    solves: int
+    precision: str
+    claims: tuple[Claim, ...]
+    risk: float
+    confidence: float
+    attempt: int
+    tolerance: dict[str, float]
+    measured: bool
+    start: dict[str, tuple[float, float]]
+    steps: int
+    goal: str
+    disturbance: dict[str, float]
+    has_parameters: bool
+    failed_solves: int
+    unmet_conditions: list[str] | None
+    cost: dict[str, float] | None = None
+    reason: str = ""
+
+    def claim(self, name: str) -> Claim:
+        return {claim.name: claim for claim in self.claims}[name]
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Certificate:
+        claims = tuple(Claim(**claim) for claim in content["claims"])
+        start = {name: (low, high) for name, (low, high) in content["start"].items()}
+        return cls(**{**content, "claims": claims, "start": start})
+
+    def paragraphs(self) -> list[str]:
+        """The verdict, then what is claimed, then what is not."""
+        if self.certified:
+            verdict = f"Certified at risk {self.risk:.12g} with confidence {self.confidence:.12g}."
+        else:
+            verdict = f"{UNCERTIFIED}. {self.reason}"
+        box = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.start.items())
+        lines = [
+            verdict,
+            f"The controller has {self.points:,} points and took {self.solves:,} solves. The claims are about its "
+            f"compiled {self.precision} code, at a start drawn uniformly from where the teacher is feasible within {box}.",
+            *(self._sentence(claim) for claim in self.claims),
+        ]
+        if self.failed_solves:
+            lines.append(
+                f"The teacher failed on {self.failed_solves:,} trial(s), which count as failures of each claim."
+            )
+        if self.cost is not None:
+            ours, theirs = self.cost["controller"], self.cost["teacher"]
+            change = f" ({ours / theirs - 1:+.2%})" if theirs > 0 else ""
+            lines.append(
+                f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps: {ours:.6g} against "
+                f"the teacher's {theirs:.6g}{change}. This is a measurement, not a bound."
+            )
+        return [*lines, self._limits()]
+
+    def _sentence(self, claim: Claim) -> str:
+        sizes = ", ".join(f"{_up(size, 4)} in {name}" for name, size in self.tolerance.items())
+        sizes += " (the largest seen)" if self.measured else ""
+        event = {
+            "error": f"The controller differs from the teacher by more than {sizes or 'its error bound'}",
+            "closed_loop": f"A run of {self.steps:,} steps breaks a constraint, or does not end {self.goal},",
+            "whole_run": f"At some step of such a run the teacher is not solved, or the error exceeds {sizes},",
+        }[claim.name]
+        seen = f"{claim.failures:,} failure(s) in {claim.trials:,} fresh trials"
+        if claim.risk_bound >= 1:
+            return f"{claim.name}: {event} with a probability that is not bounded ({seen if claim.trials else 'untested'})."
+        return f"{claim.name}: {event} with probability at most {_up(claim.risk_bound, 3)} ({seen})."
+
+    def _limits(self) -> str:
+        limits = [
+            "anything about one given start, or about starts drawn in another way",
+            "anything where the teacher is infeasible, which the C code cannot detect",
+            "anything about a plant that differs from the model, or about noisy measurements",
+        ]
+        if self.has_parameters:
+            limits.append("anything about parameters that change during a run")
+        if any(self.disturbance.values()):
+            limits.append("the worst disturbance: each run had one drawn at random from the corners of its bound")
+        whole_run = any(claim.name == "whole_run" and claim.risk_bound <= self.risk for claim in self.claims)
+        gained = ""
+        if self.unmet_conditions:
+            limits.append(
+                f"recursive feasibility or stability, as the design fails: {'; '.join(self.unmet_conditions)}"
+            )
+        elif whole_run and self.unmet_conditions is not None:
+            gained = (
+                "On the runs that whole_run covers, the design's recursive feasibility and input-to-state stability "
+                f"carry over for those {self.steps:,} steps, as far as its listed conditions were checked. "
+            )
+        elif whole_run:
+            limits.append("recursive feasibility or stability, as the teacher has no robust design")
+        else:
+            limits.append(
+                "that the error stays within tolerance along a run, nor so recursive feasibility or stability"
+            )
+        return f"{gained}Not promised: {'; '.join(limits)}."
+
+    def __str__(self) -> str:
+        return "\n\n".join(self.paragraphs())
+
+    def _repr_html_(self) -> str:
+        verdict, *rest = map(html.escape, self.paragraphs())
+        return f"<p><strong>{verdict}</strong></p>" + "".join(f"<p>{line}</p>" for line in rest)
+
+
+def _up(value: float, digits: int) -> str:
+    """A bound to a few digits, rounded so that it never reads as tighter than it is."""
+    return f"{float(decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(repr(value))):.{digits}g}"

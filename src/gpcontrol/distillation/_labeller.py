@@ -1,0 +1,113 @@
+"""Asking the teacher: in parallel, within a budget, and never twice for the same argument."""
+
+import functools
+import time
+from pathlib import Path
+
+import numpy as np
+
+from gpcontrol import mpc, storage
+from gpcontrol.arrays import Array
+from gpcontrol.distillation._store import Row, Store
+from gpcontrol.mpc import Labels, Law, Outcome
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+
+# A kill loses the tasks under way, so they are short; much shorter, and passing them round would dominate.
+_TASK_SECONDS, _LARGEST_TASK = 0.02, 256
+_FIRST_PATIENCE, _LEAST_PATIENCE = 600.0, 30.0
+_SPOT_CHECKS = 8
+
+
+class OutOfSolvesError(Exception):
+    """The next batch would exceed `max_solves`."""
+
+
+class Labeller:
+    """`solves` counts what was asked, stored or not, so that a resumed run counts as an undisturbed one does."""
+
+    def __init__(
+        self, law: Law, workers: Workers, progress: Progress, *, budget: int, cache: bool, timeout: float | None
+    ) -> None:
+        self.law = law
+        self.progress = progress
+        self.budget = budget
+        self.solves = 0
+        self.seconds_solving = 0.0
+        self._workers = workers
+        self._job = functools.partial(_solve, law)
+        self._timeout = timeout
+        self._timed = 0
+        self._slowest = 0.0
+        self.store = Store(self._path() if cache else None)
+
+    def _path(self) -> Path:
+        """Keyed by the problem, by the code that solves it, and by a few answers, which show changes in outside data."""
+        import casadi
+
+        code = [path.read_text(encoding="utf-8") for path in sorted(Path(mpc.__file__).parent.glob("*.py"))]
+        fingerprint = self.law.fingerprint
+        self.store = Store(None)
+        rows = self._ask(self.law.start.sample(np.random.default_rng(0), _SPOT_CHECKS))
+        self.store.close()
+        answers = [[outcome, inputs.hex()] for outcome, inputs, _ in rows]
+        key = storage.digest(fingerprint, code, casadi.__version__, answers)
+        return storage.cache_folder() / "solves" / f"{key[:32]}.sqlite"
+
+    def __call__(self, arguments: Array) -> Labels:
+        if self.solves + len(arguments) > self.budget:
+            raise OutOfSolvesError
+        self.solves += len(arguments)
+        rows = self._ask(arguments)
+        inputs = np.frombuffer(b"".join(row[1] for row in rows)).reshape(len(rows), len(self.law.plant.inputs))
+        reason = next((row[2] for row in rows if row[0] == Outcome.FAILED), "")
+        return Labels(np.array([row[0] for row in rows], dtype=np.int8), inputs.copy(), reason)
+
+    def _ask(self, arguments: Array) -> list[Row]:
+        keys = [argument.tobytes() for argument in np.asarray(arguments, dtype=np.float64)]
+        known = self.store.find(keys)
+        missing = [key for key in dict.fromkeys(keys) if key not in known]
+        self.progress.advance(len(keys) - len(missing))
+        if self._timed < _SPOT_CHECKS:
+            known |= self._compute(missing[:_SPOT_CHECKS], 1)
+            missing = missing[_SPOT_CHECKS:]
+        if missing:
+            size = min(_TASK_SECONDS * self._timed / (self.seconds_solving + 1e-9), len(missing) / self._workers.count)
+            known |= self._compute(missing, int(np.clip(np.ceil(size), 1, _LARGEST_TASK)))
+        return [known[key] for key in keys]
+
+    def _compute(self, keys: list[bytes], size: int) -> dict[bytes, Row]:
+        tasks = [keys[start : start + size] for start in range(0, len(keys), size)]
+        patience = max(_LEAST_PATIENCE, 100 * self._slowest) if self._timed else _FIRST_PATIENCE
+        found: dict[bytes, Row] = {}
+        suspects: list[bytes] = []
+        for index, (rows, seconds) in self._workers.map(
+            self._job, tasks, timeout=self._timeout or patience, lost=lambda task: ([], 0.0)
+        ):
+            if rows:
+                self.seconds_solving += seconds
+                self._timed += len(rows)
+                self._slowest = max(self._slowest, seconds / len(rows))
+            elif len(tasks[index]) > 1:
+                suspects += tasks[index]
+                continue
+            else:
+                nothing = np.full(len(self.law.plant.inputs), np.nan).tobytes()
+                rows = [(int(Outcome.FAILED), nothing, "the solve killed or hung its worker on every try")]
+            finished = dict(zip(tasks[index], rows, strict=True))
+            self.store.add(finished)
+            found |= finished
+            self.progress.advance(len(rows))
+        return found | (self._compute(suspects, 1) if suspects else {})
+
+
+def _solve(law: Law, keys: list[bytes]) -> tuple[list[Row], float]:
+    """Runs in a worker."""
+    start = time.perf_counter()
+    labels = law.label(np.frombuffer(b"".join(keys)).reshape(len(keys), -1).copy())
+    seconds = time.perf_counter() - start
+    rows = [
+        (int(outcome), inputs.tobytes(), labels.reason if outcome == Outcome.FAILED else "")
+        for outcome, inputs in zip(labels.outcomes, labels.inputs, strict=True)
+    ]
+    return rows, seconds

@@ -1,0 +1,27 @@
+"""Every label of a run that may be trained on."""
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.mpc import Labels, Law, Outcome
+
+
+class Pool:
+    """`arguments` (n, n_args), `inputs` (n, n_inputs) and `emphasis` (n,) are the solved ones. `infeasible` and `failed`
+    are the other arguments, and `reason` is why the first of the latter failed.
+    """
+
+    def __init__(self, law: Law) -> None:
+        self.arguments = self.infeasible = self.failed = np.empty((0, len(law.start)))
+        self.inputs = np.empty((0, len(law.plant.inputs)))
+        self.emphasis = np.empty(0)
+        self.reason = ""
+
+    def add(self, arguments: Array, labels: Labels, emphasis: float = 1.0) -> None:
+        solved = labels.outcomes == Outcome.SOLVED
+        self.arguments = np.vstack([self.arguments, arguments[solved]])
+        self.inputs = np.vstack([self.inputs, labels.inputs[solved]])
+        self.emphasis = np.append(self.emphasis, np.full(solved.sum(), emphasis))
+        self.infeasible = np.vstack([self.infeasible, arguments[labels.outcomes == Outcome.INFEASIBLE]])
+        self.failed = np.vstack([self.failed, arguments[labels.outcomes == Outcome.FAILED]])
+        self.reason = self.reason or labels.reason

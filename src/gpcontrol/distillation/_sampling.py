@@ -1,0 +1,64 @@
+"""Choosing which arguments to label for training. None of these is ever a trial of a claim."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from gpcontrol.arrays import Array
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._runs import Rehearsal
+from gpcontrol.distillation._student import Student
+from gpcontrol.mpc import Law
+
+_CANDIDATES = 20
+
+
+def at_rest(law: Law, parameters: Array) -> tuple[Array, Array]:
+    """The arguments (n, n_args) and inputs (n, n_inputs) of the steady state for `parameters` (n, n_parameters)."""
+    x, u = law.steady_state(parameters)
+    return law.signature.join(x, parameters, u), u
+
+
+def around(law: Law, centres: Array, count: int, rng: np.random.Generator) -> Array:
+    """Points at many distances from `centres`, from a thousandth to a third of the box."""
+    spread = law.start.radius * 10 ** rng.uniform(-2.7, -0.5, (count, 1))
+    return _within_limits(law, rng.choice(centres, count) + spread * rng.normal(size=(count, len(law.start))))
+
+
+def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.Generator) -> Array:
+    """Points near labels with large `errors`. Steps follow the labels nearby, and so keep to thin regions."""
+    weights = np.minimum(errors, 1.5) ** 4 + 1e-12
+    z = pool.arguments / law.start.radius
+    chosen = rng.choice(len(z), count, p=weights / weights.sum())
+    k = min(len(z), 4 * z.shape[1] + 4)
+    neighbours = z[KDTree(z).query(z[chosen], k=list(range(1, k + 1)))[1]] - z[chosen, None]
+    steps = np.einsum("nk,nkd->nd", rng.normal(size=(count, k)), neighbours) / np.sqrt(k)
+    return _within_limits(law, (z[chosen] + steps * 10 ** rng.uniform(-0.3, 0.7, (count, 1))) * law.start.radius)
+
+
+def disputed(new: Student, old: Student, pool: Pool, count: int, rng: np.random.Generator) -> Array:
+    """Points that look feasible, where two successive fits disagree: one of them is wrong there."""
+    law = new.law
+    candidates = law.start.sample(rng, _CANDIDATES * count)
+    doubt = np.minimum(new.errors(candidates, old(candidates)), 2) ** 2 + 1e-9
+    candidates = candidates[np.argsort(rng.exponential(size=len(doubt)) / doubt)]
+    known = np.vstack([pool.arguments, pool.infeasible]) / law.start.radius
+    nearest = KDTree(known).query(candidates / law.start.radius, k=[1, 2])[1]
+    return candidates[np.flatnonzero(np.all(nearest < len(pool.arguments), axis=1))[:count]]
+
+
+def along(law: Law, runs: Rehearsal, which: Array, count: int, rng: np.random.Generator) -> Array:
+    """Points on the runs marked by `which`: early ones, where runs move fast, and those just before each run's end."""
+    if not which.any():
+        return runs.arguments[0, :0]
+    chosen = rng.choice(np.flatnonzero(which), count)
+    ends = runs.ends[chosen]
+    distance = ((ends + 1) ** rng.random(count)).astype(int)
+    steps = np.where(runs.failed[chosen] & (rng.random(count) < 0.7), ends - distance, distance)
+    points = runs.arguments[np.clip(steps, 0, len(runs.arguments) - 1), chosen]
+    visited = runs.arguments[:, which].reshape(-1, points.shape[1])
+    extremes = visited[np.concatenate([visited.argmin(axis=0), visited.argmax(axis=0)])]
+    return np.unique(_within_limits(law, np.vstack([points, extremes])), axis=0)
+
+
+def _within_limits(law: Law, points: Array) -> Array:
+    return np.clip(points, law.signature.arguments.low, law.signature.arguments.high)

@@ -1,0 +1,124 @@
+"""The controller while it is being trained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.distillation._basis import Floats, LocalBasis, SharedBasis
+from gpcontrol.distillation._fit import Fit, Targets, improve
+from gpcontrol.distillation._formula import Formula, Surface
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.gp import Kernel
+from gpcontrol.mpc import Law
+from gpcontrol.plant import Signals
+
+# In units of the tolerance: labels this near a limit count as saturated, and ones this alike reveal a limit.
+_SATURATED, _ALIKE = 0.05, 0.01
+_WITNESSES = 5
+_LABELS_PER_UNKNOWN = 2
+
+
+@dataclass(frozen=True)
+class Student:
+    """A fit for each input, in units of `scale` (n_inputs,) about the middle of the input's limits.
+
+    `limits` and `moves` (2, n_inputs) are where the teacher was seen to saturate, in value and in change per step. A
+    robust MPC does so inside the plant's limits.
+    """
+
+    law: Law
+    scale: Array
+    fits: tuple[Fit, ...]
+    limits: Array
+    moves: Array
+
+    @classmethod
+    def untrained(cls, law: Law, scale: Array, kernel: Kernel | None) -> Student:
+        d, plant = len(law.start), law.plant
+        basis = LocalBasis.empty(d) if kernel is None else SharedBasis.empty(kernel, law.start)
+        fits = (Fit(np.zeros(d + 1), np.zeros(0), basis),) * len(scale)
+        return cls(
+            law, scale, fits, np.array([plant.inputs.low, plant.inputs.high]), np.outer([-1, 1], plant.rate_limits)
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(len(fit.weights) for fit in self.fits)
+
+    def _scaled(self, arguments: Array) -> Floats:
+        return np.ascontiguousarray(((arguments - self.law.start.centre) / self.law.start.radius).T, dtype=np.float32)
+
+    def _window(self, arguments: Array) -> Array:
+        """The least and greatest input (2, n, n_inputs) at each argument."""
+        window = np.repeat(self.limits[:, None], len(arguments), axis=1)
+        if not self.law.signature.previous:
+            return window
+        return np.clip(window, *(self.law.signature.split(arguments)[2] + (1 - 1e-9) * self.moves[:, None]))
+
+    def unclipped(self, arguments: Array) -> Array:
+        z = self._scaled(arguments)
+        return self.law.plant.inputs.centre + self.scale * np.column_stack([fit(z) for fit in self.fits])
+
+    def __call__(self, arguments: Array) -> Array:
+        return np.clip(self.unclipped(arguments), *self._window(arguments))
+
+    def errors(self, arguments: Array, inputs: Array) -> Array:
+        """The largest error (n,) over the inputs, in units of `scale`."""
+        return np.max(np.abs(self(arguments) - inputs) / self.scale, axis=1)
+
+    def trained(self, pool: Pool, most_points: int, rng: np.random.Generator) -> Student:
+        """Refitted to the pool. It grows by a limited share, so that new labels can show where it is still wrong."""
+        plant = self.law.plant
+        limits = self._saturation(pool.inputs, np.array([plant.inputs.low, plant.inputs.high]))
+        moves = np.outer([-1, 1], plant.rate_limits)
+        if self.law.signature.previous:
+            seen = self._saturation(pool.inputs - self.law.signature.split(pool.arguments)[2], moves)
+            moves = np.where((seen * moves > 0) & np.isfinite(moves), seen, moves)
+        student = replace(self, limits=limits, moves=moves)
+        low, high = student._window(pool.arguments)
+        margin = _SATURATED * self.scale
+        sides = (pool.inputs >= high - margin) * 1.0 - (pool.inputs <= low + margin)
+        z, values = self._scaled(pool.arguments), (pool.inputs - plant.inputs.centre) / self.scale
+        fits = list(self.fits)
+        for i, fit in enumerate(fits):
+            m, targets = len(fit.weights), Targets(z, values[:, i], sides[:, i], pool.emphasis)
+            supported = int(np.sum(sides[:, i] == 0)) // (_LABELS_PER_UNKNOWN * (1 + fit.basis.freedom))
+            share = (most_points - sum(len(other.weights) for other in fits)) // (len(fits) - i)
+            fits[i] = improve(fit, targets, min(m + share, m + 12 + m // 4, max(supported, m + 2)), rng)
+        return replace(student, fits=tuple(fits))
+
+    def _saturation(self, values: Array, outer: Array) -> Array:
+        """The extremes (2, n_inputs) of `values` where several of them agree, and `outer` elsewhere."""
+        extremes = np.array([values.min(axis=0), values.max(axis=0)])
+        witnesses = np.sum(np.abs(values - extremes[:, None]) <= _ALIKE * self.scale, axis=1)
+        return np.where(witnesses >= max(_WITNESSES, len(values) // 500), np.clip(extremes, *outer), outer)
+
+    def formula(self, pool: Pool, precision: str, rest: tuple[Array, Array]) -> Formula:
+        """Frozen. `rest` is the equilibrium's argument (n_args,) and input (n_inputs,), where the fit is made exact."""
+        law, inputs = self.law, self.law.plant.inputs
+        whole, seen = law.signature.arguments, np.vstack([pool.arguments, law.start.low, law.start.high])
+        low, high = np.maximum(seen.min(axis=0), whole.low), np.minimum(seen.max(axis=0), whole.high)
+        if law.signature.previous:  # The rate limit needs the true previous input.
+            low[-len(inputs) :], high[-len(inputs) :] = inputs.low, inputs.high
+        offset = rest[1] - self.unclipped(rest[0][None])[0]
+        offset[np.abs(offset) > _SATURATED * self.scale] = 0  # Beyond a limit, or too far off to mend by a shift.
+        surfaces = []
+        for i, fit in enumerate(self.fits):
+            affine = fit.affine * self.scale[i]
+            affine[-1] += inputs.centre[i] + offset[i]
+            limits, moves = self.limits[:, i].tolist(), self.moves[:, i].tolist()
+            surfaces.append(
+                Surface(
+                    affine,
+                    fit.weights * self.scale[i],
+                    fit.basis.centres,
+                    fit.basis.metrics,
+                    fit.basis.kernel,
+                    (limits[0], limits[1]),
+                    (moves[0], moves[1]) if np.isfinite(moves).all() else None,
+                )
+            )
+        return Formula(law.signature, precision, Signals(whole.names, low, high), law.start, rest[1], tuple(surfaces))

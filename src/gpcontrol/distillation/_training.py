@@ -1,0 +1,136 @@
+"""The rounds of labelling and fitting that come before, and between, tests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpcontrol import stats
+from gpcontrol.arrays import Array
+from gpcontrol.distillation import _runs, _sampling, _trials
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._student import Student
+from gpcontrol.errors import Error
+from gpcontrol.gp import Kernel
+from gpcontrol.mpc import Outcome
+
+LEAST_FEASIBLE_SHARE = 0.01
+_FIRST_STARTS = 200
+_SURVEY_PER_ARGUMENT = 100
+_REHEARSALS = 400
+_AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
+# Without a tolerance the fit aims at this share of each input's range.
+_AIM = 0.005
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """How a student did on uniform starts that it had not seen. This guides training, and is no claim.
+
+    `misses` are the starts with too large an error, and `failed_runs` those whose run failed.
+    """
+
+    student: Student
+    trials: int
+    misses: Array
+    unsolved: int
+    runs: int
+    failed_runs: Array
+    steps: int
+
+    @property
+    def risk(self) -> float:
+        return max(len(self.misses) / self.trials, len(self.failed_runs) / max(self.runs, 1))
+
+
+class Training:
+    """Holds the pool and the present student. `limit` is the number of solves that training should keep within."""
+
+    def __init__(
+        self, labeller: Labeller, kernel: Kernel | None, *, seed: int, most_points: int, steps: int | None, limit: int
+    ) -> None:
+        law = self.law = labeller.law
+        self.labeller, self.pool = labeller, Pool(law)
+        self._rng = np.random.default_rng([seed, 0])
+        self._most_points, self.steps, self.limit = most_points, steps, limit
+        scale = 2 * _AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
+        self.student = self._previous = Student.untrained(law, scale, kernel)
+        parameters = law.signature.split(law.start.sample(self._rng, 1 + 30 * len(law.plant.parameters)))[1]
+        parameters[0] = law.signature.split(law.start.centre)[1]
+        self._resting, inputs = _sampling.at_rest(law, parameters)
+        self.feasible_share = 1.0
+        self.rest = self._resting[0], inputs[0]
+
+    @property
+    def _room(self) -> int:
+        return max(self.limit - self.labeller.solves, 0)
+
+    def _label(self, arguments: Array, emphasis: float = 1.0) -> None:
+        arguments = arguments[: self._room]
+        self.pool.add(arguments, self.labeller(arguments), emphasis)
+
+    def survey(self) -> None:
+        """The first labels and the first fit. Refuses a teacher that leaves nothing to learn from."""
+        law, pool, wanted = self.law, self.pool, _SURVEY_PER_ARGUMENT * len(self.law.start)
+        self.labeller.progress.stage("Surveying the teacher")
+        drawn = 0
+        while len(pool.arguments) < wanted and drawn < self.limit / 3:
+            self._label(law.start.sample(self._rng, size := min(max(_FIRST_STARTS, drawn // 2), self.limit // 3)))
+            drawn += size
+            if len(pool.failed) > len(pool.arguments):
+                raise Error(
+                    f"The teacher failed on {len(pool.failed)} of {drawn} states, for example at "
+                    f"{law.start.describe(pool.failed[0])}: {pool.reason}"
+                )
+            if stats.risk_bound(len(pool.arguments), drawn, 0.95) < 2 * LEAST_FEASIBLE_SHARE:
+                break
+        if len(pool.arguments) < min(wanted, max(2 * LEAST_FEASIBLE_SHARE * drawn, 2)):
+            raise Error(
+                f"Almost no state is feasible: {len(pool.arguments)} of {drawn} drawn from the box. Give start= a "
+                "smaller box where the plant operates, or lengthen the horizon."
+            )
+        self.feasible_share = len(pool.arguments) / drawn
+        self._label(self._resting, _AT_REST)
+        self._label(_sampling.around(law, self._resting, wanted // 4, self._rng))
+        self.refit()
+
+    def refit(self) -> None:
+        self.labeller.progress.stage(f"Fitting {len(self.pool.arguments):,} labels")
+        self._previous, self.student = self.student, self.student.trained(self.pool, self._most_points, self._rng)
+
+    def check(self, trials: int, enough_misses: int) -> Checkup:
+        """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""
+        self.labeller.progress.stage(f"Checking {self.student.size} points", trials)
+        starts, missed, unsolved = np.empty((0, len(self.law.start))), np.empty(0, dtype=bool), 0
+        for batch, labels in _trials.draw(self.labeller, trials, self._rng, self.pool):
+            solved = labels.outcomes == Outcome.SOLVED
+            starts, unsolved = np.vstack([starts, batch[solved]]), unsolved + int(np.sum(~solved))
+            missed = np.append(missed, self.student.errors(batch[solved], labels.inputs[solved]) > 1)
+            if missed.sum() + unsolved >= enough_misses:
+                break
+        runs = self.rehearse(np.vstack([starts[:_REHEARSALS], self.pool.arguments[:1]]))
+        failed = runs.arguments[0, runs.failed]
+        steps = self.steps or runs.steps_needed
+        return Checkup(self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps)
+
+    def rehearse(self, starts: Array) -> _runs.Rehearsal:
+        """Run the student, and label states on its runs. Those on failed runs are fitted more closely."""
+        self.labeller.progress.stage("Following closed loops")
+        runs = _runs.rehearse(self.law, self.student, starts, self.steps, int(self._rng.integers(2**63)))
+        self._label(_sampling.along(self.law, runs, ~runs.failed, self.batch // 8, self._rng))
+        count = min(self.batch // 8, 20 * int(runs.failed.sum()))
+        self._label(_sampling.along(self.law, runs, runs.failed, count, self._rng), _ON_A_FAILED_RUN)
+        return runs
+
+    @property
+    def batch(self) -> int:
+        """How many labels a round adds, beside the uniform ones."""
+        return int(np.clip(len(self.pool.arguments) // 4, _SURVEY_PER_ARGUMENT * len(self.law.start) // 2, 5000))
+
+    def explore(self) -> None:
+        """Label where the student is wrong or in doubt."""
+        count, pool = self.batch // 2, self.pool
+        self.labeller.progress.stage("Labelling where errors are large", 2 * count)
+        self._label(_sampling.disputed(self.student, self._previous, pool, count, self._rng))
+        errors = self.student.errors(pool.arguments, pool.inputs)
+        self._label(_sampling.near_errors(self.law, pool, errors, count, self._rng))

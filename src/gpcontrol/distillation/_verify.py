@@ -1,0 +1,134 @@
+"""Testing a saved controller again, and telling whether a problem is the one that it was made for."""
+
+from __future__ import annotations
+
+import dataclasses
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays, stats
+from gpcontrol.arrays import Array
+from gpcontrol.distillation import _trials
+from gpcontrol.distillation._certificate import Certificate
+from gpcontrol.distillation._controller import Controller
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.errors import Error
+from gpcontrol.mpc import Law, Outcome
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+
+_WITNESSES = 100
+_FAILURES_ALLOWED = 10
+
+
+def check_teacher(teacher: Any) -> None:
+    if not isinstance(teacher, Law):
+        raise Error(f"Expected an MPC or a Teacher, not {teacher!r}. Wrap a function in gpcontrol.Teacher(law, plant).")
+
+
+def describe(law: Law, pool: Pool) -> dict[str, Any]:
+    """A problem by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding."""
+    rows = np.unique(np.linspace(0, len(pool.arguments) - 1, _WITNESSES).astype(int))
+    arguments, inputs = pool.arguments[rows], pool.inputs[rows]
+    return _behaviour(law, arguments, inputs) | {
+        "arguments": arguments.tolist(),
+        "inputs": inputs.tolist(),
+        "infeasible": pool.infeasible[: _WITNESSES // 2].tolist(),
+    }
+
+
+def _behaviour(law: Law, arguments: Array, inputs: Array) -> dict[str, Any]:
+    plant, (x, p, _) = law.plant, law.signature.split(arguments)
+    parts = {
+        "dynamics": (plant.step(x, inputs, p) - plant.states.centre) / plant.states.radius,
+        "constraints": plant.constraint_values(x, inputs, p),
+        "rate limits": plant.rate_limits / plant.inputs.radius,
+        "tolerance": [] if law.tolerance is None else np.log(law.tolerance),
+        "disturbance": law.disturbance / plant.states.radius,
+        "start box": (np.array([law.start.low, law.start.high]) - law.signature.arguments.centre) / law.start.radius,
+        "goal": law.settled(arguments) * 1.0,
+    }
+    return {name: np.nan_to_num(np.asarray(values, dtype=float)).tolist() for name, values in parts.items()}
+
+
+def _difference(controller: Controller, labeller: Labeller) -> str | None:
+    law, saved = labeller.law, controller.problem
+    if law.signature.to_json() != controller.signature.to_json():
+        return "its signals, limits or time step"
+    arguments, inputs = np.array(saved["arguments"]), np.array(saved["inputs"])
+    for name, values in _behaviour(law, arguments, inputs).items():
+        if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
+            return f"its {name}"
+    labels = labeller(np.vstack([arguments, *saved["infeasible"]]))
+    noise = 1e-4 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
+    changed = np.append(
+        ~np.all(np.abs(labels.inputs[: len(inputs)] - inputs) <= noise, axis=1),
+        labels.outcomes[len(inputs) :] == Outcome.SOLVED,
+    )
+    # On another machine a solver may tip the other way at one borderline state.
+    if changed.sum() > 1:
+        return f"its control law, which answers differently at {changed.sum()} of {len(changed)} recorded states"
+    return None
+
+
+def verify(
+    controller: Controller,
+    teacher: Law,
+    *,
+    risk: float | None = None,
+    confidence: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Certificate:
+    """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
+
+    `risk` and `confidence` default to the controller's. Without a `seed`, each call draws other samples. No seed repeats
+    the samples of `distill`.
+
+    Raises:
+        Error: `teacher` is not the problem that the controller was made for.
+    """
+    check_teacher(teacher)
+    if not isinstance(controller, Controller):
+        raise Error(f"verify takes a distilled controller, not {controller!r}.")
+    old = controller.certificate
+    risk = arrays.probability("risk", old.risk if risk is None else risk)
+    confidence = arrays.probability("confidence", old.confidence if confidence is None else confidence)
+    entropy = None if seed is None else [arrays.count("seed", seed, least=0), 2, int(controller.formula.digest, 16)]
+    names, tolerance = tuple(claim.name for claim in old.claims), np.array(list(old.tolerance.values()))
+    design = _trials.Design.sized(names, risk, 1 - confidence, _FAILURES_ALLOWED, old.steps, tolerance)
+    arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_trials.MAX_SOLVES)
+    with Progress(progress) as display, Workers(workers=workers, executor=executor) as pool:
+        labeller = Labeller(teacher, pool, display, budget=_trials.MAX_SOLVES, cache=False, timeout=None)
+        with closing(labeller.store):
+            if (difference := _difference(controller, labeller)) is not None:
+                raise Error(f"The controller was made for another problem: this one differs in {difference}.")
+            display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
+            results = _trials.run(
+                controller.machine,
+                dataclasses.replace(design, curtail=False),
+                labeller,
+                np.random.default_rng(entropy),
+                Pool(teacher),
+            )
+    over = [claim for claim in results.claims if claim.risk_bound > risk]
+    refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risk]
+    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {risk:g}"
+    reason += (
+        f"; they show that {' and '.join(refuted)} exceeds it." if refuted else ", nor do they show that it is higher."
+    )
+    return dataclasses.replace(
+        old,
+        certified=not over,
+        claims=results.claims,
+        risk=risk,
+        confidence=confidence,
+        failed_solves=results.failed_solves,
+        reason=reason if over else "",
+    )

@@ -1,0 +1,175 @@
+"""Any function as a law to distil."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize
+
+from gpcontrol import arrays, storage
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.mpc._identity import identity
+from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.plant import Plant
+from gpcontrol.plant._signals import Limits
+
+_AT_REST = 1e-6
+_SETTLING_STEPS = 1000
+
+
+class Teacher(Law):
+    """A control law given as a function from the argument (n_args,) to an input, or to None where it is infeasible.
+
+    Raising, or returning something that is not a finite input within the limits, counts as a failed solve. The answer
+    must depend on the argument alone.
+
+    Args:
+        tolerance: The input error to certify, a number or one per input. Without it the error is only measured.
+        previous: Whether the argument ends with the previous inputs. It does if the plant has rate limits.
+        equilibrium: The state at which the law holds the plant, or a function from the parameters to it. By default it
+            is found from the law.
+        settle: How near that state a run must end, for each state. By default 2.5% of the state's range.
+        cost: A function of the state and the input, to compare closed loops by. By default the sum of their squared
+            distances from the equilibrium, in half-ranges.
+        disturbance: The bound on what is added to each state at each step.
+        start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`.
+    """
+
+    def __init__(
+        self,
+        law: Callable[[Array], Any],
+        plant: Plant,
+        *,
+        tolerance: Any = None,
+        previous: bool = False,
+        equilibrium: Any = None,
+        settle: Any = None,
+        cost: Callable[[Array, Array], float] | None = None,
+        disturbance: Any = None,
+        start: Limits | None = None,
+    ) -> None:
+        super().__init__(plant, previous=previous, tolerance=tolerance, disturbance=disturbance, start=start)
+        if not callable(law):
+            raise Error(f"law must be a function from the argument to an input, not {law!r}.")
+        self.law = law
+        self._equilibrium, self._cost = equilibrium, cost
+        self._settle = 0.05 * plant.states.radius
+        if settle is not None:
+            given = arrays.magnitudes("settle", settle, plant.states.names)
+            self._settle = np.where(given > 0, given, self._settle)
+
+    def label(self, arguments: Array) -> Labels:
+        limits = self.plant.inputs
+        outcomes, inputs = (
+            np.full(len(arguments), Outcome.SOLVED, np.int8),
+            np.full((len(arguments), len(limits)), np.nan),
+        )
+        slack = 1e-4 * limits.radius  # Solvers overstep a bound a little.
+        low, high, reason = limits.low - slack, limits.high + slack, ""
+        for row, argument in enumerate(arguments):
+            try:
+                answer = self.law(argument.copy())
+                if answer is None:
+                    outcomes[row] = Outcome.INFEASIBLE
+                    continue
+                u = np.asarray(answer, dtype=float).reshape(-1)
+                if u.shape == low.shape and ((u >= low) & (u <= high)).all():
+                    inputs[row] = u
+                    continue
+                fault = f"it returned {answer!r}, which is not an input within {limits.limits}"
+            except Exception as error:
+                fault = f"it raised {type(error).__name__}: {error}"
+            outcomes[row], reason = Outcome.FAILED, reason or fault
+        return Labels(outcomes, np.clip(inputs, limits.low, limits.high), reason)
+
+    def steady_state(self, parameters: Array) -> tuple[Array, Array]:
+        n = len(self.plant.states)
+        rest = self._monomials(parameters) @ self._rest
+        x = np.array([self._given(p) for p in parameters]) if callable(self._equilibrium) else rest[:, :n]
+        return x.reshape(len(parameters), n), np.clip(rest[:, n:], self.plant.inputs.low, self.plant.inputs.high)
+
+    def settled(self, arguments: Array) -> NDArray[np.bool_]:
+        x, p, _ = self.signature.split(arguments)
+        return np.asarray(np.all(np.abs(x - self.steady_state(p)[0]) <= self._settle, axis=1))
+
+    @property
+    def goal(self) -> str:
+        sizes = ", ".join(f"{size:.4g} in {n}" for n, size in zip(self.plant.states.names, self._settle, strict=True))
+        return f"within {sizes} of the equilibrium"
+
+    def stage_cost(self, arguments: Array, inputs: Array) -> Array:
+        x, p, _ = self.signature.split(arguments)
+        if self._cost is not None:
+            return np.array([float(self._cost(*pair)) for pair in zip(x, inputs, strict=True)])
+        offsets = np.hstack([x, inputs]) - np.hstack(self.steady_state(p))
+        return np.sum((offsets / (self.plant.states + self.plant.inputs).radius) ** 2, axis=1)
+
+    @property
+    def fingerprint(self) -> str:
+        return storage.digest("Teacher", dict(self.statement), identity(self.law))
+
+    def _given(self, p: Array) -> Array:
+        point = self._equilibrium(p) if callable(self._equilibrium) else self._equilibrium
+        return arrays.vector("equilibrium", point, self.plant.states.names)
+
+    def _monomials(self, parameters: Array) -> Array:
+        box = self.plant.parameters
+        lifted = np.column_stack([np.ones(len(parameters)), (parameters - box.centre) / box.radius])
+        powers = itertools.combinations_with_replacement(lifted.T, 3)
+        return np.column_stack([a * b * c for a, b, c in powers])
+
+    @functools.cached_property
+    def _rest(self) -> Array:
+        """The steady state and input as a cubic in the parameters, since finding one costs many calls of the law."""
+        box = self.plant.parameters
+        count = 2 * self._monomials(box.centre[None]).shape[1] if len(box) else 0
+        parameters = np.vstack([box.centre, box.sample(np.random.default_rng(0), count)])
+        found = [self._find_rest(parameters[0], None)]
+        found += [self._find_rest(p, found[0]) for p in parameters[1:]]
+        return np.linalg.lstsq(self._monomials(parameters), np.array(found))[0] if count else np.array(found)
+
+    def _find_rest(self, p: Array, guess: Array | None) -> Array:
+        """A state and input, as one vector, that the closed loop maps to themselves."""
+        plant, n = self.plant, len(self.plant.states)
+        box = plant.states + plant.inputs
+        reasons = []
+
+        def following(w: Array) -> Array:
+            labels = self.label(self.signature.join(w[:n], p, w[n:])[None])
+            reasons.append(labels.reason)
+            return np.append(plant.step(w[:n], labels.inputs[0], p), labels.inputs[0])
+
+        def drift(scaled: Array) -> Array:
+            w = box.centre + box.radius * np.clip(scaled, -1, 1)
+            return np.nan_to_num((following(w) - box.centre) / box.radius - scaled, nan=10.0)
+
+        pinned = {} if self._equilibrium is None else dict(zip(plant.states.names, self._given(p), strict=True))
+        try:
+            w = np.concatenate(plant.equilibrium(pinned, parameters=p)) if pinned or guess is None else guess
+        except Error:
+            if not pinned:
+                raise
+            w = np.append(self._given(p), plant.inputs.centre)  # A rounded set-point.
+            return np.append(w[:n], np.nan_to_num(following(w)[n:]))
+        if pinned:
+            return w
+        for start in (w, *box.sample(np.random.default_rng(0), 3)):
+            for step in range(_SETTLING_STEPS):
+                scaled = (start - box.centre) / box.radius
+                if step % 200 == 0:
+                    if np.abs(drift(scaled)).max() <= _AT_REST * 1e-3:
+                        return start
+                    root = optimize.least_squares(drift, scaled, diff_step=None, max_nfev=20, xtol=1e-12, gtol=1e-12)
+                    if np.abs(root.fun).max() <= _AT_REST and np.abs(root.x).max() <= 1 + _AT_REST:
+                        return box.centre + box.radius * np.clip(root.x, -1, 1)
+                if not box.contains(start := following(start)):
+                    break
+        at = f" at {plant.parameters.describe(p)}" if len(p) else ""
+        fault = next((f" The law failed: {reason}." for reason in reasons if reason), "")
+        raise Error(
+            f"Found no equilibrium at which the teacher holds the plant{at}.{fault} Give one with equilibrium=."
+        )
