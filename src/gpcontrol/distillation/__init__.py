@@ -5,12 +5,21 @@ from typing import TYPE_CHECKING
 from gpcontrol import lazy
 from gpcontrol.distillation._certificate import Certificate, Claim
 from gpcontrol.distillation._codegen import check_name
-from gpcontrol.distillation._controller import Controller
+from gpcontrol.distillation._controller import Controller, WouldReplaceError
 
 if TYPE_CHECKING:
     from gpcontrol.distillation._distill import CertificationError, distill
     from gpcontrol.distillation._verify import verify
 
-__all__ = ["Certificate", "CertificationError", "Claim", "Controller", "check_name", "distill", "verify"]
+__all__ = [
+    "Certificate",
+    "CertificationError",
+    "Claim",
+    "Controller",
+    "WouldReplaceError",
+    "check_name",
+    "distill",
+    "verify",
+]
 
 __getattr__ = lazy.exports(__name__, {"_distill": ("CertificationError", "distill"), "_verify": ("verify",)})

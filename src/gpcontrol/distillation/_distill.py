@@ -290,6 +290,8 @@ class _Run:
         steps = candidate.checkup.steps if results is None else results.design.steps
         starts = training.pool.arguments if results is None else results.starts
         loops = _evidence.compare(machine, self.labeller, starts, steps, _COST_SOLVES)
+        slices = _evidence.slices(self.labeller, training.rest[0])
+        seconds = self.labeller.seconds_solving, self.labeller.pace
         tolerance = law.tolerance if results is None else results.tolerance
         untested = tuple(Claim(name, 0, 0, 1.0, request.confidence) for name in request.claims)
         certificate = Certificate(
@@ -318,7 +320,7 @@ class _Run:
             certificate,
             vectors=machine.record(),
             problem=_verify.describe(law, training.pool),
-            evidence=_evidence.Evidence(law, training.pool, results, loops, self.labeller.seconds_solving),
+            evidence=_evidence.Evidence(law, training.rest[0], training.pool, results, loops, slices, *seconds),
         )
 
 

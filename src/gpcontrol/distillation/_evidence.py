@@ -6,13 +6,14 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.distillation import _runs
-from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._trials import Results
 from gpcontrol.mpc import Law
 
 _MOST_RUNS, _FEWEST_RUNS, _MOST_STEPS = 24, 4, 500
+_SLICE = 25
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,25 @@ class Loops:
 
 
 @dataclass(frozen=True)
+class Slices:
+    """The teacher's `inputs` (n_args, k, n_inputs) at `arguments` (n_args, k, n_args): each argument varied alone."""
+
+    arguments: Array
+    inputs: Array
+
+
+@dataclass(frozen=True)
 class Evidence:
     """`seconds_solving` is the time that workers spent in the teacher, for the solves that were not stored already."""
 
     law: Law
+    rest: Array
     pool: Pool
     results: Results | None
     loops: dict[str, Loops]
+    slices: Slices | None
     seconds_solving: float
+    seconds_per_solve: float
 
 
 def compare(machine: Machine, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
@@ -45,6 +57,18 @@ def compare(machine: Machine, labeller: Labeller, starts: Array, steps: int, sol
     labeller.progress.stage("Comparing closed loops", steps * len(starts))
     policies: dict[str, _runs.Policy] = {"controller": machine, "teacher": lambda arguments: labeller(arguments).inputs}
     return {name: _loops(labeller.law, policy, starts, steps) for name, policy in policies.items()}
+
+
+def slices(labeller: Labeller, through: Array) -> Slices | None:
+    """Lines across the box through one argument (n_args,). None if the budget lacks the solves."""
+    box = labeller.law.start
+    lines = np.tile(through, (len(box), _SLICE, 1))
+    for i, line in enumerate(lines):
+        line[:, i] = np.linspace(box.low[i], box.high[i], _SLICE)
+    try:
+        return Slices(lines, labeller(lines.reshape(-1, len(box))).inputs.reshape(len(box), _SLICE, -1))
+    except OutOfSolvesError:
+        return None
 
 
 def _loops(law: Law, policy: _runs.Policy, starts: Array, steps: int) -> Loops:

@@ -37,9 +37,13 @@ class Labeller:
         self._workers = workers
         self._job = functools.partial(_solve, law)
         self._timeout = timeout
-        self._timed = 0
-        self._slowest = 0.0
+        self._paces: list[float] = []
         self.store = Store(self._path() if cache else None)
+
+    @property
+    def pace(self) -> float:
+        """The seconds that a solve typically takes."""
+        return float(np.median(self._paces[-1000:] or [1.0])) + 1e-9
 
     def _path(self) -> Path:
         """Keyed by the problem, by the code that solves it, and by a few answers, which show changes in outside data."""
@@ -68,17 +72,17 @@ class Labeller:
         known = self.store.find(keys)
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         self.progress.advance(len(keys) - len(missing))
-        if self._timed < _SPOT_CHECKS:
+        if len(self._paces) < _SPOT_CHECKS:
             known |= self._compute(missing[:_SPOT_CHECKS], 1)
             missing = missing[_SPOT_CHECKS:]
         if missing:
-            size = min(_TASK_SECONDS * self._timed / (self.seconds_solving + 1e-9), len(missing) / self._workers.count)
+            size = min(_TASK_SECONDS / self.pace, len(missing) / self._workers.count)
             known |= self._compute(missing, int(np.clip(np.ceil(size), 1, _LARGEST_TASK)))
         return [known[key] for key in keys]
 
     def _compute(self, keys: list[bytes], size: int) -> dict[bytes, Row]:
         tasks = [keys[start : start + size] for start in range(0, len(keys), size)]
-        patience = max(_LEAST_PATIENCE, 100 * self._slowest) if self._timed else _FIRST_PATIENCE
+        patience = max(_LEAST_PATIENCE, 100 * max(self._paces)) if self._paces else _FIRST_PATIENCE
         found: dict[bytes, Row] = {}
         suspects: list[bytes] = []
         for index, (rows, seconds) in self._workers.map(
@@ -86,8 +90,7 @@ class Labeller:
         ):
             if rows:
                 self.seconds_solving += seconds
-                self._timed += len(rows)
-                self._slowest = max(self._slowest, seconds / len(rows))
+                self._paces.append(seconds / len(rows))
             elif len(tasks[index]) > 1:
                 suspects += tasks[index]
                 continue

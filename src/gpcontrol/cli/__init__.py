@@ -1,0 +1,30 @@
+"""The `gpcontrol` command: argument parsing and printing, with no logic."""
+
+import sys
+
+import typer
+
+from gpcontrol.cli._backtest import backtest
+from gpcontrol.cli._distill import distill, export, verify
+from gpcontrol.cli._examples import examples
+from gpcontrol.cli._forecast import forecast
+from gpcontrol.errors import Error
+
+app = typer.Typer(
+    help="Distil an MPC into a tiny certified controller in C, and forecast closed loops on partly known plants.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (examples, distill, verify, export, forecast, backtest):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 0 for success, 1 for "ran, but not certified", 2 for bad input and 130 after Ctrl-C."""
+    try:
+        app(prog_name="gpcontrol")
+    except Error as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

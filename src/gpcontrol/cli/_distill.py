@@ -1,0 +1,93 @@
+"""`gpcontrol distill`, `verify` and `export`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpcontrol as gpc
+from gpcontrol import parallel, report
+from gpcontrol.cli import _options
+from gpcontrol.cli._problem import load_problem
+from gpcontrol.distillation import Certificate, WouldReplaceError, check_name
+
+Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
+Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
+MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
+MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
+Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
+
+
+def distill(
+    problem: _options.ProblemName,
+    output: _options.Output = _options.RESULTS,
+    seed: _options.Seed = None,
+    workers: _options.Workers = None,
+    risk: _options.Risk = None,
+    confidence: _options.Confidence = None,
+    name: Name = "controller",
+    precision: Precision = None,
+    max_points: MaxPoints = None,
+    max_solves: MaxSolves = None,
+    scheduler: _options.Scheduler = None,
+) -> None:
+    """Fit a small controller to the problem's MPC, certify it, and write its C. Run it again to resume."""
+    check_name(name)
+    loaded = load_problem(problem)
+    (mpc,) = loaded.require("mpc")
+    flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
+    with parallel.connect(scheduler) as executor:
+        options = loaded.options(
+            gpc.distill, gpc.forecast, executor=executor, max_points=max_points, max_solves=max_solves, **flags
+        )
+        try:
+            controller = gpc.distill(mpc, **({"progress": True} | options))
+        except gpc.CertificationError as error:
+            controller = error.controller
+    files = report.distillation_files(controller, name=name, title=loaded.name)
+    try:
+        written = controller.publish(output, files)
+    except WouldReplaceError:
+        written = controller.publish(output / "uncertified", files)
+    _finish(controller.certificate, written)
+
+
+def verify(
+    file: Saved,
+    problem: _options.ProblemName,
+    seed: _options.Seed = None,
+    workers: _options.Workers = None,
+    risk: _options.Risk = None,
+    confidence: _options.Confidence = None,
+    scheduler: _options.Scheduler = None,
+) -> None:
+    """Test a saved controller's claims again, on fresh samples."""
+    controller = gpc.Controller.load(file)
+    (mpc,) = load_problem(problem).require("mpc")
+    with parallel.connect(scheduler) as executor:
+        certificate = gpc.verify(
+            controller,
+            mpc,
+            risk=risk,
+            confidence=confidence,
+            seed=seed,
+            workers=workers,
+            executor=executor,
+            progress=True,
+        )
+    _finish(certificate, [])
+
+
+def export(file: Saved, output: _options.Output = _options.RESULTS, name: Name = "controller") -> None:
+    """Write a saved controller's C."""
+    controller = gpc.Controller.load(file)
+    _finish(controller.certificate, controller.export_c(output, name=name))
+
+
+def _finish(certificate: Certificate, written: Iterable[Path]) -> None:
+    typer.echo(f"{certificate}\n")
+    for path in written:
+        typer.echo(f"Wrote {path}")
+    if not certificate.certified:
+        raise typer.Exit(1)

@@ -1,0 +1,78 @@
+"""The files of a distillation: the C, the saved controller, `certificate.json` and `report.html`."""
+
+import json
+import timeit
+
+import numpy as np
+from markupsafe import Markup
+
+from gpcontrol.distillation import Controller
+from gpcontrol.distillation._evidence import Evidence
+from gpcontrol.errors import Error
+from gpcontrol.report import _law_plots as plots
+from gpcontrol.report._page import banner, page, picture, section, table
+
+
+def distillation_files(
+    controller: Controller, *, name: str = "controller", title: str = "controller"
+) -> dict[str, str]:
+    """Each file's text, by its name. The controller must come from `distill`, since a saved one has no samples."""
+    if controller.evidence is None:
+        raise Error("A loaded controller has no samples to report on. Distil it again: its solves are stored.")
+    certificate = {"name": name, **controller.certificate.to_json(), "text": str(controller.certificate)}
+    return controller.c_files(name) | {
+        f"{name}.gpc": controller.document(),
+        "certificate.json": json.dumps(certificate, indent=2, allow_nan=False) + "\n",
+        "report.html": _report(controller, controller.evidence, title),
+    }
+
+
+def _report(controller: Controller, evidence: Evidence, title: str) -> str:
+    certificate = controller.certificate
+    verdict, *statements = certificate.paragraphs()
+    law = []
+    if len(evidence.rest) > 1:
+        caption = "The controller's law, with its points as circles (those outside the box are not drawn)."
+        if len(evidence.rest) > 2:
+            caption = "Slices of the controller's law through the equilibrium. Its points are projected onto each."
+        law.append(picture(plots.law(controller, evidence), caption))
+        law.append(picture(plots.feasible_set(evidence), "The states that were solved, as the teacher judged them."))
+    if evidence.slices is not None:
+        caption = "Each argument varied alone, from the equilibrium. Where the teacher has no dot, it is infeasible."
+        law.append(picture(plots.lines(controller, evidence.slices), caption))
+    sections = [
+        banner("good" if certificate.certified else "bad", verdict),
+        section("Certificate", *statements),
+        section("The law", *law),
+    ]
+    if evidence.results is not None and np.isfinite(evidence.results.errors).any():
+        caption = "The error on the fresh states of the test, and how often it exceeds each size."
+        sections.append(section("Error", picture(plots.errors(controller, evidence.results), caption)))
+    if evidence.loops:
+        caption = "Runs from the same starts under the teacher and the controller. Red lines are limits."
+        sections.append(section("Closed loops", picture(plots.loops(controller, evidence.loops), caption)))
+    sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
+    if evidence.law.conditions:
+        rows = [(c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.law.conditions]
+        sections.append(section("The robust design", table(["Condition", "Result", "Margin", "Checked"], rows)))
+    return page(f"Distillation of {title}", sections)
+
+
+def _time_and_cost(controller: Controller, evidence: Evidence) -> list[Markup | str]:
+    batch = np.resize(evidence.pool.arguments, (2000, len(evidence.rest)))
+    in_c = min(timeit.repeat(lambda: controller.machine(batch), number=1, repeat=5)) / len(batch)
+    in_python = min(timeit.repeat(lambda: controller(evidence.rest), number=200, repeat=5)) / 200
+    cost = controller.certificate.cost or {}
+    rows = [
+        (label, f"{seconds * 1e6:,.{0 if seconds > 1e-4 else 3}f} µs", f"{evidence.seconds_per_solve / seconds:,.0f}×",
+         f"{cost[key]:.6g}" if cost else "not measured")
+        for label, seconds, key in (
+            ("Teacher", evidence.seconds_per_solve, "teacher"),
+            ("Controller, called from Python", in_python, "controller"),
+            ("Controller, in C", in_c, "controller"),
+        )
+    ]  # fmt: skip
+    return [
+        table(["", "One step", "Speed-up", "Mean closed-loop cost"], rows),
+        "Times are for the machine that made this report.",
+    ]
