@@ -81,6 +81,9 @@ SAME = {
     "cut last line": CLEAN + "8,102",
     "iso dates": timed(lambda t: f"2024-03-01T10:00:0{t}+01:00"),
     "clock past midnight": timed(lambda t: f"23:59:{56 + t}" if t < 4 else f"00:00:0{t - 4}"),
+    "dates of one day": timed(lambda t: f"01/02/2024 10:00:0{t}"),
+    "month names": timed(lambda t: f"5 Mar 2024 10:00:0{t}"),
+    "sums below": CLEAN + ",8088,190,11",
     "epoch seconds": timed(lambda t: str(1_700_000_000 + t)),
 }
 
@@ -104,7 +107,11 @@ def test_saved_forms_give_the_clean_log(read, form):
         (CLEAN.replace("time", "Zeit"), "period=", {"period": 1}),
         (timed(lambda t: f"{t}000", "time (ms),level,temp,valve"), "'ms'.*time_scale", {"time_scale": 1e-3}),
         (timed(lambda t: f"{t}000"), "a row every 1000", {"time_scale": 1e-3}),
-        (timed(lambda t: f"01/02/2024 10:00:0{t}"), "line 2, column 'time'", {"time_format": "%d/%m/%Y %H:%M:%S"}),
+        (
+            timed(lambda t: f"01/02/2024 23:59:{56 + t}" if t < 4 else f"02/02/2024 00:00:0{t - 4}"),
+            "line 6, column 'time'.*day or the month",
+            {"time_format": "%d/%m/%Y %H:%M:%S"},
+        ),
         (timed(lambda t: str(t // 2)), "line 3, column 'time'.*same time", {"period": 1}),
         (each(lambda t, row: row + ",0", HEADER + ",temp"), "columns 3 .* and 5", {"columns": {"temp": 2}}),
         (each(lambda t, row: row.replace(",10", ',"1,0').replace(".5,", '.5",', 1)), None, {}),

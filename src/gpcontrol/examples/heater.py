@@ -1,4 +1,4 @@
-"""A real heater rig (TCLab), fitted to your logs of it: gpcontrol backtest heater run1.csv run2.csv ..."""
+"""A real heater rig (TCLab), fitted to your own logs of it: gpcontrol backtest heater run1.csv run2.csv ..."""
 
 import gpcontrol as gpc
 
@@ -17,10 +17,10 @@ plant = gpc.Plant.from_ode(
     inputs={"Q1": (0, 100)},
     parameters={"loss": (0, 0.02), "coupling": (0, 0.02), "lag": (5, 60), "gain": (0, 0.02), "room": (10, 35)},
 )
-model = gpc.UncertainPlant(plant, unknown=["loss", "coupling", "lag"], varying=["gain"])
+model = gpc.UncertainPlant(plant, unknown=["coupling", "lag"], varying=["gain", "loss"], conditions=["room"])
 
 
 def read(path):
-    """Each run starts cold, so its first reading gives the room's temperature."""
+    """Each run starts cold, so its first readings give the room's temperature."""
     log = gpc.read_log(path, plant, unlogged=["heat"])
     return log.with_parameters(room=log.states[0, :2].mean())

@@ -25,8 +25,8 @@ JITTER = 1e-8
 
 MAX_DATA = 4000
 UNCHECKED = (
-    "This model has never been checked against data. A forecast holds for plants drawn from the model, and says nothing "
-    "about a real plant that the model does not describe. Fit it to logged runs to have it backtested."
+    "This model has never been checked against data. A forecast holds for plants drawn from the model, and says "
+    "nothing about a real plant that the model does not describe. Fit it to logged runs to have it backtested."
 )
 
 Sizes = ArrayLike | Mapping[str, float] | None
@@ -44,8 +44,8 @@ class Residuals:
 class Worlds:
     """What stays constant within a run, one row for each run.
 
-    `parameters` is (count, len(model.drawn)). `offset`, `sensor_offset` and `start`, the error of the starting state, are
-    (count, n_states). `values` (count, n_states, M) is the unknown dynamics at the model's M inducing points.
+    `parameters` is (count, len(model.drawn)). `offset`, `sensor_offset` and `start`, the error of the starting
+    state, are (count, n_states). `values` (count, n_states, M) is the unknown dynamics at the M inducing points.
     """
 
     parameters: Array
@@ -72,6 +72,8 @@ class UncertainPlant:
         data: Exactly measured transitions `(x, u, x_next)`, of shapes (N, n_states), (N, n_inputs) and (N, n_states).
         unknown: Names of parameters that are constants to be fitted. Until then they are uniform over their limits.
         varying: Likewise, for parameters that also differ from run to run.
+        conditions: Names of given parameters, such as the room's temperature, that may explain how runs differ. A fit
+            learns how the varying parameters and the offsets follow their values at the start of a run.
     """
 
     plant: Plant
@@ -83,6 +85,7 @@ class UncertainPlant:
     sensor_offset_std: Array
     unknown: tuple[str, ...]
     varying: tuple[str, ...]
+    conditions: tuple[str, ...]
     data: Residuals | None = None
     inducing: Array | None = None
     posterior: FittedPosterior | None = None
@@ -103,6 +106,7 @@ class UncertainPlant:
         data: tuple[ArrayLike, ArrayLike, ArrayLike] | None = None,
         unknown: Sequence[str] = (),
         varying: Sequence[str] = (),
+        conditions: Sequence[str] = (),
     ) -> None:
         if not isinstance(plant, Plant):
             raise Error(f"UncertainPlant takes a gpc.Plant, not {type(plant).__name__}.")
@@ -118,6 +122,9 @@ class UncertainPlant:
             fields[name] = arrays.magnitudes(name, 0.0 if size is None else size, plant.states.names)
         fields.update(plant=plant, kernels=_kernels(kernel, plant), varying=_parameters("varying", varying, plant))
         fields["unknown"] = tuple(name for name in _parameters("unknown", unknown, plant) if name not in self.varying)
+        fields["conditions"] = _parameters("conditions", conditions, plant)
+        if both := [name for name in self.conditions if name in self.drawn]:
+            raise Error(f"A condition is known for each run, so {both} cannot also be unknown or varying.")
         if data is not None:
             fields["data"] = self._residuals(data)
 
@@ -126,10 +133,10 @@ class UncertainPlant:
         """The parameters that each rollout draws. A forecast is given the others."""
         return self.unknown + self.varying
 
-    def draw(self, rng: np.random.Generator, count: int) -> Worlds:
-        """Independent draws of what stays constant within a run."""
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, float] | None = None) -> Worlds:
+        """Independent draws of what stays constant within a run. `given` must hold a fitted model's `conditions`."""
         if self.posterior is not None:
-            return self.posterior.draw(rng, count, self)
+            return self.posterior.draw(rng, count, self, given or {})
         limits, size = self.plant.parameters, len(self.kernels)
         columns = [limits.names.index(name) for name in self.drawn]
         parameters = rng.uniform(limits.low[columns], limits.high[columns], (count, len(columns)))
@@ -156,7 +163,7 @@ class UncertainPlant:
         """A new model, with what the `logs` tell about the parameters, the noise and the unknown dynamics.
 
         Each log is one run. With several, each is also left out in turn, and the result is in `backtest`, `trust` and
-        `verdict`. The kernel and the `*_std` of this model are starting values. A fitted model is fitted again from scratch.
+        `verdict`. The kernel and the `*_std` of this model are starting values. A fitted model starts afresh.
 
         Args:
             backtest: False skips the backtest.

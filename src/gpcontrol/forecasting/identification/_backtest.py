@@ -93,15 +93,18 @@ def leave_out(
     progress: bool | None,
 ) -> Backtest:
     """Backtest the fitting of a `model` that is not fitted yet."""
+    require_several(logs)
+    replayed = _replayed(logs)
+    count = len(logs) if len(logs) <= _ONE_BY_ONE else _GROUPS
+    groups = [replayed[i::count].tolist() for i in range(count)]
+    return _run(_Trials(model, logs, settings, replaying), groups, pool, progress)
+
+
+def require_several(logs: list[Log]) -> None:
     if len(logs) < 2:
         raise Error(
             "A backtest leaves a run out, so it needs at least two logs, or a fitted model and a log that is new to it."
         )
-    replayed = _replayed(logs)
-    count = len(logs) if len(logs) <= _ONE_BY_ONE else _GROUPS
-    return _run(
-        _Trials(model, logs, settings, replaying), [replayed[i::count].tolist() for i in range(count)], pool, progress
-    )
 
 
 def _replayed(logs: list[Log]) -> Array:
@@ -145,7 +148,7 @@ def _replay(model: UncertainPlant, posterior: FittedPosterior, log: Log, replayi
     logged = np.setdiff1d(np.arange(len(x0)), effects.hidden)
     # Where the unlogged states are is known only at the start of a run.
     segment = log.segments[0] if len(effects.hidden) else max(log.segments, key=lambda s: s.stop - s.start)
-    complete = np.flatnonzero(np.isfinite(log.states[segment, logged]).all(axis=1)[:-1])
+    complete = np.flatnonzero(np.isfinite(log.states[segment, logged][:-1]).all(axis=1))
     if not len(complete):
         raise Error(
             f"{log.name} has no row with readings of all the states that the other logs hold, so a replay cannot "

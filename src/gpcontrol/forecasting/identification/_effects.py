@@ -21,12 +21,14 @@ class Effects:
         drawn: The names of the fitted parameters, which come first.
         hidden: The indices of the unlogged states, whose starting values come next.
         change: `(n,)`, a typical step of each state: the unit of the offsets, which come last.
+        conditions: For each given parameter that the effects follow, its mean and standard deviation over the runs.
     """
 
     plant: Plant
     drawn: tuple[str, ...]
     hidden: NDArray[np.intp]
     change: Array
+    conditions: dict[str, tuple[float, float]]
 
     @cached_property
     def columns(self) -> NDArray[np.intp]:
@@ -67,8 +69,24 @@ class Effects:
         """Effects `(..., size)` in the plant's units."""
         return self.centre + self.unit * effects
 
+    def standardised(self, parameters: Array) -> Array:
+        """The conditions `(runs, k)` among all the plant's `parameters` `(runs, n_parameters)`, with unit variance."""
+        columns = [self.plant.parameters.index(name) for name in self.conditions]
+        mean, std = np.reshape(list(self.conditions.values()), (-1, 2)).T
+        return (parameters[:, columns] - mean) / std
+
     def limited(self, effects: Array) -> Array:
         """Effects `(..., size)` with the parameters moved into their limits."""
         limited = effects.copy()
         limited[..., self.parameters] = np.clip(effects[..., self.parameters], -1, 1)
         return limited
+
+
+def split(theta: Array, size: int, conditions: Array) -> tuple[Array, Array]:
+    """The mean effects under `conditions` `(..., k)`, and the GP's weights.
+
+    `theta` `(..., width)` is all that runs share: `size` effects, the weights, then `size` slopes for each condition.
+    """
+    count = conditions.shape[-1]
+    effects, weights, slopes = np.split(theta, [size, theta.shape[-1] - count * size], axis=-1)
+    return effects + np.sum(conditions[..., None] * slopes.reshape(*theta.shape[:-1], count, size), axis=-2), weights

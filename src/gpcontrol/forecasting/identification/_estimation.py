@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._model import JITTER, UncertainPlant
 from gpcontrol.forecasting.identification._effects import Effects
@@ -16,7 +15,7 @@ from gpcontrol.forecasting.identification._hyperparameters import Hyperparameter
 from gpcontrol.forecasting.identification._linearise import Estimate, Linearisation, Lineariser, Noise
 from gpcontrol.forecasting.identification._posterior import FittedPosterior, Settings
 from gpcontrol.forecasting.identification._runs import MIN_STEPS, Runs
-from gpcontrol.gp import Kernel, choose_inducing
+from gpcontrol.gp import choose_inducing
 from gpcontrol.plant import Log
 
 TUNING_ROWS = 4000
@@ -86,7 +85,7 @@ class _Fit:
         given = [i for i, kernel in enumerate(model.kernels) if kernel is not None]
         if self.settings.residual:
             hyperprior = self._hyperprior(now, gp=given or range(len(model.kernels)))
-            hyper = replace(hyper, kernels=self._first_kernels(hyper, hyperprior))
+            hyper = self._with_kernels(hyper, hyperprior)
             now, hyper, settled = self._rounds(now, hyper, hyperprior, _GP_ROUNDS)
 
         if len(excerpt) < len(self.runs):
@@ -96,7 +95,7 @@ class _Fit:
             now = Iterate(start, self.lineariser(self.runs, start, states))
             self._choose_inducing(now, hyper)
             for _ in range(2):
-                target = self._solve(now, hyper)[0].estimate(hyper.bases(self.inducing))
+                target = self._solve(now, hyper)[0].estimate(hyper.bases(self.inducing), now.linear.conditions)
                 now = now.advanced(self.lineariser, target, hyper.noise)[0]
         solution, hyper = self._solve(now, hyper, hyperprior)
         return self._fitted(solution, hyper, now, settled)
@@ -116,13 +115,15 @@ class _Fit:
             noise = replace(noise, process=np.maximum(noise.process, np.minimum(misfit, self.effects.change)))
         return replace(hyperprior.centre, noise=noise)
 
-    def _first_kernels(self, hyper: Hyperparameters, hyperprior: Hyperprior) -> dict[int, Kernel]:
-        """Start each default kernel large enough to take over what has so far been called noise."""
-        kernels = dict(hyperprior.centre.kernels)
+    def _with_kernels(self, hyper: Hyperparameters, hyperprior: Hyperprior) -> Hyperparameters:
+        """Start the default kernels, and the measurement noise, large enough to take over from the process noise."""
+        kernels, noise = dict(hyperprior.centre.kernels), hyper.noise
         for i, kernel in kernels.items():
             if self.model.kernels[i] is None:
-                kernels[i] = kernel * (3 * hyper.noise.process[i] / kernel.terms[0][0].std) ** 2
-        return kernels
+                kernels[i] = kernel * (3 * noise.process[i] / kernel.terms[0][0].std) ** 2
+        if "measurement_std" not in self.settings.keep:
+            noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * noise.process))
+        return replace(hyper, noise=noise, kernels=kernels)
 
     def _rounds(
         self, now: Iterate, hyper: Hyperparameters, hyperprior: Hyperprior, most: int
@@ -131,7 +132,7 @@ class _Fit:
             if hyper.kernels and number < 3:
                 self._choose_inducing(now, hyper)
             hyper, gain = hyperprior.tuned(hyper, now.linear, self.effects, self.inducing, 15)
-            target = self._solve(now, hyper)[0].estimate(hyper.bases(self.inducing))
+            target = self._solve(now, hyper)[0].estimate(hyper.bases(self.inducing), now.linear.conditions)
             now, change = now.advanced(self.lineariser, target, hyper.noise)
             if max(gain, change) < _SETTLED + 0.002 * len(now.linear.runs):
                 return now, hyper, True
@@ -156,7 +157,7 @@ class _Fit:
         """The posterior on all rows of `now`. With a `hyperprior`, the spread is first tuned on them."""
         gram = Gram(now.linear, passes(now.linear, hyper.noise, hyper.bases(self.inducing)))
         if hyperprior is not None:
-            hyper = hyperprior.with_spread_from(hyper, gram, hyper.prior(self.effects, self.inducing))
+            hyper = hyperprior.with_spread_from(hyper, gram, self.effects, self.inducing)
         solution = Solution(gram, hyper.prior(self.effects, self.inducing))
         solution.keep_within_limits(len(self.effects.drawn))
         return solution, hyper
@@ -180,7 +181,6 @@ class _Fit:
             factor=solution.factor,
             spread=spread,
             runs=tuple(log.digest for log in self.logs),
-            steps=sum(log.steps for log in self.logs),
             visited=np.array([points.min(axis=0), points.max(axis=0)]),
             settled=settled,
         )
@@ -208,4 +208,9 @@ def _effects(model: UncertainPlant, runs: Runs) -> Effects:
                 "(in a backtest, without the run that is held out). Record longer runs."
             )
         change[i] = np.sqrt(np.mean(steps**2)) or 1e-4 * states.radius[i]
-    return Effects(model.plant, model.drawn, np.flatnonzero(counts == 0), change)
+    conditions = {}
+    for name in model.conditions:
+        column = model.plant.parameters.index(name)
+        values, radius = runs.parameters[runs.opening, column], model.plant.parameters.radius[column]
+        conditions[name] = (float(values.mean()), float(values.std() if values.std() > 1e-6 * radius else radius))
+    return Effects(model.plant, model.drawn, np.flatnonzero(counts == 0), change, conditions)

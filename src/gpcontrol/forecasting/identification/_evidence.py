@@ -1,7 +1,7 @@
 """The posterior and the evidence of a linearised model, in time and memory linear in the rows.
 
-The unknowns are `theta`: the effects of a run, then the GP's weights. A run's effects are a mean
-that all runs share plus a deviation of its own. The Kalman filter turns the readings into
+The unknowns are `theta`: the effects of a run, the GP's weights, and the effects' slopes by the run's conditions.
+A run's effects are a mean that all runs share plus a deviation of its own. The Kalman filter turns the readings into
 independent ones that are affine in `theta`, which leaves a linear regression.
 """
 
@@ -23,7 +23,7 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class Belief:
-    """The shared part of `theta` is `mean + factor @ z`, and a run's deviation `spread @ z'`, for standard normal z, z'."""
+    """For standard normal z and z', the shared `theta` is `mean + factor @ z` and a run's deviation `spread @ z'`."""
 
     mean: Array
     factor: Array
@@ -48,11 +48,14 @@ def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis],
     """Filter all rows, a block at a time."""
     carry = None
     _, n, size = linear.sensitivity.shape
-    width = size + sum(len(basis.points) for basis in bases.values()) + 1
+    slopes = size + sum(len(basis.points) for basis in bases.values())
+    width = slopes + size * linear.conditions.shape[1] + 1
     for rows in linear.runs.blocks(block):
         process, inner = linear.process(noise, rows), ~linear.runs.first[rows]
         drive = np.zeros((len(process), n, width))
         drive[:, :, :size], drive[:, :, -1] = linear.sensitivity[rows], linear.constant[rows]
+        for k, condition in enumerate(linear.conditions[linear.runs.run[rows]].T):
+            drive[:, :, slopes + k * size : slopes + (k + 1) * size] = condition[:, None, None] * drive[:, :, :size]
         features = []
         for k, (i, basis) in enumerate(bases.items()):
             own = basis.features(linear.points[rows])
@@ -98,7 +101,7 @@ class Solution:
     def __init__(self, gram: Gram, prior: Belief) -> None:
         from scipy.linalg import solve_triangular
 
-        self._spread = spread = prior.spread
+        self._prior, spread = prior, prior.spread
         size, shared = len(spread), len(prior.mean)
         cross = spread.T @ gram.by_run
         own = np.linalg.cholesky(np.eye(size) + cross[:, :, :size] @ spread)
@@ -138,22 +141,28 @@ class Solution:
 
     def maps(self) -> Iterator[Array]:
         """Each run's `[theta, 1]` as a linear map of the same variables."""
-        size = len(self._spread)
+        size = len(self._prior.spread)
         shared = np.pad(self._shared(), ((0, 0), (size, 0)))
         for deviation in self.deviations():
             own = shared.copy()
-            own[:size] += self._spread @ deviation
+            own[:size] += self._prior.spread @ deviation
             yield own
 
-    def by_log_spread(self) -> Array:
-        """The log evidence's derivative `(size,)` by the logarithms of a diagonal `spread`."""
-        return np.sum(np.sum(self.deviations() ** 2, axis=2) - 1, axis=0)
+    def by_log_spread(self, conditions: int) -> Array:
+        """The log evidence's derivative `(size,)` by the logarithms of the spread.
 
-    def estimate(self, bases: dict[int, InducingBasis]) -> Estimate:
-        """The posterior mean."""
-        size = len(self._spread)
-        own = -(self._own @ self._cross @ np.append(self.mean, 1)) @ self._spread.T
-        return Estimate.of(self.mean[:size] + own, bases, self.mean[size:])
+        The prior must be diagonal, and that of the slopes by the `conditions` proportional to the spread.
+        """
+        size = len(self._prior.spread)
+        slopes = slice(len(self.mean) - conditions * size, None)
+        squares = self.mean[slopes] ** 2 + np.sum(self.factor[slopes] ** 2, axis=1)
+        by_slopes = squares / np.maximum(np.diag(self._prior.factor)[slopes] ** 2, 1e-300) - 1
+        return np.sum(np.sum(self.deviations() ** 2, axis=2) - 1, axis=0) + by_slopes.reshape(-1, size).sum(axis=0)
+
+    def estimate(self, bases: dict[int, InducingBasis], conditions: Array) -> Estimate:
+        """The posterior mean, for runs under these `conditions` `(runs, k)`."""
+        own = -(self._own @ self._cross @ np.append(self.mean, 1)) @ self._prior.spread.T
+        return Estimate.of(self.mean, own, bases, conditions)
 
 
 def evidence_gradient(
@@ -175,7 +184,7 @@ def evidence_gradient(
     )
     by_process[linear.runs.first] = 0
     parts = [2 * noise.process**2 * by_process.sum(axis=0), 2 * noise.measurement**2 * by_measurement]
-    parts.append(solution.by_log_spread())
+    parts.append(solution.by_log_spread(linear.conditions.shape[1]))
     for k, ((i, basis), features) in enumerate(zip(bases.items(), whole.features, strict=True)):
         weights = maps[0][size + k * features.shape[1] : size + (k + 1) * features.shape[1]]
         by_features = adjoint[:, i] @ weights.T

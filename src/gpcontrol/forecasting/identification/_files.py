@@ -19,12 +19,22 @@ from gpcontrol.plant import Plant
 
 KIND = "model"
 VERSION = 1
+_NAMES = ("unknown", "varying", "conditions")
 _SIZES = ("noise_std", "measurement_std", "start_std", "offset_std", "sensor_offset_std")
 
 
 def save_model(model: UncertainPlant, path: storage.PathLike) -> None:
     """Write a model, fitted or not, with its verdict."""
-    content = {
+    storage.write_document(path, KIND, VERSION, _content(model))
+
+
+def model_text(model: UncertainPlant) -> str:
+    """What `save_model` writes."""
+    return storage.document_text(KIND, VERSION, _content(model))
+
+
+def _content(model: UncertainPlant) -> dict[str, Any]:
+    content: dict[str, Any] = {
         "plant": model.plant.to_json(),
         "model": _settings(model),
         "trust": model.trust,
@@ -36,11 +46,9 @@ def save_model(model: UncertainPlant, path: storage.PathLike) -> None:
             "settings": asdict(posterior.settings),
             "hidden": posterior.effects.hidden,
             "change": posterior.effects.change,
+            "conditions": posterior.effects.conditions,
             "inducing": model.inducing,
-            **{
-                name: getattr(posterior, name)
-                for name in ("mean", "factor", "spread", "runs", "steps", "visited", "settled")
-            },
+            **{name: getattr(posterior, name) for name in ("mean", "factor", "spread", "runs", "visited", "settled")},
         }
     if model.backtest is not None:
         replays = [
@@ -48,7 +56,7 @@ def save_model(model: UncertainPlant, path: storage.PathLike) -> None:
             for replay in model.backtest.replays
         ]
         content["backtest"] = asdict(model.backtest) | {"replays": replays}
-    storage.write_document(path, KIND, VERSION, content)
+    return content
 
 
 def load_model(path: storage.PathLike) -> UncertainPlant:
@@ -75,7 +83,7 @@ def _floats(values: Any, null: float = np.nan) -> Array:
 
 
 def _settings(model: UncertainPlant) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in (*_SIZES, "unknown", "varying")} | {
+    return {name: getattr(model, name) for name in (*_SIZES, *_NAMES)} | {
         "kernels": [kernel and kernel.to_json() for kernel in model.kernels],
         "data": model.data and asdict(model.data),
     }
@@ -83,16 +91,18 @@ def _settings(model: UncertainPlant) -> dict[str, Any]:
 
 def _model(plant: Plant, saved: dict[str, Any]) -> UncertainPlant:
     kernels = [kernel and Kernel.from_json(kernel) for kernel in saved["kernels"]]
-    model = UncertainPlant(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, "unknown", "varying")})
+    model = UncertainPlant(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, *_NAMES)})
     data = saved["data"]
     return model.replace(data=data and Residuals(_floats(data["points"]), _floats(data["values"])))
 
 
 def _fitted(model: UncertainPlant, saved: dict[str, Any]) -> UncertainPlant:
     inducing = _floats(saved["inducing"] or [])
-    effects = Effects(model.plant, model.drawn, np.array(saved["hidden"], dtype=np.intp), _floats(saved["change"]))
+    hidden = np.array(saved["hidden"], dtype=np.intp)
+    conditions = {name: tuple(saved["conditions"][name]) for name in model.conditions}
+    effects = Effects(model.plant, model.drawn, hidden, _floats(saved["change"]), conditions)
     bases = {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in enumerate(model.kernels) if kernel}
-    size = effects.size + len(bases) * len(inducing)
+    size = effects.size * (1 + len(conditions)) + len(bases) * len(inducing)
     posterior = FittedPosterior(
         origin=_model(model.plant, saved["origin"]),
         settings=Settings(**saved["settings"] | {"keep": tuple(saved["settings"]["keep"])}),
@@ -102,7 +112,6 @@ def _fitted(model: UncertainPlant, saved: dict[str, Any]) -> UncertainPlant:
         factor=_floats(saved["factor"]).reshape(size, size),
         spread=_floats(saved["spread"]).reshape(effects.size, effects.size),
         runs=tuple(saved["runs"]),
-        steps=int(saved["steps"]),
         visited=_floats(saved["visited"]),
         settled=bool(saved["settled"]),
     )

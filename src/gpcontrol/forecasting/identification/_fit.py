@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._model import UncertainPlant
-from gpcontrol.forecasting.identification._backtest import Replaying, backtest, leave_out
+from gpcontrol.forecasting.identification._backtest import Replaying, backtest, leave_out, require_several
 from gpcontrol.forecasting.identification._estimation import estimate
 from gpcontrol.forecasting.identification._posterior import KEEPABLE, MOST_INDUCING, FittedPosterior, Settings
 from gpcontrol.forecasting.identification._runs import checked_logs
-from gpcontrol.forecasting.identification._verdict import aligned
 from gpcontrol.parallel import Workers
 from gpcontrol.plant import Log
 from gpcontrol.progress import Progress
@@ -72,10 +71,21 @@ def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> U
         if log.digest in model.posterior.runs:
             raise Error(f"The model was fitted to {log.name}, so that run cannot check it. Give only new runs.")
     result = backtest(model, logs, **options)
-    if model.trust == "failed" and result.trust != "failed":
-        return model
-    verdict = " ".join([result.verdict, *_cautions(model.posterior)])
-    return model.replace(backtest=result, trust=result.trust, verdict=verdict)
+    trust, sentences = result.trust, [result.verdict, *_cautions(model.posterior)]
+    if model.trust == "failed" and trust != "failed":
+        trust = "failed"
+        sentences.insert(0, "This model FAILED an earlier backtest: do not rely on its forecasts. On the new runs:")
+    return model.replace(backtest=result, trust=trust, verdict=" ".join(sentences))
+
+
+def backtested(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
+    """The model with a verdict from these logs: checked on them if they are new to its fit, and else fitted to them."""
+    logs, posterior = checked_logs(model, logs), model.posterior
+    options.pop("backtest", None)
+    if posterior is not None and not any(log.digest in posterior.runs for log in logs):
+        return check(model, logs, **{k: v for k, v in options.items() if k not in asdict(posterior.settings)})
+    require_several(logs)
+    return fit(model, logs, **({} if posterior is None else asdict(posterior.settings)) | options)
 
 
 def _cautions(posterior: FittedPosterior) -> list[str]:
@@ -93,19 +103,3 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
     if still := [name for name, moves in zip(plant.inputs.names, moved, strict=True) if not moves]:
         cautions.append(f"The logs never move {', '.join(still)}, so its effect is untested.")
     return cautions
-
-
-def summary(model: UncertainPlant) -> str:
-    """The verdict and the fitted values, as plain text."""
-    posterior, verdict = model.posterior, textwrap.fill(model.verdict, 100)
-    if posterior is None:
-        return verdict
-    values = posterior.constants | {f"start of {name}": start for name, start in posterior.starts.items()}
-    constants = [["fitted", "value", "standard error", "run to run"]]
-    constants += [[name, f"{c.value:.4g}", f"{c.std:.2g}", f"{c.spread:.2g}"] for name, c in values.items()]
-    states = [["state", "process noise", "measurement noise", "offset, run to run", "range in the logs"]]
-    for i, name in enumerate(model.plant.states.names):
-        sizes = (f"{std[i]:.2g}" for std in (model.noise_std, model.measurement_std, model.offset_std))
-        states.append([name, *sizes, "{:.3g} to {:.3g}".format(*posterior.visited[:, i])])
-    heading = f"Fitted to {posterior.steps:,} steps in {len(posterior.runs)} run{'s' * (len(posterior.runs) > 1)}."
-    return "\n\n".join([verdict, heading, *(aligned(table) for table in (constants, states) if len(table) > 1)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.gp.kernels import SquaredExponential
 
 QUIETEST = 1e-5  # The least noise, as a fraction of a typical step, so that exact data stay solvable.
+_SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition, relative to what is left unexplained.
+# A forecast takes the noise levels as known. Tilting their posterior by this power raises each by as much as its own
+# uncertainty would widen a tube: hardly at all where many rows determine it.
+_CAUTION = 4.0
 _REACH = 3.0  # How far one search may move a logarithm, since the linearisation holds only nearby.
 
 
@@ -47,6 +51,7 @@ class Hyperparameters:
         """Parameters and starts are known only by their limits, and offsets have mean zero."""
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
         std[effects.offsets] = 0
+        std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
         return Belief(np.zeros(len(std)), np.diag(std), np.diag(self.spread))
 
 
@@ -119,23 +124,26 @@ class Hyperprior:
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
             value, parts = evidence_gradient(linear, hyper.noise, hyper.bases(inducing), hyper.prior(effects, inducing))
-            return value, np.concatenate(parts)
+            tilt = _CAUTION * (np.arange(len(scale)) < 2 * len(effects.change))
+            return value + tilt @ hyper.vector(), np.concatenate(parts) + tilt
 
         # Every row informs the noise levels, so they need much smaller steps than the rest.
         scale = np.ones(len(start.vector()))
         scale[: 2 * len(effects.change)] = min(1, 6 / np.sqrt(len(linear.runs)))
         return self._search(evidence, start, scale, iterations)
 
-    def with_spread_from(self, start: Hyperparameters, gram: Gram, prior: Belief) -> Hyperparameters:
+    def with_spread_from(
+        self, start: Hyperparameters, gram: Gram, effects: Effects, inducing: Array
+    ) -> Hyperparameters:
         """Return `start` with the spread that fits all the runs in `gram` best."""
         scale = np.zeros(len(start.vector()))
         spread = slice(2 * len(start.noise.process), 2 * len(start.noise.process) + len(start.spread))
         scale[spread] = 1
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
-            solution = Solution(gram, replace(prior, spread=np.diag(hyper.spread)))
+            solution = Solution(gram, hyper.prior(effects, inducing))
             gradient = np.zeros(len(scale))
-            gradient[spread] = solution.by_log_spread()
+            gradient[spread] = solution.by_log_spread(len(effects.conditions))
             return solution.log_evidence, gradient
 
         return self._search(evidence, start, scale, 20)[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.forecasting.identification._effects import Effects
+from gpcontrol.forecasting.identification._effects import Effects, split
 from gpcontrol.forecasting.identification._kalman import kalman_filter
 from gpcontrol.forecasting.identification._runs import Runs
 from gpcontrol.gp import InducingBasis
@@ -42,9 +42,10 @@ class Estimate:
     weights: Array
 
     @classmethod
-    def of(cls, effects: Array, bases: dict[int, InducingBasis], weights: Array) -> Estimate:
-        """From the weights of all bases in one vector."""
-        return cls(effects, bases, weights.reshape(len(bases), -1 if bases else 0))
+    def of(cls, theta: Array, deviations: Array, bases: dict[int, InducingBasis], conditions: Array) -> Estimate:
+        """From the shared `theta`, and each run's `deviations` `(runs, size)` and `conditions` `(runs, k)`."""
+        effects, weights = split(theta, deviations.shape[1], conditions)
+        return cls(effects + deviations, bases, weights.reshape(len(bases), -1 if bases else 0))
 
     def residual(self, points: Array, n: int) -> Array:
         """The GP's value `(rows, n)` at states and inputs `(rows, n + m)`."""
@@ -78,6 +79,7 @@ class Linearisation:
         points: `(rows, n + m)`, the reference and the input of the row before.
         opening: `(rows, n)`.
         expected: `(rows, n)`, the sum of the three middle terms for the estimate that was linearised about.
+        conditions: `(runs, k)`, standardised.
     """
 
     runs: Runs
@@ -88,6 +90,7 @@ class Linearisation:
     points: Array
     opening: Array
     expected: Array
+    conditions: Array
 
     def process(self, noise: Noise, rows: slice = slice(None)) -> Array:
         """The variance `(rows, n)` of each row's noise."""
@@ -164,7 +167,8 @@ class Lineariser:
             sensitivity[runs.opening, i, column] = layout.unit[column]
             opening[runs.opening, i] = 0
         expected = constant + np.einsum("tik,tk->ti", sensitivity, own) + residual
-        return Linearisation(runs, states, transition, sensitivity, constant, points, opening, expected)
+        conditions = layout.standardised(runs.parameters[[span.start for span in runs.spans]])
+        return Linearisation(runs, states, transition, sensitivity, constant, points, opening, expected, conditions)
 
     def _known(self, states: Array, inputs: Array, parameters: Array) -> Array:
         """The known step and its derivatives, `(rows, n, 1 + n + k)`. `states` move inside their limits if need be."""

@@ -31,11 +31,12 @@ def one_step_errors(posterior: FittedPosterior, noise: Noise, log: Log) -> tuple
     )
     belief = Belief(posterior.mean, posterior.factor, posterior.spread)
     lineariser = Lineariser(effects)
-    start = Estimate.of(posterior.mean[None, : effects.size], bases, posterior.mean[effects.size :])
+    conditions = effects.standardised(runs.parameters[:1])
+    start = Estimate.of(posterior.mean, np.zeros((1, effects.size)), bases, conditions)
     now = Iterate(start, lineariser(runs, start, runs.interpolated(effects.plant.states.centre)))
     for _ in range(3):
         solution = Solution(Gram(now.linear, passes(now.linear, noise, bases)), belief)
-        now = now.advanced(lineariser, solution.estimate(bases), noise)[0]
+        now = now.advanced(lineariser, solution.estimate(bases, conditions), noise)[0]
 
     # The run has now chosen where to linearise. The predictions start again from what the fit knew.
     (whole,) = passes(now.linear, noise, bases, len(runs))
@@ -49,7 +50,7 @@ def one_step_errors(posterior: FittedPosterior, noise: Noise, log: Log) -> tuple
 
 def _recursive_residuals(regressors: Array, values: Array) -> Array:
     """Whiten `values = regressors @ z + noise`, for standard normal z and noise, each entry by those before it."""
-    from scipy.linalg import solve_triangular
+    from scipy.linalg import qr, solve_triangular
 
     size = regressors.shape[1]
     known = np.eye(size, size + 1)  # The square root of z's precision, and beside it that times z's mean.
@@ -61,7 +62,7 @@ def _recursive_residuals(regressors: Array, values: Array) -> Array:
         residuals[rows] = np.sign(np.diag(root)) * solve_triangular(
             root, values[rows] - known[:, -1] @ scaled, trans="T"
         )
-        known = np.linalg.qr(np.vstack([known, np.column_stack([regressors[rows], values[rows]])]), mode="r")[:size]
+        known = qr(np.vstack([known, np.column_stack([regressors[rows], values[rows]])]), mode="r")[0][:size]
     return residuals
 
 
@@ -73,4 +74,4 @@ def largest_correlation(series: list[Array], others: list[Array], *, first_lag: 
     pairs = [(a[np.isfinite(a)], b[np.isfinite(a)]) for a, b in zip(series, others, strict=True)]
     scale = np.sqrt(sum(a @ a for a, _ in pairs) * sum(b @ b for _, b in pairs))
     sums = [sum(a[lag:] @ b[: max(len(b) - lag, 0)] for a, b in pairs) for lag in range(first_lag, LAGS + 1)]
-    return float(np.max(np.abs(sums)) / scale) if scale > 0 else 0.0
+    return float(np.abs(np.array(sums)).max() / scale) if scale > 0 else 0.0

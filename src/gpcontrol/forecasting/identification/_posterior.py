@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._model import UncertainPlant, Worlds
-from gpcontrol.forecasting.identification._effects import Effects
+from gpcontrol.forecasting.identification._effects import Effects, split
 from gpcontrol.gp import InducingBasis
 
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std")
@@ -42,10 +43,9 @@ class FittedPosterior:
     Attributes:
         origin: The model before the fit, which a backtest fits again.
         bases: The GP of each state that has one.
-        mean, factor: What all runs share, effects and then GP weights, is `mean + factor @ z` for standard normal `z`.
+        mean, factor: What all runs share (see `split`) is `mean + factor @ z` for standard normal `z`.
         spread: A new run's effects deviate from that by `spread @ t`, for independent Student-t variables `t`.
         runs: The digests of the logs.
-        steps: Their total length.
         visited: `(2, n + m)`, the least and greatest states and inputs in them.
         settled: Whether the iteration converged.
     """
@@ -58,7 +58,6 @@ class FittedPosterior:
     factor: Array
     spread: Array
     runs: tuple[str, ...]
-    steps: int
     visited: Array
     settled: bool
 
@@ -83,12 +82,13 @@ class FittedPosterior:
             for row in np.column_stack([effects.physical(self.mean[: effects.size]), std, spread]).tolist()
         ]
 
-    def draw(self, rng: np.random.Generator, count: int, model: UncertainPlant) -> Worlds:
-        """Draw worlds whose parameters lie within their limits. `model` adds its uncertain start and sensor offsets."""
+    def draw(self, rng: np.random.Generator, count: int, model: UncertainPlant, given: Mapping[str, float]) -> Worlds:
+        """Draw worlds under the conditions in `given`. `model` adds its uncertain start and its sensor offsets."""
         effects, n = self.effects, len(model.kernels)
-        normal, deviation = self._accepted(rng, count)
-        theta = self.mean + normal @ self.factor.T
-        own = theta[:, : effects.size] + deviation
+        if missing := [name for name in effects.conditions if name not in given]:
+            raise Error(f"How a run behaves follows {missing}, so a draw needs their values.")
+        parameters = np.array([[given.get(name, np.nan) for name in effects.plant.parameters.names]])
+        own, weights = self._within_limits(rng, count, effects.standardised(parameters))
         physical = effects.physical(own)
         start, sensor_offset = (
             std * rng.standard_normal((count, n)) for std in (model.start_std, model.sensor_offset_std)
@@ -96,25 +96,23 @@ class FittedPosterior:
         start[:, effects.hidden] += (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
         values = np.zeros((count, n, 0 if model.inducing is None else len(model.inducing)))
         for k, (i, basis) in enumerate(self.bases.items()):
-            first = effects.size + k * len(basis.points)
-            values[:, i] = theta[:, first : first + len(basis.points)] @ basis.factor.T
+            values[:, i] = weights[:, k * len(basis.points) : (k + 1) * len(basis.points)] @ basis.factor.T
         return Worlds(physical[:, effects.parameters], physical[:, effects.offsets], sensor_offset, start, values)
 
-    def _accepted(self, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
-        """Draw `z` and the run's deviation again until the parameters are inside, which keeps their correlations."""
-        limited = self.effects.parameters
-        normal, deviation = np.empty((0, len(self.mean))), np.empty((0, self.effects.size))
+    def _within_limits(self, rng: np.random.Generator, count: int, conditions: Array) -> tuple[Array, Array]:
+        """Draw effects and weights again until the parameters are within their limits, which keeps the correlations."""
+        size, kept = self.effects.size, []
+        # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
+        freedom = max(1, len(self.runs) - 1 - conditions.size) if len(self.runs) > 1 else 1000
         for _ in range(_REDRAWS):
-            z = rng.standard_normal((max(count, 64), len(self.mean)))
-            shape = (len(z), self.effects.size)
-            # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
-            t = rng.standard_t(len(self.runs) - 1, shape) if len(self.runs) > 1 else rng.standard_normal(shape)
-            own = t @ self.spread.T
-            inside = np.all(np.abs(self.mean[limited] + z @ self.factor[limited].T + own[:, limited]) <= 1, axis=1)
-            normal, deviation = np.vstack([normal, z[inside]]), np.vstack([deviation, own[inside]])
-            if len(normal) >= count:
-                return normal[:count], deviation[:count]
+            theta = self.mean + rng.standard_normal((max(count, 16), len(self.mean))) @ self.factor.T
+            own, weights = split(theta, size, conditions)
+            own += rng.standard_t(freedom, own.shape) @ self.spread.T
+            kept.append(np.hstack([own, weights])[np.all(np.abs(own[:, self.effects.parameters]) <= 1, axis=1)])
+            if sum(map(len, kept)) >= count:
+                drawn = np.vstack(kept)[:count]
+                return drawn[:, :size], drawn[:, size:]
         raise Error(
-            f"Hardly any draw has all of {list(self.effects.drawn)} within their limits: the logs either push them "
-            "outside or cannot tell them apart. Widen the limits, or fit fewer parameters."
+            f"Hardly any draw has all of {list(self.effects.drawn)} within their limits: the logs push them outside, "
+            "cannot tell them apart, or were made under other conditions. Widen the limits, or fit fewer parameters."
         )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -25,7 +25,7 @@ _EXCERPTS = 16
 
 def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
     """Return the logs as a list, or refuse those that the model cannot be compared with."""
-    logs = list(logs) if isinstance(logs, list | tuple) else [logs]
+    logs = [logs] if isinstance(logs, Log) or not isinstance(logs, Iterable) else list(logs)
     if not logs or not all(isinstance(log, Log) for log in logs):
         raise Error("Give a list of logs, one for each run, each made by gpc.read_log(path, plant).")
     if model.data is not None:
@@ -39,6 +39,8 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
         raise Error(
             f"The logs hold {rows:,} steps, and the limit for this model is {most:,}. Use fewer or shorter runs."
         )
+    if len({log.name for log in logs}) < len(logs):
+        logs = [replace(log, name=f"{log.name} ({number})") for number, log in enumerate(logs, start=1)]
     seen: dict[str, Log] = {}
     for log in logs:
         if log.signals != signals or log.dt != plant.dt:

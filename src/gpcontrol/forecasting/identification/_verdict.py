@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
+from gpcontrol.forecasting.identification._summary import Rows, as_text
 
 FEWEST_RUNS = 3
 _IMPLAUSIBLE = 0.05  # So many escapes have at most this chance under a right model: it fails.
 _SUSPICIOUS = 0.2  # Likewise: it does not pass.
 _TOO_LARGE = 1.5  # One-step errors, relative to their predicted size.
-_TOO_CORRELATED = 0.3
+_TOO_CORRELATED = 0.15
 _STANDARD_ERRORS = 3  # The allowance for chance on both.
 
 
@@ -35,7 +36,7 @@ class Replay:
     logged_steps: int
 
     @property
-    def outside(self) -> Array:
+    def outside(self) -> NDArray[np.bool_]:
         """True for each reading that left the tube."""
         return np.asarray((self.readings < self.lower) | (self.readings > self.upper))
 
@@ -138,8 +139,8 @@ class Backtest:
             doubts.append("More runs left their tube than is usual for a right model.")
         if wide := sum(not np.all(replay.half_width < self.radius) for replay in self.replays):
             doubts.append(
-                f"{wide} of the tubes are wider than the plant's limits, so staying inside shows nothing. That happens "
-                "with few runs, and with a plant that is unstable in open loop: for that, replay fewer `steps`."
+                f"The tube of {wide} of them is wider than the plant's limits, so staying inside shows nothing. That "
+                "happens with few runs, and with a plant that is unstable in open loop: for that, replay fewer steps."
             )
         return doubts
 
@@ -154,7 +155,8 @@ class Backtest:
         count = len(self.replays)
         widths = ", ".join(f"{name} ±{width:.3g}" for name, width in self.half_width.items())
         found = [
-            f"{self.held} of {count} held-out runs stayed wholly in their tube at risk {self.risk:g} (on average {widths})."
+            f"{self.held} of {count} held-out runs stayed wholly in their tube at risk {self.risk:g} "
+            f"(on average {widths})."
         ]
         replayed, logged = sum(len(r.time) - 1 for r in self.replays), sum(r.logged_steps for r in self.replays)
         if count < self.runs:
@@ -168,12 +170,14 @@ class Backtest:
         bound = stats.risk_bound(count - self.held, count, 0.95)
         if bound > self.risk:
             found.append(
-                f"So few runs cannot confirm that risk: at best they show, with 95% confidence, that it is below {np.ceil(100 * bound) / 100:g}."
+                "So few runs cannot confirm that risk: at best they show, with 95% confidence, "
+                f"that it is below {np.ceil(100 * bound) / 100:g}."
             )
         found.append("They say nothing of conditions unlike those in the logs.")
         return " ".join(["The backtest found no fault in this model.", *found])
 
-    def __repr__(self) -> str:
+    def tables(self) -> list[Rows]:
+        """The runs, and the one-step errors."""
         runs = [["run", "steps", "in its tube", *(f"± {name}" for name in self.states)]]
         for replay in self.replays:
             row, column = np.unravel_index(replay.outside.argmax(), replay.outside.shape)
@@ -184,10 +188,7 @@ class Backtest:
             errors.append(
                 [name, f"{c.size:.2f}", f"{c.covered:.1%}", f"{c.correlation:.2f}", f"{c.input_correlation:.2f}"]
             )
-        return "\n\n".join([textwrap.fill(self.verdict, 100), aligned(runs), aligned(errors)])
+        return [runs, errors]
 
-
-def aligned(rows: list[list[str]]) -> str:
-    """A table as plain text."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    def __repr__(self) -> str:
+        return as_text(self.verdict, self.tables())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
+
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
@@ -14,6 +17,7 @@ _MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "
 _SWITCH = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _CLOCK = r"\d+:\d\d:\d\d(?:[.,]\d+)?"
+_STAMP = r":|\d[-/]\d|\d\.\d+\.\d"
 _DAY = 86400.0
 
 
@@ -33,11 +37,12 @@ def _grouped(mark: str) -> str:
 
 def decimal_mark(table: Table) -> str:
     """Return the table's decimal mark, or refuse where `1,234` could be read in two ways."""
+    texts = {signal: column for signal, column in table.cells.items() if not _is_numeric(column)}
+    if table.separator != ";" and not any("," in "".join(map(str, column.tolist())) for column in texts.values()):
+        return "."
     seen: dict[str, str] = {}
     proven: dict[str, str] = {}
-    for signal, column in table.cells.items():
-        if _is_numeric(column):
-            continue
+    for signal, column in texts.items():
         text = _text(column)
         for mark in ".,":
             marked = text[text.str.fullmatch(rf"[+-]?(?:\d+[.,])*\d*[{mark}]\d+(?:e[+-]?\d+)?")]
@@ -63,14 +68,15 @@ def numbers(table: Table, signal: str, decimal: str) -> Array:
     if _is_numeric(column):
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
-        text = _text(column)
+        plain = pd.to_numeric(column, errors="coerce").notna() & (decimal == ".")
+        text = _text(column[~plain])
         thousands = ("," if decimal == "." else ".") + " '\N{RIGHT SINGLE QUOTATION MARK}"
         grouped = text.str.fullmatch(rf"{_grouped(thousands)}(?:[{decimal}]\d*)?")
         text = text.mask(grouped, text[grouped].str.replace(f"[{thousands}]", "", regex=True))
         if decimal == ",":
             text = text.str.translate(str.maketrans(",.", ".,"))
         _refuse(table, signal, ~text.str.fullmatch(_PLAIN), "is not a number. Correct or empty the cell")
-        values = text.astype(float).reindex(column.index).to_numpy()
+        values = pd.concat([column[plain].astype(float), text.astype(float)]).reindex(column.index).to_numpy()
     _refuse(table, signal, pd.Series(np.isinf(values), column.index), "is not finite. Correct or empty the cell")
     return np.array(values, dtype=float)
 
@@ -82,24 +88,38 @@ def times(table: Table, decimal: str, time_format: str | None) -> Array:
         return _seconds(column)
     if _is_numeric(column) and time_format is None:
         return numbers(table, TIME, decimal)
-    text = column.loc[_text(column).index].astype(str).str.strip()
-    if time_format is None and not text.iloc[:1].str.contains(r":|\d[-/]\d|\d\.\d+\.\d").any():
+    if time_format is None and not _text(column.iloc[:100]).iloc[:1].str.contains(_STAMP).any():
         return numbers(table, TIME, decimal)
+    text = column.loc[_text(column).index].astype(str).str.strip()
     if time_format is None and text.iloc[:1].str.fullmatch(_CLOCK).all():
         _refuse(table, TIME, ~text.str.fullmatch(_CLOCK), "is not a time like the first. Correct the cell")
         seconds = _seconds(pd.to_timedelta(text.str.replace(",", ".")))
         midnights = np.cumsum(np.diff(seconds, prepend=seconds[0]) < -0.9 * _DAY)
         return np.array(pd.Series(seconds + _DAY * midnights, text.index).reindex(column.index))
+    return _dates(table, text, time_format).reindex(column.index).to_numpy()
+
+
+def _dates(table: Table, text: pd.Series, time_format: str | None) -> pd.Series:
+    """Return seconds. Only differences matter, so the order of day and month may stay open if it changes none."""
     remedy = "Give its layout, as in time_format='%d/%m/%Y %H:%M:%S'"
-    if time_format is None:
-        _refuse(table, TIME, ~text.str.match(r"\d{4}[-/]"), f"could be read in more than one way. {remedy}")
-        text = text.str.replace(",", ".")
+    if time_format is not None:
+        layouts = [time_format]
+    elif text.iloc[:1].str.match(r"\d{4}[-/]").all():
+        layouts, text = ["ISO8601"], text.str.replace(",", ".")
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            guesses = [guess_datetime_format(text.iloc[0], dayfirst=first) for first in (True, False)]
+        layouts = [guess for guess in guesses if guess] or ["ISO8601"]
     try:
-        stamps = pd.to_datetime(text, format=time_format or "ISO8601", errors="coerce", utc=True)
+        parsed = [pd.to_datetime(text, format=layout, errors="coerce", utc=True) for layout in layouts]
     except ValueError as error:
         raise Error(f"time_format={time_format!r} is not a layout: {error}. {remedy}.") from error
-    _refuse(table, TIME, stamps.isna(), f"is not a date and time in the expected layout. {remedy}")
-    return _seconds(stamps.reindex(column.index))
+    best, *others = sorted((pd.Series(_seconds(stamps), text.index) for stamps in parsed), key=lambda s: -s.count())
+    _refuse(table, TIME, best.isna(), f"is not a date and time in the expected layout. {remedy}")
+    for other in others:
+        if other.notna().all():
+            _refuse(table, TIME, other != best, f"could have the day or the month first. {remedy}")
+    return best
 
 
 def _seconds(stamps: pd.Series) -> Array:

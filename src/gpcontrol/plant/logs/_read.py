@@ -81,7 +81,6 @@ def read_log(
     lines = next(iter(table.cells.values())).index.to_numpy()
     if len(lines) < 2:
         raise Error(f"{table.name} has {len(lines)} rows of data. A log needs at least two.")
-    _check_values(table, lines, values, plant)
     if period is None:
         time = _cells.times(table, decimal, time_format) * (time_scale or 1.0)
     else:
@@ -89,9 +88,10 @@ def read_log(
     rows = chronological(time, np.column_stack(list(values.values())), lambda i: table.place(lines[i], TIME))
     if len(rows) < 2:
         raise Error(f"{table.name} has fewer than two rows with a time. Check the time column.")
-    time = time[rows] - time[rows[0]]
+    time, values = time[rows] - time[rows[0]], {signal: column[rows] for signal, column in values.items()}
+    _check_values(table, lines[rows], values, plant)
     _check_clock(table, time, plant.dt, scaled=time_scale is not None)
-    return _assemble(table.name, plant, signals, time, {s: v[rows] for s, v in values.items()})
+    return _assemble(table.name, plant, signals, time, values)
 
 
 def _check_options(

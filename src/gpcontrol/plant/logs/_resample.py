@@ -114,7 +114,7 @@ def _average(grid: Array, time: Array, values: Array, bridge: float) -> Array:
 def _split(time: Array, readings: Array, held: Array) -> Iterator[Piece]:
     """Cut after each row whose step is not known, and trim the rows without any reading."""
     ends = np.flatnonzero(np.isnan(held).any(axis=1)) + 1
-    read = np.isfinite(readings).any(axis=1)
+    read = np.isfinite(readings).sum(axis=1)
     for start, stop in pairwise([0, *ends]):
         rows = start + np.flatnonzero(read[start:stop])
         if len(rows) > 1:

@@ -20,7 +20,7 @@ MAX_BYTES = 100_000_000
 MAX_ROWS = 5_000_000
 _HEADER_LINES = 100
 _SEPARATORS = (",", ";", "\t", "|", r"\s+")
-_NUMBER = r"[+-]?[.,]?\d"
+_NUMBER = r"\s*[+-]?[.,]?\d"
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ def from_file(
         separator = min(_SEPARATORS, key=lambda s: abs(len(_fields(first, s)) - len(headings or ())))
     columns = _choose(name, wanted, headings)
     frame = _parse(name, lines, start, separator, len(headings), max(columns.values(), default=0))
-    cells = {signal: frame[column].fillna("").astype(str).str.strip() for signal, column in columns.items()}
+    cells = {signal: frame[column] for signal, column in columns.items()}
     time_unit = unit(headings[columns[TIME]]) if TIME in columns else ""
     if len(frame) and not any(re.match(_NUMBER, column.iloc[0]) for column in cells.values()):
         # A first row without any number gives the units.
-        time_unit = time_unit or (cells[TIME].iloc[0].strip("()[]") if TIME in cells else "")
+        time_unit = time_unit or (cells[TIME].iloc[0].strip("()[]- ") if TIME in cells else "")
         cells = {signal: column.iloc[1:] for signal, column in cells.items()}
     found = {signal: headings[column].strip() for signal, column in columns.items()}
     return Table(name, cells, found, list(headings), separator, time_unit)
@@ -171,17 +171,11 @@ def _parse(name: str, lines: list[str], start: int, separator: str, width: int, 
     skipped = re.compile(r"\s*(#( |#|$)|```|$)")
     numbers = np.array([i + 1 for i in range(start, len(lines)) if not skipped.match(lines[i])], dtype=int)
     spare = width + 1
+    # A made-up first row sets the width. Its spare column takes a separator at the end of a line.
+    ruler = (" " if separator == r"\s+" else separator).join("-" * spare)
     try:
-        # The first row sets the width, and a row that is wider still is cut to it.
-        frame = _read_csv(
-            "\n".join(
-                [("," if separator == "," else " " if separator == r"\s+" else separator).join("-" * spare)]
-                + [lines[i - 1] for i in numbers]
-            ),
-            separator,
-            skip_blank_lines=False,
-            on_bad_lines="error",
-        ).iloc[1:]
+        text = "\n".join([ruler, *(lines[i - 1] for i in numbers.tolist())])
+        frame = _read_csv(text, separator, skip_blank_lines=False).iloc[1:]
     except pd.errors.ParserError as error:
         found = re.search(r"in line (\d+), saw (\d+)", str(error))
         if found:
@@ -193,7 +187,7 @@ def _parse(name: str, lines: list[str], start: int, separator: str, width: int, 
     if len(frame) < len(numbers):
         spans += sum(frame[column].fillna("").str.count("\n").to_numpy(dtype=int) for column in frame)
     frame.index = pd.Index(numbers[np.cumsum(spans) - spans])
-    wide = frame[width].fillna("").str.strip() != ""
+    wide = frame[width].dropna().str.strip() != ""
     if wide.any():
         raise _ragged(name, wide.idxmax(), spare, width)
     if len(frame) and pd.isna(frame[width - 1].iloc[-1]) and frame[width - 1].notna().sum() > len(frame) / 2:

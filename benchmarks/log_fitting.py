@@ -1,0 +1,84 @@
+"""Time and memory of reading and fitting logs, and how they grow with the rows."""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from figures import Table, duration, main
+
+import gpcontrol as gpc
+
+RUNS = 5
+
+
+def known(x, u, p):
+    return [x[0] + 0.1 * x[1], x[1] + 0.1 * (p[1] * u[0] - p[0] * np.sin(x[0]) - x[1])]
+
+
+def write_logs(folder, rows):
+    """Runs of a pendulum with dry friction, which the model lacks, and a motor that differs from run to run."""
+    rng, steps = np.random.default_rng(0), rows // RUNS
+    torque = np.repeat(rng.uniform(-2, 2, (steps // 10, RUNS)), 10, axis=0)
+    gain, x = 1 + 0.03 * rng.standard_normal(RUNS), np.zeros((steps, 2, RUNS))
+    for t in range(steps - 1):
+        x[t + 1] = known(x[t], [torque[t]], [4, gain])
+        x[t + 1, 1] += 0.004 * rng.standard_normal(RUNS) - 0.03 * np.tanh(3 * x[t, 1])
+    x += np.array([[0.01], [0.03]]) * rng.standard_normal(x.shape)
+    for run in range(RUNS):
+        table = np.column_stack([0.1 * np.arange(steps), x[:, :, run], torque[:, run]])
+        np.savetxt(folder / f"{run}.csv", table, "%.5f", ",", header="time,angle,rate,torque", comments="")
+
+
+def run(rows, backtest):
+    """Seconds to read and to fit, the process's peak bytes, and the verdict."""
+    plant = gpc.Plant(
+        known,
+        dt=0.1,
+        states={"angle": (-2, 2), "rate": (-4, 4)},
+        inputs={"torque": (-2, 2)},
+        parameters={"stiffness": (1, 10), "gain": (0.5, 2)},
+    )
+    model = gpc.UncertainPlant(plant, unknown=["stiffness"], varying=["gain"])
+    with tempfile.TemporaryDirectory() as folder:
+        write_logs(Path(folder), rows)
+        start = time.perf_counter()
+        logs = [gpc.read_log(path, plant) for path in sorted(Path(folder).iterdir())]
+    read = time.perf_counter()
+    model = model.fit(logs, backtest=backtest, workers=1, progress=False)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return read - start, time.perf_counter() - read, peak, model.trust
+
+
+def measure():
+    rows, before = [], None
+    run(1000, False)  # Compiles the filter.
+    for count, backtest in ((10_000, False), (100_000, False), (1_000_000, False), (100_000, True)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            read, fit, peak, trust = pool.submit(run, count, backtest).result()
+        growth = f"{(read + fit) / before:.1f}" if before and not backtest else ""
+        rows.append(
+            [
+                f"{count:,}",
+                trust if backtest else "none",
+                duration(read),
+                duration(fit),
+                growth,
+                f"{peak / 1e6:,.0f} MB",
+            ]
+        )
+        before = read + fit
+    method = (
+        f"`read_log` and `fit` with default settings on {RUNS} CSV logs of a simulated pendulum (two states, two fitted "
+        "parameters, a GP for each state), on one core. Each line runs in a fresh process. Growth is the time of "
+        "both, over that for a tenth of the rows. The backtest fits again for each run that it leaves out."
+    )
+    return [Table("Fitting logs", method, ["Rows", "Backtest", "Reading", "Fitting", "Growth", "Peak memory"], rows)]
+
+
+if __name__ == "__main__":
+    main(measure)

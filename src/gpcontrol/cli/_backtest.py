@@ -1,0 +1,52 @@
+"""`gpcontrol backtest`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpcontrol as gpc
+from gpcontrol import parallel, storage
+from gpcontrol.cli import _options
+from gpcontrol.cli._problem import Problem, load_problem
+
+Logs = Annotated[
+    list[Path] | None, typer.Argument(metavar="[LOG]...", help="A CSV file for each run. Else the problem's `logs`.")
+]
+Steps = Annotated[int | None, typer.Option(metavar="N", help="The most steps to replay of each run.")]
+
+
+def backtest(
+    problem: _options.ProblemName,
+    files: Logs = None,
+    output: _options.Output = _options.RESULTS,
+    seed: _options.Seed = None,
+    workers: _options.Workers = None,
+    risk: _options.Risk = None,
+    steps: Steps = None,
+    scheduler: _options.Scheduler = None,
+) -> None:
+    """Fit a model to logged runs, and see whether each run stays in the tube of a fit that has not seen it."""
+    from gpcontrol.forecasting import identification
+    from gpcontrol.report._backtest import backtest_files
+
+    loaded = load_problem(problem)
+    (model,) = loaded.require("model")
+    if not isinstance(model, gpc.UncertainPlant):
+        raise gpc.Error(f"model in {loaded.name!r} must be a gpc.UncertainPlant, not {type(model).__name__}.")
+    if not files and "logs" not in loaded.names:
+        raise gpc.Error(f"Name the logs' files after {problem!r}, or define `logs` in it.")
+    read = loaded.names.get("read", lambda path: gpc.read_log(path, model.plant))
+    logs = [read(path) for path in files] if files else loaded.names["logs"]
+    with parallel.connect(scheduler) as executor:
+        flags = {"seed": seed, "workers": workers, "risk": risk, "steps": steps, "executor": executor}
+        # The file's `options` are for other commands, to which `risk` and `steps` mean something else.
+        own = Problem(loaded.name, {"options": loaded.names.get("fit_options", {})})
+        options = own.options(identification.fit, **flags)
+        model = identification.backtested(model, logs, **({"progress": True} | options))
+    typer.echo(f"{model}\n")
+    written = backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
+    for path in storage.publish(output, written):
+        typer.echo(f"Wrote {path}")
+    if model.trust != "passed":
+        raise typer.Exit(1)

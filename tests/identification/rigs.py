@@ -1,0 +1,134 @@
+"""Simulated rigs, written in plain NumPy so that they share no code with the sampler."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+import gpcontrol as gpc
+
+
+@dataclass(frozen=True)
+class Rig:
+    """`step(x, u, gain)` is the truth, for states (n, runs). `model` is what the user knows."""
+
+    model: gpc.UncertainPlant
+    step: object
+    x0: list
+    noise: list
+    sensor: list
+    offset: list
+    gain_spread: float = 0.0
+    unlogged: list = field(default_factory=list)
+
+    def but(self, **changes):
+        return replace(self, **changes)
+
+    def inputs(self, rng, steps):
+        limits = self.model.plant.inputs
+        return np.repeat(rng.uniform(limits.low, limits.high, (steps // 8 + 1, 1)), 8, axis=0)[:steps]
+
+    def simulate(self, rng, runs, steps, law):
+        """States and readings (runs, steps + 1, n). `law(t, readings (n, runs))` is the input."""
+        limits = self.model.plant.inputs
+
+        def normal(std):
+            return np.array(std)[:, None] * rng.standard_normal((len(self.x0), runs))
+
+        offset, gain = normal(self.offset), 1 + self.gain_spread * rng.standard_normal(runs)
+        x = np.tile(np.array(self.x0, dtype=float)[:, None], runs)
+        states, readings = [x], [x + normal(self.sensor)]
+        for t in range(steps):
+            u = np.clip(law(t, readings[-1]), limits.low[0], limits.high[0])
+            x = np.array(self.step(x, u, gain)) + offset + normal(self.noise)
+            states.append(x)
+            readings.append(x + normal(self.sensor))
+        return np.transpose(states, (2, 0, 1)), np.transpose(readings, (2, 0, 1))
+
+    def logs(self, seed, runs=6, steps=100):
+        rng, plant = np.random.default_rng(seed), self.model.plant
+        logs = []
+        for run in range(runs):
+            u = self.inputs(rng, steps + 1)[:, 0]
+            readings = self.simulate(rng, 1, steps, lambda t, y, u=u: u[t])[1][0]
+            table = dict(zip(plant.states.names, readings.T, strict=False))
+            table |= {"time": plant.dt * np.arange(steps + 1), plant.inputs.names[0]: u}
+            logs.append(gpc.read_log(table, plant, unlogged=self.unlogged, name=f"run {run}"))
+        return logs
+
+    def coverage(self, model, seed, feedback=None, steps=60):
+        """The share of true runs that lie wholly in the forecast's tube, and the tube's mean half-width."""
+        rng, n = np.random.default_rng([seed, 1]), len(model.kernels)
+        u = self.inputs(rng, steps)
+        result = gpc.forecast(model, feedback or u, x0=self.x0[:n], steps=steps, rollouts=1000, seed=seed, workers=1)
+        truth = self.simulate(rng, 400, steps, lambda t, y: feedback(y)[0] if feedback else u[t, 0])[0][:, :, :n]
+        logged = [i for i, name in enumerate(model.plant.states.names) if name not in self.unlogged]
+        inside = ((result.lower <= truth) & (truth <= result.upper))[:, :, logged]
+        return inside.all(axis=(1, 2)).mean(), np.mean((result.upper - result.lower)[:, 0]) / 2
+
+
+TANK_SIGNALS = {"dt": 1.0, "states": {"level": (0, 4)}, "inputs": {"pump": (0.2, 1)}}
+TANK_PLANT = gpc.Plant(
+    lambda x, u, p: [x[0] + p[1] * u[0] - p[0] * np.sqrt(x[0])],
+    parameters={"drain": (0.01, 1), "gain": (0.01, 1)},
+    **TANK_SIGNALS,
+)
+EXACT_TANK = Rig(
+    gpc.UncertainPlant(TANK_PLANT, unknown=["drain", "gain"]),
+    lambda x, u, gain: [x[0] + 0.3 * gain * u - 0.16 * np.sqrt(x[0])],
+    x0=[1.0],
+    noise=[0.005],
+    sensor=[0.02],
+    offset=[0.0],
+)
+# The pump is not linear, which the user's model does not know.
+TANK = EXACT_TANK.but(
+    model=gpc.UncertainPlant(TANK_PLANT, unknown=["drain"], varying=["gain"]),
+    step=lambda x, u, gain: [x[0] + 0.3 * gain * u - 0.16 * np.sqrt(x[0]) + 0.02 * np.sin(6 * u)],
+    offset=[0.004],
+    gain_spread=0.04,
+)
+BLACK_BOX = TANK.but(model=gpc.UncertainPlant(gpc.Plant(None, **TANK_SIGNALS)), gain_spread=0.0)
+# The water sloshes: a lightly damped mode that is neither logged nor modelled.
+SLOSHING = TANK.but(
+    step=lambda x, u, gain: [
+        x[0] + 0.3 * gain * u - 0.16 * np.sqrt(np.abs(x[0])) + 0.1 * x[1],
+        0.86 * x[1] + 0.47 * x[2],
+        0.86 * x[2] - 0.47 * x[1] + 0.3 * (u - 0.6),
+    ],
+    x0=[1.0, 0, 0],
+    noise=[0.005, 0.02, 0.02],
+    sensor=[0.02, 0, 0],
+    offset=[0.004, 0, 0],
+)
+
+LAG_PLANT = gpc.Plant(
+    lambda x, u, p: [x[0] + p[0] * (x[1] - x[0]), x[1] + p[1] * (u[0] - x[1])],
+    dt=1.0,
+    states={"temperature": (-2, 2), "heat": (-2, 2)},
+    inputs={"power": (-1, 1)},
+    parameters={"slow": (0.01, 0.15), "fast": (0.15, 0.9)},
+)
+LAG = Rig(
+    gpc.UncertainPlant(LAG_PLANT, unknown=["slow", "fast"]),
+    lambda x, u, gain: [x[0] + 0.06 * (x[1] - x[0]), x[1] + 0.3 * (u - x[1])],
+    x0=[0.0, 0.5],
+    noise=[0.002, 0.005],
+    sensor=[0.01, 0],
+    offset=[0.002, 0],
+    unlogged=["heat"],
+)
+
+PENDULUM_PLANT = gpc.Plant(
+    lambda x, u: [x[0] + 0.1 * x[1], x[1] + 0.1 * (u[0] - 3 * x[0] - x[1])],
+    dt=0.1,
+    states={"angle": (-2, 2), "rate": (-4, 4)},
+    inputs={"torque": (-3, 3)},
+)
+PENDULUM = Rig(
+    gpc.UncertainPlant(PENDULUM_PLANT),
+    lambda x, u, gain: [x[0] + 0.1 * x[1], x[1] + 0.1 * (0.9 * u - 4 * np.sin(x[0]) - x[1] - 0.3 * np.tanh(3 * x[1]))],
+    x0=[0.5, 0.0],
+    noise=[0.0, 0.004],
+    sensor=[0.01, 0.03],
+    offset=[0.0, 0.008],
+)

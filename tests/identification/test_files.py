@@ -1,0 +1,69 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from identification.rigs import BLACK_BOX, LAG
+
+import gpcontrol as gpc
+from gpcontrol import storage
+
+
+def rollouts(model, x0):
+    return gpc.forecast(model, np.full((15, 1), 0.5), x0=x0, rollouts=200, workers=1).trajectories
+
+
+def test_models_come_back_the_same(tmp_path, tank_model):
+    data = ([[1.0], [1.5]], [[0.5], [0.7]], [[1.1], [1.4]])
+    unfitted = gpc.UncertainPlant(BLACK_BOX.model.plant, kernel=gpc.kernels.Matern(std=0.1), noise_std=0.01, data=data)
+    without_gp = LAG.model.fit(LAG.logs(0, runs=2), residual=False, backtest=False)
+    for model, x0 in ((tank_model, [1.0]), (unfitted, [1.0]), (without_gp, [0, 0.5])):
+        model.save(tmp_path / "model.gpc")
+        loaded = gpc.load(tmp_path / "model.gpc")
+        assert (str(loaded), loaded.trust) == (str(model), model.trust)
+        np.testing.assert_allclose(rollouts(loaded, x0), rollouts(model, x0), rtol=1e-9)
+
+
+def test_a_loaded_model_is_fitted_again_from_where_it_first_started(tmp_path, tank_model, tank_logs):
+    tank_model.save(tmp_path / "model.gpc")
+    again = gpc.load(tmp_path / "model.gpc").fit(tank_logs, backtest=False)
+    assert again.typical_parameters == pytest.approx(tank_model.typical_parameters, rel=1e-6)
+
+
+def test_unbounded_tubes_and_missing_readings_are_saved(tmp_path, tank_model):
+    replay = tank_model.backtest.replays[0]
+    replay = replace(
+        replay, readings=np.nan * replay.readings, lower=replay.lower - np.inf, upper=replay.upper + np.inf
+    )
+    tank_model.replace(backtest=replace(tank_model.backtest, replays=(replay,))).save(tmp_path / "model.gpc")
+    (loaded,) = gpc.load(tmp_path / "model.gpc").backtest.replays
+    for name in ("readings", "lower", "upper"):
+        np.testing.assert_array_equal(getattr(loaded, name), getattr(replay, name))
+
+
+def test_a_file_of_format_1_still_opens():
+    """It holds the rig `LAG`, fitted to four runs."""
+    model = gpc.load(Path(__file__).with_name("model-1.gpc"))
+    assert model.trust == model.backtest.trust == "passed"
+    assert model.typical_parameters == pytest.approx({"slow": 0.06, "fast": 0.3}, rel=0.1)
+    coverage, width = LAG.coverage(model, 0)
+    assert coverage > 0.9
+    assert width < 0.3
+
+
+def test_damaged_files_are_refused(tmp_path, tank_model):
+    path = tmp_path / "model.gpc"
+    tank_model.save(path)
+    text = path.read_text()
+    content = json.loads(text)["content"]
+    content["fit"]["mean"].pop()
+    for damaged, message in [
+        (text[:-200], "cut short"),
+        (text.replace('"passed"', '"failed"'), "altered"),
+        (text.replace('"version": 1', '"version": 2', 1), "newer format"),
+        (storage.document_text("model", 1, content), "not a complete model"),
+    ]:
+        path.write_text(damaged)
+        with pytest.raises(gpc.Error, match=message):
+            gpc.load(path)
