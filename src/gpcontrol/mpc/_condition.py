@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # Lets a condition that holds with equality survive rounding.
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Condition:
     method: str
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "margin", 0.0 if abs(self.margin) <= _ROUNDING else float(self.margin))
+        object.__setattr__(self, "margin", 0.0 if abs(self.margin) <= ROUNDING else float(self.margin))
 
     @property
     def holds(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import clarabel
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from gpcontrol.arrays import Array
 
@@ -109,7 +109,7 @@ def _solve(rate: float, jacobians: Array, rows: Array, pushes: Array) -> Feedbac
     if value is None or np.linalg.eigvalsh(value(y))[0] <= 0:
         return None
     shape = np.linalg.inv(value(y))
-    return Feedback(-value(both)[n:] @ shape, np.linalg.cholesky((shape + shape.T) / 2).T)
+    return Feedback(-value(both)[n:] @ shape, linalg.cholesky((shape + shape.T) / 2))
 
 
 def _minimise(cost: Array, matrices: list[Array]) -> Callable[[Array], Array] | None:

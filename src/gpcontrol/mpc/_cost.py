@@ -120,7 +120,8 @@ def regulator(jacobian: Array, hessian: Array) -> tuple[Array, Array]:
     if not stable:
         raise Error(
             "The plant cannot be stabilised at its equilibrium: the inputs do not reach a mode that does not decay by "
-            "itself. Check the dynamics, add an input, or choose another equilibrium=."
+            "itself. Check the dynamics or choose another equilibrium=. If only the linearisation is at fault, as for "
+            "a car at rest, use MPC with a terminal_cost of your own."
         )
     return gain, riccati
 

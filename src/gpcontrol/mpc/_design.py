@@ -9,7 +9,7 @@ from scipy import linalg
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc._condition import Condition
+from gpcontrol.mpc._condition import ROUNDING, Condition
 from gpcontrol.mpc._contraction import Feedback
 from gpcontrol.mpc._cost import Cost, linearisation, regulator
 from gpcontrol.mpc._deviation import Componentwise, Deviation, NormBalls, Slopes, Tube
@@ -80,8 +80,8 @@ class Designer:
         self._room = np.minimum(self._rest - system.low, system.high - self._rest).min(axis=0)
         if self._room.min() <= 1e-6:
             raise Error(
-                f"The equilibrium lies on the limit of {system.names[self._room.argmin()]}, which leaves no room for an "
-                "input error. Widen that limit, choose another equilibrium=, or use MPC."
+                f"The equilibrium lies on the limit of {system.names[self._room.argmin()]}, which leaves no room for "
+                "an input error. Widen that limit, choose another equilibrium=, or use MPC."
             )
         self._slopes = Slopes(system, anchors)
         self._regulator = self._local_controller()
@@ -106,7 +106,7 @@ class Designer:
         return _largest(lambda scale: any(self._attempt(each, scale) for each in self._deviations()), 1.0)
 
     def default(self) -> float | None:
-        """The scale for a user who gave none: all that given levels allow, or else what leaves a useful feasible set."""
+        """The scale where none is given: all that given levels allow, or else what leaves a useful feasible set."""
         given = self._given
         if given.inner is not None and given.outer is not None:
             root, gap = self._regulator.feedback.root, given.outer - given.inner
@@ -121,7 +121,8 @@ class Designer:
         def comfortable(deviation: Deviation, scale: float) -> bool:
             taken = self._share(deviation.tightening(0 * self._direction, self._disturbance))
             design = self._attempt(deviation, scale)
-            return design is not None and design.share <= taken + _DEFAULT_SHARE * (1 - taken)
+            most = taken + _DEFAULT_SHARE * (1 - taken) if given.limits is None else 1
+            return design is not None and design.share <= most
 
         return _largest(lambda scale: any(comfortable(each, scale) for each in self._deviations()), _LARGEST_DEFAULT)
 
@@ -162,12 +163,7 @@ class Designer:
         system, local, error = self._system, design.local, design.error
         survey = local.survey(design.outer)
         push = design.deviation.last(error, self._disturbance, local.feedback.root)
-        # Each step's limits must lie within those of the step before by as much as the two plans can differ.
-        needed = np.diff(design.deviation.tightening(error, self._disturbance), axis=0, prepend=0)
-        two_sided = np.isfinite(system.low)
-        below = np.diff(np.vstack([system.low, design.low[:-1]])[:, two_sided], axis=0) - needed[:, two_sided]
-        above = -np.diff(np.vstack([system.high, design.high[:-1]]), axis=0) - needed
-        covered = min((below / self._room[two_sided]).min(), (above / self._room).min())
+        covered = self._covered(design.deviation, error, design.low, design.high)
         spare = np.minimum(survey.low - design.low[-2], design.high[-2] - survey.high) / self._room
         slopes = self._slopes.method
 
@@ -208,7 +204,7 @@ class Designer:
                 raise Error("terminal_gain does not stabilise the equilibrium. Its sign is that of u = -K x.")
             shape = linalg.solve_discrete_lyapunov((step @ lifted).T, lifted.T @ hessian @ lifted)
         shape = shape if given.matrix is None else given.matrix
-        return LocalController(system, self._anchors, self._room, Feedback(gain, np.linalg.cholesky(shape).T))
+        return LocalController(system, self._anchors, self._room, Feedback(gain, linalg.cholesky(shape)))
 
     @functools.cached_property
     def _tube(self) -> tuple[Tube, LocalController] | None:
@@ -225,25 +221,37 @@ class Designer:
     def _share(self, tightening: Array) -> float:
         return float(np.max(tightening[-1] / self._room))
 
+    def _covered(self, deviation: Deviation, error: Array, low: Array, high: Array) -> float:
+        """Each step's limits must lie within the last step's by as much as two plans can differ. The least to spare."""
+        system, two_sided = self._system, np.isfinite(self._system.low)
+        needed = np.diff(deviation.tightening(error, self._disturbance), axis=0, prepend=0)
+        below = np.diff(np.vstack([system.low, low[:-1]])[:, two_sided], axis=0) - needed[:, two_sided]
+        above = -np.diff(np.vstack([system.high, high[:-1]]), axis=0) - needed
+        return float(min((below / self._room[two_sided]).min(), (above / self._room).min()))
+
     def _limits(self, deviation: Deviation, error: Array) -> tuple[Array, Array, float]:
-        if self._given.limits is None:
-            # The last state needs no tightening, because the terminal set lies within that of the step before.
-            tightening = np.pad(deviation.tightening(error, self._disturbance), ((0, 1), (0, 0)))
-            low, high = self._system.low + tightening, self._system.high - tightening
-        else:
-            # The user states the limits of states and inputs. Those of moves and constraints are still ours to narrow.
-            tightening = np.pad(deviation.tightening(error, self._disturbance), ((0, 1), (0, 0)))
-            tightening[:, : self._system.nx + self._system.nu] = 0
-            low, high = self._given.limits[0] + tightening, self._given.limits[1] - tightening
-            low[-1], high[-1] = self._system.low, self._system.high
+        """The limits at each step, and the largest share of any room that they give up."""
+        system, tightening = self._system, deviation.tightening(error, self._disturbance)
+        low, high = system.low, system.high
+        if self._given.limits is not None:  # those of moves and constraints are still ours to narrow
+            low, high = (side[:-1] for side in self._given.limits)
+            tightening[:, : system.nx + system.nu] = 0
+        # The last state needs no tightening, because the terminal set lies within the limits of the step before.
+        low, high = np.vstack([low + tightening, system.low]), np.vstack([high - tightening, system.high])
         left = np.minimum(self._rest - low.max(axis=0), high.min(axis=0) - self._rest).min(axis=0)
         return low, high, float(np.max(1 - left / self._room))
 
     def _attempt(self, deviation: Deviation, scale: float) -> Design | None:
         error, given = scale * self._direction, self._given
         low, high, share = self._limits(deviation, error)
-        if share >= 1 or given.inner is not None or given.outer is not None:
+        if share >= 1 or self._covered(deviation, error, low, high) < -ROUNDING:
             return None
+        if given.inner or given.outer:
+            push = deviation.last(error, self._disturbance, self._regulator.feedback.root)
+            wide = given.outer or (given.inner or 0) + push
+            inner = given.inner or wide - push
+            valid = inner + push <= wide * (1 + ROUNDING) and self._regulator.admits(wide, low[-2], high[-2], inner)
+            return Design(error, deviation, self._regulator, low, high, inner, wide, share) if valid else None
         candidates = [self._regulator]
         if isinstance(deviation, Tube) and self._tube is not None and given.matrix is None and given.gain is None:
             candidates.append(self._tube[1])

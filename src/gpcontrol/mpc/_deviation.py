@@ -19,6 +19,8 @@ from gpcontrol.plant import evaluate
 
 # Keeps a bound that has exploded finite.
 _VAST = 1e50
+# The smallest jump of the model, in half-ranges, that is not taken for rounding.
+_JUMP = 1e-5
 
 
 class Slopes:
@@ -50,6 +52,32 @@ class Slopes:
             )
         self.points = np.vstack([points, np.unique(where, axis=0)])
         self.step, self.limited = np.split(largest.reshape(-1, both.numel()), [system.nz])
+        self._refuse_jumps()
+
+    def _refuse_jumps(self) -> None:
+        """Slopes say nothing of a jump. Halve some segments repeatedly, keeping the half that they explain worst."""
+        system = self.system
+        both = system.function("both", ca.vertcat(*(f(*system.symbols()) for f in (system.step, system.limited))))
+        width = system.nz + system.nu
+
+        def unexplained(a: Array, b: Array) -> Array:
+            (start,), (end,) = evaluate(both, *system.split(a)), evaluate(both, *system.split(b))
+            predicted = np.concatenate(self.at((a + b) / 2), axis=1) @ (b - a)[:, :width, None]
+            return np.nan_to_num(np.abs(end - start - predicted[:, :, 0]).max(axis=1, keepdims=True))
+
+        a, b = np.random.default_rng(0).uniform(-1, 1, (2, 128, width + system.np))
+        b[:, width:] = a[:, width:]
+        # Many short segments, in which a small jump is not hidden by the model's curvature.
+        b[::2] = a[::2] + (b[::2] - a[::2]) / 4
+        for _ in range(24):
+            middle = (a + b) / 2
+            first = unexplained(a, middle) > unexplained(middle, b)
+            a, b = np.where(first, a, middle), np.where(first, middle, b)
+        if (left := unexplained(a, b)).max() > _JUMP:
+            raise Error(
+                f"The model jumps near {system.describe(a[left.argmax()])}, so no bound on the effect of an input "
+                "error exists. Smooth it (np.tanh for np.sign), move the jump into disturbance=, or use MPC."
+            )
 
     def at(self, points: Array) -> list[Array]:
         """Both Jacobians at points (n, nz + nu + np): (n, nz, nz + nu) and (n, n_limited, nz + nu)."""
@@ -149,6 +177,7 @@ class Tube(Deviation):
     def __init__(self, slopes: Slopes, horizon: int, feedback: Feedback) -> None:
         super().__init__(slopes, horizon)
         self.feedback = feedback
+        self._first: dict[tuple[float, ...], float] = {}
 
         def sizes(points: Array) -> Array:
             step, limited = slopes.at(points)
@@ -169,17 +198,14 @@ class Tube(Deviation):
         return tube if tube is not None and tube.rate < 1 else None
 
     def _radii(self, error: Array, disturbance: Array) -> Array:
-        root = self.feedback.root
-
         def first(points: Array) -> Array:
             added = np.broadcast_to(np.diag(disturbance), (len(points), self._n, self._n))
             pushes = np.concatenate([self._slopes.at(points)[0][:, :, self._n :] * error, added], axis=2)
-            return box_norm(root @ pushes)[:, None]
+            return box_norm(self.feedback.root @ pushes)[:, None]
 
-        key = np.append(error, disturbance).tobytes()
-        if getattr(self, "_key", None) != key:
-            self._key, self._first = key, maximise(first, self._slopes.points)[0][0]
-        return self._first * self.rate ** np.arange(self._horizon)
+        if (key := (*error, *disturbance)) not in self._first:
+            self._first[key] = float(maximise(first, self._slopes.points)[0][0])
+        return self._first[key] * self.rate ** np.arange(self._horizon)
 
     def _spread(self, error: Array, disturbance: Array) -> Array:
         return np.outer(self._radii(error, disturbance), self._widths)

@@ -1,15 +1,18 @@
 """An MPC exactly as the user states it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpcontrol import arrays
+from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._cost import Terminal, linearisation, regulator, weights
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
+from gpcontrol.mpc._rest import resting_offsets
 from gpcontrol.plant import Plant, to_graph
 
 
@@ -70,12 +73,20 @@ class MPC(Predictive):
         if not terminal_limits:
             low[-1], high[-1] = -np.inf, np.inf
         self._problem = Problem(self._system, self._cost, terminal, low, high, limit_nodes=True)
+        self._may_drift = level is None and (callable(cost) or callable(terminal_cost))
         self._stated_terminal = [None if terminal_cost is None else to_graph(terminal.cost), terminal.root, level]
 
     @property
     def statement(self) -> Mapping[str, Any]:
         limits = np.array([self._problem.low, self._problem.high])
         return {**super().statement, "terminal": self._stated_terminal, "limits": limits}
+
+    def _offset(self, p: Array) -> Array:
+        return self._offsets(p) if self._may_drift and len(p) else super()._offset(p)
+
+    @functools.cached_property
+    def _offsets(self) -> Callable[[Array], Array]:
+        return resting_offsets(self, self._system, self._steady)
 
     def _terminal(self, given: Any, level: float | None) -> Terminal:
         system, cost, states = self._system, self._cost, self.plant.states

@@ -16,6 +16,7 @@ from gpcontrol.errors import Error
 from gpcontrol.mpc._cost import Cost, written_cost
 from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._rest import wandering
 from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Solver
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
@@ -141,21 +142,27 @@ class Predictive(Law):
         return limits if step < self.horizon else {name: limits[name] for name in self.plant.states.names}
 
     def steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        return self._steady.in_units(scaled(self.plant.parameters, np.asarray(parameters, dtype=np.float64)))
+        p = scaled(self.plant.parameters, np.asarray(parameters, dtype=np.float64))
+        (x, u), (dx, du) = self._steady.in_units(p), np.hsplit(self._offset(p), [self._system.nx])
+        return x + self.plant.states.radius * dx, u + self.plant.inputs.radius * du
 
     def settled(self, arguments: Array) -> NDArray[np.bool_]:
         z, p = self._system.from_arguments(arguments)
         steady, region = self._steady.at(p)[0], self._problem.terminal.region
         if region is None:
-            return np.asarray(np.all(np.abs(z - steady)[:, self._watched] <= _NEAR, axis=1))
-        return evaluate(region, z, p, steady)[0][:, 0] <= 1
+            distance = (z - steady)[:, self._watched] - self._offset(p)[:, self._watched]
+            return np.asarray(np.all(np.abs(distance) <= self._arrival, axis=1))
+        return evaluate(region, z, p, steady)[0][:, 0] <= self._arrival
 
     @property
     def goal(self) -> str:
-        if self._problem.terminal.region is not None:
-            return "in the terminal set"
-        names = ", ".join(self.plant.states.names[i] for i in self._watched)
-        return f"within {_NEAR / 2:.1%} of the range of the steady state in {names}"
+        if self._problem.terminal.region is None:
+            states = self.plant.states
+            sizes = zip(self._watched, self._arrival * states.radius[self._watched], strict=True)
+            return f"within {', '.join(f'{size:.3g} in {states.names[i]}' for i, size in sizes)} of the steady state"
+        if (level := self._arrival[0]) > 1:
+            return f"in the terminal set enlarged to {level:.3g} times its level, as the disturbance allows no nearer"
+        return "in the terminal set"
 
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
         z, p = self._system.from_arguments(arguments)
@@ -169,6 +176,19 @@ class Predictive(Law):
             "equilibrium": [self._steady.pinned, to_graph(self._steady.pins)],
         }
         return storage.digest(type(self).__name__, dict(self.statement), stated)
+
+    def _offset(self, p: Array) -> Array:
+        """How far from the steady state the closed loop rests, in scaled `(x, u)`. Shape (n, nx + nu)."""
+        return np.zeros((len(p), self._system.nx + self._system.nu))
+
+    @functools.cached_property
+    def _arrival(self) -> Array:
+        """The terminal set's level (1,), or else the distance in each watched state, at which a run has arrived."""
+        extremes, region = wandering(self, self._system), self._problem.terminal.region
+        if region is None:
+            return np.maximum(np.abs(extremes[:, self._watched]).max(axis=0), _NEAR)
+        z, _, p = (np.repeat(anchor[:1], len(extremes), axis=0) for anchor in self._steady.anchors)
+        return np.maximum(evaluate(region, z + extremes, p, z)[0].max(axis=0), 1)
 
     @property
     def _watched(self) -> list[int]:
@@ -205,7 +225,8 @@ class Predictive(Law):
         return np.clip(physical(inputs, u), inputs.low, inputs.high)
 
     def _prepared(self, z: Array, p: Array) -> tuple[Array, Array]:
-        steady = self._steady.at(p)
+        nx, steady = self._system.nx, self._steady.at(p)
+        z = np.hstack([np.clip(z[:, :nx], *self._system.regular[:, :nx]), z[:, nx:]])
         return self._problem.guess(z, *steady), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
 
     @property
@@ -226,7 +247,7 @@ class Predictive(Law):
         for first in range(0, len(arguments), _BATCH):
             batch = arguments[first : first + _BATCH]
             z, p = self._system.from_arguments(batch)
-            finite = np.isfinite(batch).all(axis=1)
+            finite = np.asarray(np.isfinite(batch).all(axis=1))
             admitted = finite & self._problem.admits(z, p)
             z, p = z[admitted], p[admitted]
             prepared = zip(*self._prepared(z, p), self._hint.doubts(np.hstack([z, p])), strict=True)

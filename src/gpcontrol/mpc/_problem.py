@@ -108,6 +108,11 @@ class Problem:
         system = self.system
         return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 2)]
 
+    def _bounds(self) -> tuple[Array, Array]:
+        """The limits at each step, kept clear of any at which the model is singular."""
+        low, high = self.system.regular
+        return np.maximum(self.low, low), np.minimum(self.high, high)
+
     def _running(self, norm: bool) -> Stage:
         system, plant, steps = self.system, self.system.plant, self.horizon
         nx, boxed = system.nx, system.nx + system.nu
@@ -124,7 +129,7 @@ class Problem:
         function = ca.Function("running", [variables, ca.vertcat(*data)], [settings[0] * cost, following, rows])
 
         bounds = []
-        for limits, side in ((self.low, -1), (self.high, 1)):
+        for limits, side in zip(self._bounds(), (-1, 1), strict=True):
             bound = np.full((steps, variables.numel()), side * np.inf)
             bound[1:, :nx] = limits[1:-1, :nx]
             bound[:, system.nz : system.nz + system.nu] = limits[:-1, nx:boxed]
@@ -155,7 +160,7 @@ class Problem:
         variables = ca.vertcat(z, length)
         function = ca.Function("last", [variables, ca.vertcat(*data)], [settings[0] * cost, ca.SX(0, 1), rows])
         low, high = np.full((1, variables.numel()), -np.inf), np.full((1, variables.numel()), np.inf)
-        low[0, : system.nx], high[0, : system.nx] = self.low[-1, : system.nx], self.high[-1, : system.nx]
+        low[0, : system.nx], high[0, : system.nx] = (limits[-1, : system.nx] for limits in self._bounds())
         low[0, system.nz :] = np.sqrt(_SMOOTHING) / 2
         return Stage(function, system.nz, low, high, np.full((1, len(row_high)), -np.inf), row_high[None])
 

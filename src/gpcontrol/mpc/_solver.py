@@ -1,6 +1,8 @@
 """Deciding each start: solved, infeasible or failed. Fatrop does the work and IPOPT backs it up."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import casadi as ca
@@ -22,7 +24,16 @@ FIXED = (1.0, 0.0)
 _ELASTIC = (1.0, 1e-3)
 _NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
 # A start that has moved less than the first is in place. One that must move more than the second is infeasible.
-_IN_PLACE, _OUTSIDE = 1e-8, 1e-6
+_IN_PLACE, _OUTSIDE = SLACK / 2, SLACK
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C out of a solver as itself. CasADi wraps it in a SystemError, which could pass for a failed solve."""
+    try:
+        yield
+    except SystemError as error:
+        raise (error.__cause__ or error) from None
 
 
 class _Attempt:
@@ -56,7 +67,8 @@ class _Attempt:
         """The solution, or None unless the solver converged and the constraints hold."""
         self._guess[:], self._data[:], self._data[-2:] = guess, data, settings
         try:
-            self._solve()
+            with interruptible():
+                self._solve()
         except RuntimeError as error:
             self.status = str(error).splitlines()[-1]
             return None
@@ -172,5 +184,5 @@ class FeasibilityHint:
         return 1 / (1 + np.mean((points[:, None] - self._points) ** 2, axis=2))
 
     def doubts(self, points: Array) -> Any:
-        """Whether to settle feasibility first at each scaled `(z, p)`. Doing so in vain costs less than not doing so."""
+        """Whether to settle feasibility first at each scaled `(z, p)`. A needless doubt costs the least."""
         return np.sum(self._kernel(points) * self._weights, axis=1) > -0.3

@@ -11,7 +11,7 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._search import box_samples
-from gpcontrol.mpc._solver import QUIET_IPOPT
+from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant, evaluate, trace
 
@@ -141,7 +141,8 @@ class SteadyState:
         rows = {"lbg": [*-self._allowed, *[-np.inf] * others], "ubg": [*self._allowed, *[0] * others]}
         found = []
         for guess in [start, *np.random.default_rng(0).uniform(low, high, (_STARTS - 1, len(start)))]:
-            result = self._ipopt(x0=guess, p=np.append(p, self._reference), lbx=low, ubx=high, **rows)
+            with interruptible():
+                result = self._ipopt(x0=guess, p=np.append(p, self._reference), lbx=low, ubx=high, **rows)
             if self._rests(w := result["x"].full().T, p[None])[0]:
                 found.append((float(result["f"]), w[0]))
         if found:
@@ -166,7 +167,7 @@ def _pins(plant: Plant, equilibrium: Any) -> tuple[list[str], ca.Function]:
         point = equilibrium(*p) if callable(equilibrium) else {} if equilibrium is None else equilibrium
         if isinstance(point, Mapping):
             return point
-        if not np.iterable(point) or len(point) not in (len(plant.states), len(names)):
+        if not np.iterable(point) or len(list(point)) not in (len(plant.states), len(names)):
             raise Error(
                 f"equilibrium= must give the states {list(plant.states.names)}, those and then the inputs, "
                 f"or a dict of some of them by name, not {point!r}."

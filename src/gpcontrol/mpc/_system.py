@@ -9,6 +9,9 @@ from gpcontrol.arrays import Array
 from gpcontrol.mpc._search import box_samples
 from gpcontrol.plant import Plant, Signals, Signature, evaluate
 
+# How far plans keep from a limit at which the model is singular, in half-ranges.
+_HAIR = 1e-5
+
 
 def scaled(box: Signals, values: Any) -> Any:
     """Values (..., n), or a CasADi column, in half-ranges from the middle of `box`."""
@@ -28,13 +31,17 @@ class System:
         limited: Everything that has limits: the states, the inputs, the limited moves, the plant's constraints.
         names, low, high: What each of those is called, and its limits.
         of_state: Which of those do not depend on the input.
+        regular: Bounds (2, n_limited) just inside each limit past which the model is undefined, and else infinite.
     """
 
     def __init__(self, plant: Plant, signature: Signature) -> None:
         self.plant, self.signature = plant, signature
         self.box = plant.states + plant.inputs if signature.previous else plant.states
         self.nx, self.nz, self.nu, self.np = len(plant.states), len(self.box), len(plant.inputs), len(plant.parameters)
-        z, u, p = self.symbols()
+        # Symbols do not pickle, but a function of them does.
+        columns = [ca.SX.sym(name, size) for name, size in (("z", self.nz), ("u", self.nu), ("p", self.np))]
+        self._identity = ca.Function("identity", columns, columns)
+        z, u, p = columns
         signals = self.signals(z, u, p)
         self.step = self.function("step", self.following(scaled(plant.states, plant.function(*signals)), u))
 
@@ -54,12 +61,22 @@ class System:
         self.low = np.append(-np.ones(boxed), np.full(len(sizes), -np.inf))
         self.high = np.append(np.ones(boxed), np.zeros(len(sizes)))
         self.of_state = np.array([not ca.depends_on(row, u) for row in ca.vertsplit(limited)])
+        self.regular = self._regular()
+
+    def _regular(self) -> Array:
+        """Solvers overstep a bound a little, and cannot converge where a slope is infinite, as a square root's is."""
+        bounds = np.outer([-np.inf, np.inf], np.ones(len(self.names)))
+        inside = 0.9 * self.samples()[:16]
+        for row, column in enumerate([*range(self.nx), *range(self.nz, self.nz + self.nu)]):
+            for index, side in enumerate((-1, 1)):
+                points = inside.copy()
+                points[:, column] = side * (1 + _HAIR)
+                if not all(np.isfinite(evaluate(f, *self.split(points))[0]).all() for f in (self.step, self.limited)):
+                    bounds[index, row] = side * (1 - _HAIR)
+        return bounds
 
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         """The symbols `z`, `u` and `p`, the same at every call."""
-        if not hasattr(self, "_identity"):
-            columns = [ca.SX.sym(name, size) for name, size in (("z", self.nz), ("u", self.nu), ("p", self.np))]
-            self._identity = ca.Function("identity", columns, columns)
         z, u, p = self._identity.sx_in()
         return z, u, p
 

@@ -44,7 +44,7 @@ class LocalController:
         self._rate = float(feedback.rates(self._step[None])[0])
         rows = limited @ self._lift
         sizes = np.linalg.norm(rows, axis=1)
-        self._widest = 1 / np.max(sizes / room)
+        self._sizes, self._widest = sizes, 1 / np.max(sizes / room)
         self._surveys: dict[float, Survey] = {}
 
         # Random directions, and those that are worst for the linearised plant, under every value of the parameters.
@@ -80,16 +80,19 @@ class LocalController:
     def largest_radius(self, low: Array, high: Array, push: float) -> float | None:
         """The largest set within the limits (n_limited,) that one step takes at least `push` further in, if any."""
         (rest,) = evaluate(self._system.limited, *self._anchors)
-        if np.any(rest <= low) or np.any(rest >= high):
-            return None
-        for radius in map(float, self._widest * _LADDER):
+        room, radii = np.minimum(rest - low, high - rest).min(axis=0), self._widest * _LADDER
+        for radius in map(float, radii[np.all(np.outer(radii, self._sizes) < room, axis=1)]):
             if radius * (1 - self._rate) < push:  # even the linearised plant makes too little progress
                 break
-            survey = self.survey(radius)
-            inside = np.all(survey.low >= low) and np.all(survey.high <= high)
-            if inside and survey.stretch < 1 and (1 - _RESERVE) * (radius - survey.reach) >= push:
+            if self.admits(radius, low, high, radius - push / (1 - _RESERVE)):
                 return radius
         return None
+
+    def admits(self, radius: float, low: Array, high: Array, reach: float) -> bool:
+        """Whether the set lies within the limits (n_limited,), and one step takes all of it within `reach`."""
+        survey = self.survey(radius)
+        inside = np.all(survey.low >= low) and np.all(survey.high <= high)
+        return bool(inside and survey.stretch < 1 and survey.reach <= reach)
 
     def terminal_cost(self, radius: float, cost: Cost) -> Array:
         """A matrix (nz, nz), in the user's units of cost, whose form falls by at least the stage cost on the set.
@@ -129,7 +132,7 @@ class LocalController:
         return cost(*arguments) - cost(steady_z, steady_u, p, steady_z, steady_u), falls
 
     def _move(self, points: Array, radius: float) -> tuple[list[Array], Array, Array, Array]:
-        """The arguments of the cost, the distance from rest before and after a step, and the drift of a rounded rest."""
+        """The cost's arguments, the distance from rest before and after a step, and the drift of a rounded rest."""
         picks = np.rint((points[:, -1] + 1) / 2 * (len(self._drift) - 1)).astype(int)
         steady_z, steady_u, p = (anchor[picks] for anchor in self._anchors)
         before, change = np.hsplit(radius * points[:, :-1] @ self._lift.T, [self._system.nz])
