@@ -73,8 +73,8 @@ def measure():
         )
         before = read + fit
     method = (
-        f"`read_log` and `fit` with default settings on {RUNS} CSV logs of a simulated pendulum (two states, two fitted "
-        "parameters, a GP for each state), on one core. Each line runs in a fresh process. Growth is the time of "
+        f"`read_log` and `fit` with default settings on {RUNS} CSV logs of a simulated pendulum (two states, two "
+        "fitted parameters, two GPs), on one core. Each line runs in a fresh process. Growth is the time of "
         "both, over that for a tenth of the rows. The backtest fits again for each run that it leaves out."
     )
     return [Table("Fitting logs", method, ["Rows", "Backtest", "Reading", "Fitting", "Growth", "Peak memory"], rows)]

@@ -31,9 +31,10 @@ def test_coverage_after_a_fit(rig, runs, feedback, fits, widest):
     assert np.median(width) < widest
 
 
-def test_without_its_run_to_run_part_the_tube_fails(tank_model):
-    posterior = replace(tank_model.posterior, spread=0 * tank_model.posterior.spread)
-    assert TANK.coverage(tank_model.replace(posterior=posterior), 0)[0] < 0.8
+def test_without_its_run_to_run_part_the_tube_fails():
+    model = TANK.model.fit(TANK.logs(0, runs=12), backtest=False)
+    posterior = replace(model.posterior, spread=0 * model.posterior.spread)
+    assert TANK.coverage(model.replace(posterior=posterior), 0)[0] < 0.8
 
 
 def test_standard_errors_of_constants_are_calibrated():

@@ -18,9 +18,9 @@ from gpcontrol.gp.kernels import SquaredExponential
 
 QUIETEST = 1e-5  # The least noise, as a fraction of a typical step, so that exact data stay solvable.
 _SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition, relative to what is left unexplained.
-# A forecast takes the noise levels as known. Tilting their posterior by this power raises each by as much as its own
-# uncertainty would widen a tube: hardly at all where many rows determine it.
-_CAUTION = 4.0
+# A forecast takes the noise levels as known. Tilting their posterior by these powers raises each by about as much as
+# its uncertainty would widen a tube: hardly at all where many rows determine it. They were set by simulating coverage.
+_CAUTION = (10.0, 1.0)  # For the process noise, and for the measurement noise.
 _REACH = 3.0  # How far one search may move a logarithm, since the linearisation holds only nearby.
 
 
@@ -124,9 +124,10 @@ class Hyperprior:
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
             value, parts = evidence_gradient(linear, hyper.noise, hyper.bases(inducing), hyper.prior(effects, inducing))
-            tilt = _CAUTION * (np.arange(len(scale)) < 2 * len(effects.change))
             return value + tilt @ hyper.vector(), np.concatenate(parts) + tilt
 
+        tilt = np.zeros(len(start.vector()))
+        tilt[: 2 * len(effects.change)] = np.repeat(_CAUTION, len(effects.change))
         # Every row informs the noise levels, so they need much smaller steps than the rest.
         scale = np.ones(len(start.vector()))
         scale[: 2 * len(effects.change)] = min(1, 6 / np.sqrt(len(linear.runs)))
