@@ -116,14 +116,11 @@ def widths():
     for name, region, rollouts, promise in (
         ("Conformal tube", tube, 2000, f"{1 - tube.risk:.2f} for the run"),
         ("The paper's band, η = 10", band, band.samples, f"{1 - band.risk:.2f} for one step"),
-        (f"Chebyshev ellipsoid, η = {whole.radius:.0f}", whole, whole.samples, f"{1 - whole.risk:.2f} for the run"),
+        (f"Chebyshev ellipsoid, η = {whole.radius:.0f}", whole, 16000, f"{1 - whole.risk:.2f} for the run"),
     ):
         width, covered = (region.upper - region.lower)[:, 0].mean() / 2, region.contains(fresh).mean()
         rows.append([name, f"{rollouts:,}", promise, f"{covered:.3f}", f"{width:.3g} m", f"{width / narrowest:.1f}"])
-    method = (
-        "The cart's position under `LearningLQR`. Coverage is that of 4,000 fresh runs, each as a whole. The few runs "
-        "in which the pole falls widen the ellipsoid, and leave the tube as it is."
-    )
+    method = "The cart's position under `LearningLQR`. Coverage is that of 4,000 fresh runs, each as a whole."
     columns = ["Region", "Rollouts", "Promise", "Coverage", "Mean half-width", "Times the tube's"]
     return Table("Width of a forecast", method, columns, rows)
 

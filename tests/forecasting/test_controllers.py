@@ -83,6 +83,17 @@ def test_nothing_learnt_in_one_rollout_reaches_another(model, controller):
     assert SEEN == []
 
 
+class ReadsAGlobal:
+    def __call__(self, x):
+        return float(GAIN[0, 0])
+
+
+def test_copying_a_controller_leaves_its_class_alone(model, monkeypatch):
+    run(model, ReadsAGlobal())
+    monkeypatch.setitem(globals(), "GAIN", np.ones((1, 2)))
+    assert np.all(run(model, ReadsAGlobal()).inputs == 1)
+
+
 def test_memory_that_shows_only_late_in_a_run_is_not_compiled_away(model):
     clock = collections.Counter()
 
@@ -189,6 +200,17 @@ def test_the_learner_removes_the_offset_of_a_wrong_model(pendulum, learner):
     assert abs(final_angle(learner.start()) - 0.3) < 0.002
 
 
+def test_learning_lowers_the_cost_where_the_inputs_cannot_cancel_what_is_learnt():
+    rng = np.random.default_rng(0)
+    a, b = 0.95 * np.eye(3) + 0.03 * rng.standard_normal((3, 3)), 0.1 * rng.standard_normal((3, 1))
+    states = {"wide": (-1, 10), "y": (-1, 1), "z": (-1, 1)}
+    model = gpc.UncertainPlant(
+        gpc.Plant(lambda x, u: a @ x + b @ u, dt=1, states=states, inputs={"u": (-1, 1)}), offset_std=0.002
+    )
+    learner = gpc.LearningLQR(model, Q=[10, 1, 0.1], R=[1])
+    assert gpc.compare_learning(model, learner, x0=[0, 0, 0], steps=300, rollouts=80, workers=1).improved.count > 70
+
+
 def test_the_compiled_learner_is_the_python_one(model, learner):
     result = run(model, learner)
     step = learner.start()
@@ -200,7 +222,8 @@ def test_the_learner_starts_from_the_model_s_data(pendulum, model):
     x, u = rng.uniform(-0.5, 0.5, (60, 2)), rng.uniform(-1, 1, (60, 1))
     data = x, u, pendulum.step(x, u) + np.array([0, 0.03])
     informed = gpc.UncertainPlant(pendulum, kernel=model.kernels, noise_std=model.noise_std, data=data)
-    assert gpc.LearningLQR(informed, Q=[10, 1], R=[1]).start()([0, 0]) == pytest.approx([0.3], abs=0.03)
+    learner = gpc.LearningLQR(informed, Q=[10, 1], R=[1], target={"angle": 0})
+    assert learner.start()([0, 0]) == pytest.approx([0.3], abs=0.03)
 
 
 def test_learning_on_and_off_meet_the_same_plants(model, learner):

@@ -117,8 +117,9 @@ def test_a_run_that_diverges_is_named_and_counts_as_a_failure(runaway):
     assert not result.contains(result.trajectories[gone]).any()
     assert result.contains(result.trajectories).mean() >= 0.95
     assert np.isfinite(result.mean).all()
+    assert result.ellipsoid(radius=1e3).risk > result.divergence.probability
     with pytest.raises(gpc.Error, match="diverged"):
-        result.ellipsoid()
+        result.ellipsoid(risk=0.01)
 
 
 def test_too_much_divergence_leaves_no_finite_tube(runaway):
@@ -145,6 +146,7 @@ def test_too_much_divergence_leaves_no_finite_tube(runaway):
         ({"controller": np.zeros((9, 1))}, "each of 10 steps"),
         ({"controller": [0, 0, np.nan] * 4}, "step 2"),
         ({"controller": "lqr"}, "must be a function"),
+        ({"controller": lambda x, t: t}, "no parameters"),
         ({"controller": gpc.LQR}, "instance"),
         ({"true_plant": len}, "true_plant"),
     ],

@@ -76,7 +76,7 @@ def test_an_ellipsoid_holds_what_lies_within_its_mahalanobis_radius(whole):
     rng = np.random.default_rng(0)
     samples, fresh = np.split(rng.standard_normal((900, 4, 2)).cumsum(axis=1) * [1e-4, 1e3], [400])
     samples[:, 0] = fresh[:, 0] = 0.1
-    ellipsoid = stats.chebyshev_ellipsoid(samples, whole=whole, risk=0.05, radius=2.5)
+    ellipsoid = stats.chebyshev_ellipsoid(samples, whole=whole, risk=0.05, confidence=0.95, radius=2.5)
     blocks = [np.s_[:, 1:]] if whole else [np.s_[:, t] for t in (1, 2, 3)]
     inside = np.ones(500, dtype=bool)
     for block in blocks:
@@ -91,5 +91,7 @@ def test_the_chebyshev_level_holds_for_a_distribution_that_nearly_attains_it():
     rng, outside = np.random.default_rng(0), []
     for _ in range(1500):
         samples = rng.choice([-1, 0, 1], (31, 1, 1), p=[0.04, 0.92, 0.04]) + 1e-3 * rng.standard_normal((31, 1, 1))
-        outside.append(not stats.chebyshev_ellipsoid(samples[1:], whole=True, risk=0.1).contains(samples[0]))
+        outside.append(
+            not stats.chebyshev_ellipsoid(samples[1:], whole=True, risk=0.1, confidence=0.9).contains(samples[0])
+        )
     assert 0.02 < np.mean(outside) <= 0.1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import io
 import pickle
 import random
 import sys
@@ -44,6 +45,23 @@ def snapshot(function: Callable[..., Any]) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
+def fresh_copy(pickled: bytes) -> Any:
+    """The function of a `snapshot`, sharing nothing with the original."""
+    return _Unpickler(io.BytesIO(pickled)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Makes new classes. Left alone, cloudpickle finds the user's own class again and overwrites its methods with
+    copies, which no longer see changes to the user's variables.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])
+        return found
+
+
 def takes_parameters(function: Callable[..., Any]) -> bool:
     """Whether the function must be called as `function(x, p)`."""
     try:
@@ -57,7 +75,7 @@ def takes_parameters(function: Callable[..., Any]) -> bool:
 
 def traced_if_pure(pickled: bytes, boxes: list[Signals], outputs: tuple[str, ...], calls: int) -> ca.Function | None:
     """The expression of a pickled function, unless it has none or shows memory or chance in so many `calls`."""
-    function = pickle.loads(pickled)
+    function = fresh_copy(pickled)
     before = _everything_that_could_change(function)
     try:
         traced = trace(function, boxes, what="The controller", outputs=outputs)

@@ -136,21 +136,19 @@ class Forecast:
     ) -> stats.Ellipsoid:
         """The Chebyshev ellipsoid of the first `rollouts`, for the whole trajectory or for each step.
 
-        Give its `risk` (by default the forecast's) or its `radius` η. Its attribute `risk` is the level that it truly
-        has.
+        Give its `risk` (by default the forecast's) or its `radius` η. Its attribute `risk` is its true level, which
+        allows for the rollouts that diverged.
         """
         if risk is not None and radius is not None:
             raise Error("Give an ellipsoid's risk or its radius, not both: each follows from the other.")
         total = len(self.trajectories)
         count = total if rollouts is None else arrays.count("rollouts", rollouts, least=2, most=total)
-        if (self.runs.diverged[:count] >= 0).any():
-            raise Error(
-                "Some of these rollouts diverged, so they have no mean and no ellipsoid. The tube allows for them."
-            )
         if whole:
             arrays.count("States times steps of a whole ellipsoid", self.lower[1:].size, most=MAX_ELLIPSOID_DIMENSION)
         radius = None if radius is None else arrays.positive("radius", radius)
-        return stats.chebyshev_ellipsoid(self.trajectories[:count], whole=whole, risk=self._risk(risk), radius=radius)
+        return stats.chebyshev_ellipsoid(
+            self.trajectories[:count], whole=whole, risk=self._risk(risk), confidence=self.confidence, radius=radius
+        )
 
     @property
     def mean(self) -> Array:

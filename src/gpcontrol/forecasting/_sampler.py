@@ -17,9 +17,8 @@ from gpcontrol.errors import Error
 from gpcontrol.forecasting._isolation import REMEDY
 from gpcontrol.forecasting._model import UncertainPlant
 from gpcontrol.forecasting._scenario import Scenario
-from gpcontrol.forecasting._steering import PythonRun, Steering, controller_failure
+from gpcontrol.forecasting._steering import PythonRun, Steering, controller_failure, straight_line
 from gpcontrol.forecasting._unknown import LEAST_NOISE, anchors_of, groups_of
-from gpcontrol.plant import c_function
 
 LANES = 8
 MAX_EXACT_STEPS = 2000
@@ -247,8 +246,8 @@ class Sampler:
             parameters=len(plant.parameters),
             needs_input=[row in with_input for row in range(rows)],
             declarations=_JOB,
-            plant=c_function(plant.function, "plant_step")
-            + (c_function(plant.constraints, "plant_constraints") if rows else ""),
+            plant=straight_line(plant.function, "plant_step")
+            + (straight_line(plant.constraints, "plant_constraints") if rows else ""),
             law=self.steering.source,
             wiring=self.steering.wiring,
             elementary=native.elementary("sampler", "float64"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,11 +14,13 @@ import numpy as np
 from gpcontrol import arrays, native
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.forecasting._isolation import snapshot, takes_parameters, traced_if_pure
+from gpcontrol.forecasting._isolation import fresh_copy, snapshot, takes_parameters, traced_if_pure
 from gpcontrol.forecasting._scenario import Scenario
 from gpcontrol.mpc import Law, Outcome
 from gpcontrol.plant import Plant, Signals, Signature, c_function
 
+_LONGEST_OPTIMISED = 10_000
+_UNOPTIMISED = '#ifdef __clang__\n__attribute__((optnone, noinline))\n#else\n__attribute__((optimize("O0")))\n#endif\n'
 _NO_SIGNALS = Signals.parse("parameters", {})
 
 
@@ -106,6 +107,14 @@ def steering_of(controller: Any, plant: Plant, scenario: Scenario) -> Steering:
     return steering.wired(plant, scenario)
 
 
+def straight_line(function: ca.Function, name: str) -> str:
+    """The C of an expression. A long one is left unoptimised, which would take longer than all the rollouts."""
+    source = c_function(function, name)
+    if function.n_instructions() <= _LONGEST_OPTIMISED:
+        return source
+    return _UNOPTIMISED + source
+
+
 def is_sequence(controller: Any) -> bool:
     """Whether the "controller" is a table of inputs."""
     return isinstance(controller, list | tuple) or hasattr(controller, "__array__")
@@ -127,6 +136,12 @@ def _sequence(inputs: Any, plant: Plant, steps: int) -> Array:
 def _function(function: Any, signature: Signature, declared: bool, plant: Plant, scenario: Scenario) -> Steering:
     boxes = [signature.arguments]
     if not declared and takes_parameters(function):
+        if not scenario.names:
+            raise Error(
+                "The controller needs more than the state, but there are no parameters. Write it as f(x), or as f(x, "
+                "p) "
+                "with parameters={name: values}, which is also the way to give it the time."
+            )
         # The box serves only to check the trace, so it need only reach around the values that occur.
         reach = np.abs(scenario.schedule).max(axis=0) + 1
         limits = dict(zip(scenario.names, zip(-reach, reach, strict=True), strict=True)) | plant.parameters.limits
@@ -145,7 +160,7 @@ def _function(function: Any, signature: Signature, declared: bool, plant: Plant,
 def _recursive(signature: Signature, recursion: ca.Function, memory: Array) -> Steering:
     """From a function `(memory, argument) -> (input, next memory)`."""
     return Steering(
-        signature, source=_law(c_function(recursion, "recursion"), signature, memory=len(memory)), memory=memory
+        signature, source=_law(straight_line(recursion, "recursion"), signature, memory=len(memory)), memory=memory
     )
 
 
@@ -157,7 +172,7 @@ def _law(source: str, signature: Signature, *, real: str = "", memory: int = 0) 
 
 
 def _start_copy(pickled: bytes, split: int | None, rng: np.random.Generator) -> Callable[[Array], Any]:
-    function = pickle.loads(pickled)
+    function = fresh_copy(pickled)
     return function if split is None else lambda argument: function(argument[:split], argument[split:])
 
 

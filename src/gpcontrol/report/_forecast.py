@@ -31,7 +31,7 @@ def forecast_files(result: Forecast, name: str) -> dict[str, str]:
 
 def _paper_band(result: Forecast) -> stats.Ellipsoid | None:
     first = result.runs.diverged[:_PAPER_ROLLOUTS]
-    if len(first) < _PAPER_ROLLOUTS or (first >= 0).any():
+    if len(first) < _PAPER_ROLLOUTS or (first < 0).sum() < 2:
         return None
     return result.ellipsoid(whole=False, radius=_PAPER_RADIUS, rollouts=_PAPER_ROLLOUTS)
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.stats._binomial import trials_needed
+from gpcontrol.stats._binomial import risk_bound, trials_needed
 
 _FEWEST_TO_SHAPE = 10
 _VALUES_AT_ONCE = 1 << 16
@@ -197,17 +197,26 @@ class Ellipsoid:
         return _verdict(inside.reshape(runs.shape[:-2]))
 
 
-def chebyshev_ellipsoid(samples: Array, *, whole: bool, risk: float, radius: float | None = None) -> Ellipsoid:
-    """The ellipsoid of finite runs (count, steps, n), at a `radius` or else at a `risk`."""
-    count = len(samples)
-    vectors = samples.reshape(count, 1, -1) if whole else samples
-    moves = np.ptp(vectors, axis=0) > 0
-    dimension = max(1, int(moves.sum(axis=1).max()))
+def chebyshev_ellipsoid(
+    samples: Array, *, whole: bool, risk: float, confidence: float, radius: float | None = None
+) -> Ellipsoid:
+    """The ellipsoid of runs (count, steps, n), at a `radius` or else at a `risk`.
+
+    Runs that are not finite have no moments. If there are any, a bound on their probability, at the `confidence`, is
+    part of the ellipsoid's risk.
+    """
+    finite = samples[np.isfinite(samples).all(axis=(1, 2))]
+    count, steps, size = finite.shape
+    lost = risk_bound(len(samples) - count, len(samples), confidence) if count < len(samples) else 0.0
+    if count < 2 or (radius is None and lost >= risk):
+        raise Error(f"{len(samples) - count:,} of {len(samples):,} runs diverged: too many for this ellipsoid.")
+    start_is_known = steps > 1 and not np.ptp(finite[:, 0], axis=0).any()
+    dimension = size * (steps - start_is_known) if whole else size
     if radius is None:
-        radius = chebyshev_radius(dimension, count, risk)
-    mean, covariance = sample_moments(vectors)
-    level = chebyshev_risk(dimension, count, radius)
-    return Ellipsoid(mean.reshape(samples.shape[1:]), covariance, radius, level, count, whole)
+        radius = chebyshev_radius(dimension, count, risk - lost)
+    mean, covariance = sample_moments(finite.reshape(count, 1, -1) if whole else finite)
+    level = min(1.0, chebyshev_risk(dimension, count, radius) + lost)
+    return Ellipsoid(mean.reshape(steps, size), covariance, radius, level, count, whole)
 
 
 def sample_moments(samples: Array) -> tuple[Array, Array]:

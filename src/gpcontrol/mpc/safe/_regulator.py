@@ -35,11 +35,14 @@ class Regulator:
             weights(what, value, box.names, box.radius) / np.outer(box.radius, box.radius)
             for what, value, box in (("Q", Q, plant.states), ("R", R, plant.inputs))
         )
+        # What an equilibrium is judged by when none meets the target: the signals that were named, or else the cost.
+        self._miss_weights = linalg.block_diag(self.Q, self.R)
+        if isinstance(target, Mapping) and target:
+            self._miss_weights = np.diag([name in target for name in self.box.names] / self.box.radius**2)
         if not isinstance(target, Mapping | None):
             target = dict(zip(plant.states.names, arrays.vector("target", target, plant.states.names), strict=True))
         target = dict(target or {})
         self._moving = {self.box.index(name): value for name, value in target.items() if isinstance(value, str)}
-        self._held = [self.box.index(name) for name in target] or list(range(len(plant.states)))
         own = {name: self.box.limits[self.box.names[index]] for index, name in self._moving.items()}
         self.parameters = Signals.parse("parameters", plant.parameters.limits | own | plant.parameters.limits)
         self.fixed_target = {name: value for name, value in target.items() if not isinstance(value, str)}
@@ -91,10 +94,9 @@ class Regulator:
         goal = ca.SX(self.rest)
         for index, name in self._moving.items():
             goal[index] = p[self.parameters.index(name)]
-        miss = ((goal - z - moves[:, 0]) / radius)[self._held]
-        reach = (ca.diag(1 / radius) @ moves[:, 1:])[self._held, :]
-        normal = reach.T @ reach
-        added = ca.solve(normal + (1e-8 * ca.trace(normal) + 1e-20) * np.eye(m), reach.T @ miss)
+        weighted = moves[:, 1:].T @ ca.sparsify(ca.DM(self._miss_weights))
+        normal = weighted @ moves[:, 1:]
+        added = ca.solve(normal + (1e-8 * ca.trace(normal) + 1e-20) * np.eye(m), weighted @ (goal - z - moves[:, 0]))
         return ca.fmin(ca.fmax(z + moves[:, 0] + moves[:, 1:] @ added, self.box.low), self.box.high)
 
     def feedback(self, x: ca.SX, rest: ca.SX, gain: ca.SX | Array | None = None) -> ca.SX:
