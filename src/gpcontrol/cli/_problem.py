@@ -60,6 +60,7 @@ def load_problem(name: str) -> Problem:
     module = types.ModuleType("gpcontrol_problem")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    imported = set(sys.modules)
     try:
         exec(compile(source, path, "exec"), vars(module))
     except Exception as error:
@@ -68,4 +69,16 @@ def load_problem(name: str) -> Problem:
         raise Error(f"{name}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
     finally:
         del sys.modules[module.__name__]
+    if name not in known:
+        _send_by_value(set(sys.modules) - imported, path.parent)
     return Problem(name if name in known else path.stem, vars(module))
+
+
+def _send_by_value(modules: set[str], folder: Path) -> None:
+    """A cluster's workers do not have the modules that lie beside the problem file, so those travel with it."""
+    import cloudpickle
+
+    for name in modules:
+        file = getattr(sys.modules[name], "__file__", None)
+        if file and Path(file) in (folder / f"{name}.py", folder / name / "__init__.py"):
+            cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -325,9 +325,10 @@ class _Run:
 
 
 def _where(box: Signals, points: arrays.Array) -> str:
-    """A few points in words: one of them, and the box that holds them all."""
+    """A few points in words: the box that holds them all, and a typical one."""
     if len(points) == 1:
         return f"at {box.describe(points[0])}"
     spans = zip(box.names, points.min(axis=0), points.max(axis=0), strict=True)
     extent = ", ".join(f"{name} in [{low:.4g}, {high:.4g}]" for name, low, high in spans)
-    return f"at {len(points)} states with {extent}, such as {box.describe(points[0])}"
+    typical = points[np.argmin(np.sum(((points - np.median(points, axis=0)) / box.radius) ** 2, axis=1))]
+    return f"at {len(points)} states with {extent}, such as {box.describe(typical)}"

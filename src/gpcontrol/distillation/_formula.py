@@ -41,8 +41,9 @@ class Surface:
         kernel = None if content["kernel"] is None else Kernel.from_json(content["kernel"])
         metrics = np.reshape(content["metrics"], (m, d, d)).astype(float) if kernel is None else None
         centres = np.reshape(content["centres"], (m, d)).astype(float)
-        limits, moves = content["limits"], content["moves"]
-        return cls(affine, weights, centres, metrics, kernel, (limits[0], limits[1]), moves and (moves[0], moves[1]))
+        low, high = map(float, content["limits"])
+        moves = content["moves"] and (float(content["moves"][0]), float(content["moves"][1]))
+        return cls(affine, weights, centres, metrics, kernel, (low, high), moves)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,170 @@
+"""A certificate must not overstate."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from scipy import stats
+from teachers import QUICK, attempt, lag, teacher, wavy
+
+import gpcontrol as gpc
+from gpcontrol.distillation import _trials
+from gpcontrol.distillation._distill import _Request
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+
+LINE = gpc.Plant(lambda x, u: 0.5 * x + 0.1 * u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
+GRID = np.linspace(-1, 1, 400_001)[:, None]
+
+
+def speckled(share):
+    """A law with a `share` of scattered states that no small controller can get right. Its true risk is easy to find."""
+    return lambda x: -0.5 * x + 0.4 * ((np.sin(1e5 * x + 1) * 1e3) % 1 < share) * (np.abs(x) > 1e-6)
+
+
+def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confidence_allows():
+    risk, confidence, runs = 0.05, 0.7, 40
+    wrong = right = 0
+    for seed in range(runs):
+        # Just above the risk is the hardest case. The rest show that certifying is possible at all.
+        law = speckled(0.052 if seed % 5 else 0.005)
+        options = {"risk": risk, "confidence": confidence, "seed": seed, "max_points": 1, "cache": False}
+        controller = attempt(gpc.Teacher(law, LINE, tolerance=0.1), **options)
+        true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
+        if controller.certificate.certified:
+            wrong, right = wrong + (true_risk > risk), right + (true_risk <= risk)
+    assert wrong <= (1 - confidence) * runs * 4 / 5
+    assert right >= 6
+
+
+def test_trying_again_and_again_does_not_wear_the_test_down():
+    """Training keeps most poor controllers from being tested at all. Here one is put through 30 attempts regardless."""
+    law = speckled(0.1)
+    subject = gpc.Teacher(law, LINE, tolerance=0.1)
+    controller = attempt(subject, risk=0.3, max_points=1)
+    true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
+    request = _Request(0.999 * true_risk, 0.6, 0, "float32", ("error", "closed_loop"))
+    labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**9, cache=False, timeout=None)
+    rng = np.random.default_rng(0)
+
+    def passes(design):
+        return (
+            _trials.run(controller.machine, design, labeller, rng, Pool(subject)).claims[0].risk_bound <= request.risk
+        )
+
+    shared = [request.design(subject, number, 1, 1) for number in range(1, 31)]
+    # The error claim's half of the doubt is 0.2. Without sharing, as in the paper's loop, nearly every run would pass.
+    assert np.mean([any(map(passes, shared)) for _ in range(100)]) <= 0.2 + 2 * np.sqrt(0.16 / 100)
+    assert np.mean([any(map(passes, shared[:1] * 30)) for _ in range(30)]) > 0.8
+
+
+def test_a_bound_fails_no_more_often_than_its_confidence_says():
+    law = speckled(0.02)
+    subject = gpc.Teacher(law, LINE, tolerance=0.1)
+    controller = attempt(subject, risk=0.1, max_points=1)
+    true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
+    claims = [gpc.verify(controller, subject, confidence=0.6, seed=s, workers=1).claim("error") for s in range(300)]
+    assert claims[0].confidence == 0.8
+    assert 0.05 < np.mean([claim.risk_bound < true_risk for claim in claims]) <= 0.2 + 2 * np.sqrt(0.16 / 300)
+
+
+def test_the_shares_of_all_attempts_and_claims_stay_within_the_confidence():
+    request = _Request(0.1, 0.9, 0, "float32", ("error", "closed_loop"))
+    subject = teacher()
+    designs = [request.design(subject, attempt, 2, 10) for attempt in range(1, 300)]
+    assert 0.09 < sum(2 * (1 - design.confidence) for design in designs) <= 0.1
+    for design in designs[:20]:
+        assert stats.binom.cdf(2, design.trials, 0.1) <= 1 - design.confidence
+
+
+def test_claims_match_clopper_pearson_and_say_what_is_not_promised():
+    certificate = gpc.distill(teacher(), **QUICK).certificate
+    assert [claim.name for claim in certificate.claims] == ["error", "closed_loop"]
+    for claim in certificate.claims:
+        exact = stats.beta.ppf(claim.confidence, claim.failures + 1, claim.trials - claim.failures)
+        assert claim.risk_bound == pytest.approx(exact)
+        assert claim.risk_bound <= 0.02
+    assert "Not promised" in str(certificate)
+    nearly = dataclasses.replace(certificate.claims[0], risk_bound=0.0123401)
+    assert "0.0124" in str(dataclasses.replace(certificate, claims=(nearly,)))
+
+
+def raises(x):
+    raise RuntimeError("no licence")
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"), [(raises, "no licence"), (lambda x: np.nan, "nan"), (lambda x: 3, "returned 3")]
+)
+def test_a_teacher_that_fails_on_one_state_in_a_hundred_is_not_certified(fault, reason):
+    subject = teacher(lambda x: fault(x) if x[0] > 0.98 else wavy(x))
+    with pytest.raises(gpc.CertificationError, match=rf"x in \[0\.98.*{reason}") as caught:
+        gpc.distill(subject, **QUICK | {"risk": 0.002})
+    assert str(caught.value.controller.certificate).startswith("NOT CERTIFIED")
+
+
+def test_failed_solves_stay_in_the_count():
+    certificate = attempt(teacher(lambda x: raises(x) if x[0] > 0.99 else wavy(x)), risk=0.05).certificate
+    subject = teacher(lambda x: raises(x) if x[0] > 0.99 else wavy(x))
+    again = gpc.verify(attempt(subject, risk=0.05), subject, risk=0.002, seed=0, workers=1)
+    assert certificate.certified
+    assert not again.certified
+    assert again.failed_solves > 20
+    assert all(claim.failures >= again.failed_solves for claim in again.claims)
+
+
+def test_a_jump_is_reported_with_its_place():
+    subject = teacher(lambda x: 0.5 * wavy(x) + 0.4 * (np.hypot(x[0] - 0.6, x[1] - 0.6) < 0.2))
+    with pytest.raises(gpc.CertificationError, match=r"exceeds the tolerance.*such as x = 0\.[3-8]\d*, y = 0\.[3-8]"):
+        gpc.distill(subject, **QUICK | {"risk": 0.001, "max_points": 15})
+
+
+def test_a_small_error_does_not_excuse_runs_that_break_a_constraint():
+    plant = lag(constraints=lambda x, u: [u[0] - 0.5])
+    with pytest.raises(gpc.CertificationError, match="break a constraint"):
+        gpc.distill(teacher(plant=plant), **QUICK)
+
+
+def test_the_disturbance_is_in_the_closed_loop_claim():
+    assert attempt(teacher(disturbance=0.005)).certificate.certified
+    assert not attempt(teacher(disturbance=0.1), steps=30, max_solves=3000).certificate.certified
+
+
+def test_the_whole_run_claim_looks_along_runs():
+    certificate = gpc.distill(teacher(), **QUICK | {"whole_run": True, "risk": 0.05}).certificate
+    assert certificate.claim("whole_run").risk_bound <= 0.05
+    assert certificate.solves > certificate.claim("whole_run").trials * certificate.steps
+
+    # Every run passes through this ring, which few starts are in.
+    def ringed(x):
+        return None if 1e-3 < np.abs(x).max() < 1e-2 else wavy(x)
+
+    assert attempt(teacher(ringed), risk=0.05).certificate.certified
+    assert not attempt(teacher(ringed), risk=0.05, whole_run=True, max_solves=8000).certificate.certified
+
+
+def test_without_a_tolerance_the_measured_bound_holds_on_other_states():
+    controller = gpc.distill(teacher(tolerance=None), training_solves=600, **QUICK)
+    points = np.random.default_rng(5).uniform(-1, 1, (20_000, 2))
+    exceeded = np.abs(controller(points)[:, 0] - wavy(points.T)) > controller.certificate.tolerance["u"]
+    assert controller.certificate.measured
+    assert exceeded.mean() <= controller.certificate.claim("error").risk_bound <= 0.02
+
+
+def test_verify_repeats_the_claims_and_notices_another_problem():
+    controller = gpc.distill(teacher(), **QUICK)
+    assert gpc.verify(controller, teacher(), seed=0, workers=1).certified
+    others = {
+        "control law": teacher(lambda x: 0.95 * wavy(x)),
+        "tolerance": teacher(tolerance=0.04),
+        "signals": teacher(plant=lag(["x", "z", "u"])),
+        "constraints": teacher(plant=lag(constraints=lambda x, u: [x[0] - 2])),
+        "dynamics": teacher(
+            plant=gpc.Plant(lambda x, u: 0.5 * x, dt=0.1, states=lag().states.limits, inputs={"u": (-1, 1)})
+        ),
+    }
+    for part, other in others.items():
+        with pytest.raises(gpc.Error, match=f"another problem.*{part}"):
+            gpc.verify(controller, other, workers=1)
