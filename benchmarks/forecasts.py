@@ -100,8 +100,7 @@ def growth():
             rows.append([f"{steps:,}", f"{rollouts:,}", sampler, *figures])
     method = (
         "The same loop on one core, at ten times the rollouts and at ten times the horizon. Memory is the peak of the "
-        "forecast's own allocations, nearly all of it the trajectories that it returns. Tracing it slows the short "
-        "runs."
+        "forecast's own allocations, nearly all of it the trajectories that it returns."
     )
     columns = ["Steps", "Rollouts", "Sampler", "Time", "Times the first of its pair", "Memory"]
     return Table("Growth of a forecast", method, columns, rows)

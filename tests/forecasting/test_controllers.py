@@ -2,6 +2,7 @@
 
 import collections
 import math
+import random
 import sys
 import types
 
@@ -118,6 +119,14 @@ def test_memory_that_a_copy_shares_and_hidden_randomness_are_refused(model, monk
     for controller in (law, lambda x: GAIN @ x + np.random.normal()):  # noqa: NPY002
         with pytest.raises(gpc.Error, match=r"run again.*start\(rng\)"):
             run(model, controller)
+
+
+@pytest.mark.parametrize("kind", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_inside_a_function_gives_other_numbers_in_each_rollout(model, kind):
+    own = kind(0)
+    inputs = run(model, lambda x: own.random()).inputs
+    assert len(np.unique(inputs)) == inputs.size
+    assert own.random() == kind(0).random()
 
 
 def test_start_gets_a_generator_of_its_own_for_each_rollout(model):

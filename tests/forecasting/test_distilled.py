@@ -24,6 +24,14 @@ def test_the_distilled_pendulum_is_forecast_with_the_bits_that_were_certified(pe
     assert np.abs(result.mean[-1]).max() < 0.02
 
 
+def test_an_uncertified_controller_is_marked(pendulum, model):
+    teacher = gpc.Teacher(lambda x: [np.sin(9 * x[0])], pendulum, tolerance=1e-4)
+    with pytest.raises(gpc.CertificationError) as caught:
+        gpc.distill(teacher, risk=0.1, confidence=0.5, max_points=5, workers=1)
+    result = gpc.forecast(model, caught.value.controller, x0=[0, 0], steps=3, rollouts=80, workers=1)
+    assert "NOT certified" in str(result)
+
+
 def test_a_signature_is_matched_by_name_with_its_parameters_and_previous_inputs():
     inputs = {"left": (-1, 1), "right": (-2, 2)}
     designed_for = gpc.Plant(

@@ -102,6 +102,7 @@ def forecast(
         region=stats.conformal_tube(runs[0].states, risk, confidence),
         sampler=kind,
         seed=seed,
+        uncertified=not getattr(getattr(controller, "certificate", None), "certified", True),
     )
 
 

@@ -45,9 +45,19 @@ def snapshot(function: Callable[..., Any]) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def fresh_copy(pickled: bytes) -> Any:
-    """The function of a `snapshot`, sharing nothing with the original."""
-    return _Unpickler(io.BytesIO(pickled)).load()
+def fresh_copy(pickled: bytes, rng: np.random.Generator) -> Any:
+    """The function of a `snapshot`, sharing nothing with the original.
+
+    Random generators that it holds are seeded from `rng`, or every rollout would meet the same numbers.
+    """
+    unpickler = _Unpickler(io.BytesIO(pickled))
+    function = unpickler.load()
+    for part in unpickler.memo.copy().values():
+        if isinstance(part, np.random.BitGenerator):
+            part.state = type(part)(rng.integers(2**63)).state
+        elif isinstance(part, np.random.RandomState | random.Random):
+            part.seed(int(rng.integers(2**32)))
+    return function
 
 
 class _Unpickler(pickle.Unpickler):
@@ -75,11 +85,11 @@ def takes_parameters(function: Callable[..., Any]) -> bool:
 
 def traced_if_pure(pickled: bytes, boxes: list[Signals], outputs: tuple[str, ...], calls: int) -> ca.Function | None:
     """The expression of a pickled function, unless it has none or shows memory or chance in so many `calls`."""
-    function = fresh_copy(pickled)
+    rng = np.random.default_rng(0)
+    function = fresh_copy(pickled, rng)
     before = _everything_that_could_change(function)
     try:
         traced = trace(function, boxes, what="The controller", outputs=outputs)
-        rng = np.random.default_rng(0)
         points = [box.sample(rng, calls) for box in boxes]
         expected = evaluate(traced, *points)[0]
         found = np.reshape([np.ravel(function(*row)) for row in zip(*points, strict=True)], expected.shape)

@@ -62,6 +62,7 @@ class Forecast:
     region: stats.Tube
     sampler: str
     seed: int
+    uncertified: bool
 
     @property
     def lower(self) -> Array:
@@ -220,6 +221,8 @@ class Forecast:
             lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")
         if self.true_coverage is not None:
             lines.append(f"Runs of the true plant wholly inside the tube: {self.true_coverage}.")
+        if self.uncertified:
+            lines.append("The distilled controller is NOT certified. The forecast describes it as it is.")
         if self.sampler == "features":
             lines.append("The unknown dynamics were drawn as random features, which approximate the Gaussian process.")
         return lines

@@ -138,9 +138,8 @@ def _function(function: Any, signature: Signature, declared: bool, plant: Plant,
     if not declared and takes_parameters(function):
         if not scenario.names:
             raise Error(
-                "The controller needs more than the state, but there are no parameters. Write it as f(x), or as f(x, "
-                "p) "
-                "with parameters={name: values}, which is also the way to give it the time."
+                "The controller needs more than the state, but there are no parameters. Write it as f(x), or as "
+                "f(x, p) with parameters={name: values}, which is also the way to give it the time."
             )
         # The box serves only to check the trace, so it need only reach around the values that occur.
         reach = np.abs(scenario.schedule).max(axis=0) + 1
@@ -172,7 +171,7 @@ def _law(source: str, signature: Signature, *, real: str = "", memory: int = 0) 
 
 
 def _start_copy(pickled: bytes, split: int | None, rng: np.random.Generator) -> Callable[[Array], Any]:
-    function = fresh_copy(pickled)
+    function = fresh_copy(pickled, rng)
     return function if split is None else lambda argument: function(argument[:split], argument[split:])
 
 
@@ -180,10 +179,8 @@ def _start_solving(law: Law, rng: np.random.Generator) -> Callable[[Array], Arra
     def solve(argument: Array) -> Array:
         labels = law.label(argument[None])
         if labels.outcomes[0] != Outcome.SOLVED:
-            raise Error(
-                f"it has no input here ({Outcome(labels.outcomes[0]).name.lower()}). Wrap it in a function with a "
-                f"fallback"
-            )
+            outcome = Outcome(labels.outcomes[0]).name.lower()
+            raise Error(f"it has no input here ({outcome}). Wrap it in a function with a fallback.")
         return labels.inputs[0]
 
     return solve
@@ -232,6 +229,5 @@ class PythonRun:
 def controller_failure(fault: str, rollout: int, step: int, reading: Array) -> Error:
     return Error(
         f"In rollout {rollout} at step {step}, seeing the state {reading.tolist()}, the controller "
-        f"{fault.rstrip('.')}. "
-        "It must return one finite number for each input, at any state."
+        f"{fault.rstrip('.')}. It must return one finite number for each input, at any state."
     )

@@ -153,8 +153,7 @@ def _band_section(result: Forecast, band: stats.Ellipsoid) -> Markup:
     return section(
         "Beside the Chebyshev band",
         f"Capone, Lederer and Hirche draw η = {band.radius:g} standard deviations of M = {band.samples} rollouts. "
-        f"That band "
-        f"{level}. It promises nothing about a whole run, which the tube does.",
+        f"That band {level}. It promises nothing about a whole run, which the tube does.",
         picture(draw_forecast(Figure, result, states=names, band=band), "Both regions, each under its true level."),
         table(["Mean half-width", "Tube", "Chebyshev band"], rows),
     )
