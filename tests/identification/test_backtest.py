@@ -1,4 +1,5 @@
 import json
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -73,6 +74,7 @@ def test_the_verdict_says_what_was_not_replayed():
     model = TANK.model.fit(TANK.logs(0, runs=24, steps=20), steps=10, residual=False, **QUICK)
     assert "other 4 runs were not replayed" in model.verdict
     assert "200 of those runs' 400 steps" in model.verdict
+    assert "shorter than 10 steps" in gpc.backtest(model, TANK.logs(1, runs=3), steps=3, **QUICK).doubts[0]
 
 
 @pytest.mark.parametrize(
@@ -89,10 +91,22 @@ def test_the_verdict_says_what_was_not_replayed():
     ],
 )
 def test_what_the_counts_allow(held, left, width, trust):
-    edge = np.full((2, 1), width)
-    replays = [Replay("run", np.arange(2), np.full((2, 1), y), -edge, edge, 1) for y in [0] * held + [2] * left]
+    edge = np.full((21, 1), width)
+    replays = [Replay("run", np.arange(21), np.full((21, 1), y), -edge, edge, 20) for y in [0] * held + [2] * left]
     calibration = {"x": Calibration(1000, 1.0, 0.95, 0.0, 0.0)}
     assert Backtest(("x",), np.array([10]), 0.05, tuple(replays), calibration, len(replays)).trust == trust
+
+
+def test_the_example_goes_from_logs_to_a_forecast_of_a_distilled_controller():
+    rig = runpy.run_module("gpcontrol.examples.rig")
+    question = {name: rig[name] for name in ("x0", "steps")}
+    result = gpc.forecast(rig["model"], rig["controller"], workers=1, **question)
+    states = [np.array(rig["x0"])]
+    for _ in range(rig["steps"]):
+        states.append(np.array(rig["arm"](states[-1], rig["controller"](states[-1]))))
+    assert rig["model"].trust == "passed"
+    assert result.contains(states)
+    assert -0.1 < result.lower[-1, 0] < result.upper[-1, 0] < 0.1
 
 
 def test_the_heater_rig(shared):

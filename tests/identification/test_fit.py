@@ -56,9 +56,12 @@ def test_an_unlogged_state_and_both_noises_are_recovered():
 
 
 def test_loud_sensors_do_not_bias_the_constants():
-    """A regression on these readings overestimates the drain by half."""
     rig = EXACT_TANK.but(noise=[0.03], sensor=[0.15])
-    model = rig.model.fit(rig.logs(0, runs=1, steps=20_000), residual=False)
+    (log,) = rig.logs(0, runs=1, steps=20_000)
+    level = np.abs(log.states[:, 0])
+    regression = np.linalg.lstsq(np.column_stack([-np.sqrt(level), log.inputs])[:-1], np.diff(level))[0]
+    assert regression[0] > 0.175
+    model = rig.model.fit(log, residual=False)
     assert model.typical_parameters["drain"] == pytest.approx(0.16, rel=0.04)
 
 

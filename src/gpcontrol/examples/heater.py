@@ -13,7 +13,7 @@ def heater(x, u, p):
 plant = gpc.Plant.from_ode(
     heater,
     dt=5.0,
-    states={"T1": (10, 100), "T2": (10, 100), "heat": (0, 100)},  # °C, °C, and the power that reaches the sensor in %
+    states={"T1": (10, 100), "T2": (10, 100), "heat": (-20, 120)},  # °C, °C, and the power after its lag, in %
     inputs={"Q1": (0, 100)},
     parameters={"loss": (0, 0.02), "coupling": (0, 0.02), "lag": (5, 60), "gain": (0, 0.02), "room": (10, 35)},
 )

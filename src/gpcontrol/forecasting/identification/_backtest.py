@@ -24,7 +24,7 @@ from gpcontrol.plant import Log
 from gpcontrol.progress import Progress
 
 MOST_REPLAYS = 20
-_ONE_BY_ONE = 10  # Up to this many runs are each left out alone; more are left out in groups.
+_FEW_RUNS, _FEW_STEPS = 10, 20_000  # Within both, each run is left out alone. Past either, groups of runs are.
 _GROUPS = 5
 _CONFIDENCE = 0.95
 _QUIET = 1e-6  # Keeps a state that nothing disturbs from dividing by zero.
@@ -95,7 +95,8 @@ def leave_out(
     """Backtest the fitting of a `model` that is not fitted yet."""
     require_several(logs)
     replayed = _replayed(logs)
-    count = len(logs) if len(logs) <= _ONE_BY_ONE else _GROUPS
+    small = len(logs) <= _FEW_RUNS and sum(log.steps for log in logs) <= _FEW_STEPS
+    count = len(logs) if small else min(len(logs), _GROUPS)
     groups = [replayed[i::count].tolist() for i in range(count)]
     return _run(_Trials(model, logs, settings, replaying), groups, pool, progress)
 

@@ -13,6 +13,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.forecasting.identification._summary import Rows, as_text
 
 FEWEST_RUNS = 3
+FEWEST_STEPS = 10
 _IMPLAUSIBLE = 0.05  # So many escapes have at most this chance under a right model: it fails.
 _SUSPICIOUS = 0.2  # Likewise: it does not pass.
 _TOO_LARGE = 1.5  # One-step errors, relative to their predicted size.
@@ -135,6 +136,8 @@ class Backtest:
         doubts = []
         if len(self.replays) < FEWEST_RUNS:
             doubts.append(f"A pass takes at least {FEWEST_RUNS} runs.")
+        if np.median([len(replay.time) - 1 for replay in self.replays]) < FEWEST_STEPS:
+            doubts.append(f"Most replays are shorter than {FEWEST_STEPS} steps, which shows too little.")
         if self._chance <= _SUSPICIOUS:
             doubts.append("More runs left their tube than is usual for a right model.")
         if wide := sum(not np.all(replay.half_width < self.radius) for replay in self.replays):
