@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import optimize
 
 import gpcontrol as gpc
 from gpcontrol.mpc import Outcome, _program, _solver
@@ -192,6 +193,38 @@ def test_a_written_cost_finds_its_own_set_point():
     assert np.hstack(mpc.steady_state(targets)) == pytest.approx(np.hstack([rest, rest / 2]), abs=1e-4)
     assert mpc.settled(np.hstack([rest, targets])).all()
     assert not mpc.settled(np.hstack([targets / 1.125, targets])).any()
+
+
+def test_a_cost_with_kinks_matches_a_linear_program():
+    def cost(x, u, p):
+        return abs(x[0] - p[0]) + 3 * np.maximum(np.abs(u[0]) - 0.4, 0) - 0.13 * np.minimum(u[0], 0.1 * u[0])
+
+    plant = gpc.Plant(
+        lambda x, u, p: 0.9 * x + u, dt=1, states={"x": (-4, 4)}, inputs={"u": (-1, 1)}, parameters={"r": (-1, 1)}
+    )
+    mpc = gpc.MPC(plant, horizon=4, cost=cost, terminal_cost=lambda x, p: 2 * np.abs(x[0] - p[0]))
+    # The variables are the inputs, and a bound on each of the three terms at each step.
+    one, none = np.eye(4), np.zeros((4, 4))
+    response = np.tril(0.9 ** np.subtract.outer(range(4), range(4)))
+    rows = np.block(
+        [[sign * response, -one, none, none] for sign in (1, -1)]
+        + [[sign * one, none, -one, none] for sign in (1, -1)]
+        + [[-slope * one, none, none, -one] for slope in (1, 0.1)]
+    )
+    arguments = samples(mpc, 25)
+    for (x, r), u in zip(arguments, mpc.label(arguments).inputs, strict=True):
+        miss = x * 0.9 ** np.arange(1, 5) - r
+        bounds = [(-1, 1)] * 4 + [(0, None)] * 8 + [(None, None)] * 4
+        prices = [0] * 4 + [1, 1, 1, 2] + [3] * 4 + [0.13] * 4
+        best = optimize.linprog(prices, rows, [*-miss, *miss, *[0.4] * 8, *[0] * 8], bounds=bounds)
+        assert u == pytest.approx(best.x[:1], abs=1e-5)
+    assert mpc.steady_state(np.array([[0.7]]))[0][0] == pytest.approx([0.7], abs=1e-5)
+
+
+def test_a_kink_that_the_cost_rewards_is_left_alone():
+    plant = gpc.Plant(lambda x, u: 0.5 * x + u, dt=1, states={"x": (-2, 2)}, inputs={"u": (-1, 1)})
+    mpc = gpc.MPC(plant, horizon=1, cost=lambda x, u: (abs(u[0] + 2) - 2.3) ** 2)
+    assert mpc.solve([0]).u == pytest.approx([0.3], abs=1e-6)
 
 
 def test_no_guess_starts_where_the_model_is_singular():

@@ -206,6 +206,11 @@ def test_a_check_on_samples_is_not_called_a_proof():
         ({"terminal_gain": [3.85, 2.96]}, "u = -K x"),
         ({"equilibrium": {"angle": -np.pi / 2}}, "lies on the limit of angle"),
         ({"cost": lambda x, u: (x[0] - 1) ** 2 + u[0] ** 2, "Q": None, "R": None}, "cost is lower at"),
+        (
+            {"cost": lambda x, u: np.sum(np.abs(x)) + u[0] ** 2, "Q": None, "R": None, "equilibrium": [0, 0]},
+            "has a kink",
+        ),
+        ({"design": "lipschitz", "horizon": 100}, "too small to distil to"),
     ],
 )
 def test_bad_options_are_refused(change, message):

@@ -151,7 +151,8 @@ class Designer:
             return "The given ingredients meet the conditions for none. Give tolerance= to see which of them fail."
         return (
             "Errors grow too fast along the horizon, and no single feedback makes them shrink everywhere within the "
-            "limits. Shorten the horizon, narrow the limits to where the plant operates, or use MPC."
+            "limits. Shorten the horizon, narrow the limits of the states and inputs to where the plant "
+            "operates, or use MPC."
         )
 
     def terminal_cost(self, design: Design) -> Array:

@@ -198,14 +198,18 @@ class Tube(Deviation):
         return tube if tube is not None and tube.rate < 1 else None
 
     def _radii(self, error: Array, disturbance: Array) -> Array:
+        # The first radius is proportional to the pushes, so one search serves every size of one pattern.
+        size = float(max(error.max(), disturbance.max())) or 1.0
+        error, disturbance = error / size, disturbance / size
+
         def first(points: Array) -> Array:
             added = np.broadcast_to(np.diag(disturbance), (len(points), self._n, self._n))
             pushes = np.concatenate([self._slopes.at(points)[0][:, :, self._n :] * error, added], axis=2)
             return box_norm(self.feedback.root @ pushes)[:, None]
 
-        if (key := (*error, *disturbance)) not in self._first:
+        if (key := tuple(np.append(error, disturbance).round(14))) not in self._first:
             self._first[key] = float(maximise(first, self._slopes.points)[0][0])
-        return self._first[key] * self.rate ** np.arange(self._horizon)
+        return size * self._first[key] * self.rate ** np.arange(self._horizon)
 
     def _spread(self, error: Array, disturbance: Array) -> Array:
         return np.outer(self._radii(error, disturbance), self._widths)

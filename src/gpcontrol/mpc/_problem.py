@@ -1,5 +1,6 @@
 """The optimal control problem, written out by multiple shooting."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._cost import Cost, Terminal
+from gpcontrol.mpc._kinks import MOST, smoothed
 from gpcontrol.mpc._program import Program, Stage
 from gpcontrol.mpc._system import System, physical
 from gpcontrol.plant import evaluate
@@ -42,6 +44,18 @@ class Problem:
         """How many variables an implicit step adds."""
         collocation = self.system.plant.collocation
         return 0 if collocation is None else int(collocation.numel_in(3))
+
+    @functools.cached_property
+    def _smoothed(self) -> tuple[ca.Function, ca.Function]:
+        """The stage and terminal costs without kinks. Only a cost that ignores the steady state can have any."""
+        z, u, p = self.system.split(self.system.samples())
+        return smoothed(self.cost.function, [z, u, p, z, u]), smoothed(self.terminal.cost, [z, p, z])
+
+    @property
+    def _kinks(self) -> tuple[int, int]:
+        """How many variables that adds to each step, and to the last."""
+        running, last = (int(function.numel_out(1)) // 2 for function in self._smoothed)
+        return running, last
 
     def admits(self, z: Array, p: Array) -> Any:
         """Whether each start (n, nz) is itself within the limits."""
@@ -78,13 +92,15 @@ class Problem:
         z = steady_z[:, None] + remaining * (start - steady_z)[:, None]
         u = z[:, 1:, system.nx :] if system.signature.previous else np.repeat(steady_u[:, None], self.horizon, axis=1)
         nodes = np.tile(z[:, 1:, : system.nx], self.nodes // system.nx)
-        steps = np.concatenate([z[:, :-1], u, nodes], axis=2)
-        return np.hstack([steps.reshape(count, self.horizon * steps.shape[2]), z[:, -1]])
+        running, last = self._kinks
+        steps = np.concatenate([z[:, :-1], u, nodes, np.ones((count, self.horizon, running))], axis=2)
+        return np.hstack([steps.reshape(count, self.horizon * steps.shape[2]), z[:, -1], np.ones((count, last))])
 
     def with_norms(self, variables: Array, data: Array) -> Array:
         """The variables of the plain program with norms, from those without."""
         system = self.system
-        steps, last = variables[: -system.nz].reshape(self.horizon, -1), variables[-system.nz :]
+        end = system.nz + self._kinks[1]
+        steps, last = variables[:-end].reshape(self.horizon, -1), variables[-end:]
         fixed = np.split(data[system.nz : -2], [system.np, system.np + system.nz])
         squares = evaluate(
             self.cost.function,
@@ -100,7 +116,7 @@ class Problem:
     def trajectory(self, variables: Array) -> tuple[Array, Array]:
         """The scaled `z` (horizon + 1, nz) and `u` (horizon, nu) among the variables of the plain program."""
         nz, nu = self.system.nz, self.system.nu
-        width = nz + nu + self.nodes + self.cost.root
+        width = nz + nu + self.nodes + self._kinks[0] + self.cost.root
         steps, last = variables[: self.horizon * width].reshape(self.horizon, width), variables[self.horizon * width :]
         return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
 
@@ -123,9 +139,11 @@ class Problem:
             states = ca.vertcat(*(physical(plant.states, node) for node in ca.vertsplit(nodes, nx)))
             defects = plant.collocation(*system.signals(z, u, p), states) / np.resize(plant.states.radius, self.nodes)
             following = system.following(nodes[-nx:], u)
-        cost, length = _term(self.cost.function(z, u, p, steady_z, steady_u) / self.cost.unit, norm)
-        rows = ca.vertcat(system.limited(z, u, p)[boxed:, 0], defects)
-        variables = ca.vertcat(z, u, nodes, length)
+        kinks = ca.SX.sym("kinks", self._kinks[0])
+        value, sides = self._smoothed[0](z, u, p, steady_z, steady_u, kinks)
+        cost, length = _term(value / self.cost.unit, norm)
+        rows = ca.vertcat(system.limited(z, u, p)[boxed:, 0], defects, sides)
+        variables = ca.vertcat(z, u, nodes, kinks, length)
         function = ca.Function("running", [variables, ca.vertcat(*data)], [settings[0] * cost, following, rows])
 
         bounds = []
@@ -136,11 +154,13 @@ class Problem:
             if self.limit_nodes and self.nodes:  # the last node is the next state, which has its own bounds
                 within = np.where(np.isfinite(limits[1:, :nx]), side, side * np.inf)
                 bound[:, system.nz + system.nu :][:, : self.nodes - nx] = np.tile(within, self.nodes // nx - 1)
+            bound[:, system.nz + system.nu + self.nodes :][:, : kinks.numel()] = side * MOST
             # `admits` has checked the start. A constraint on it alone would leave the solver no interior.
             row_bound = limits[:-1, boxed:].copy()
             row_bound[0] += side * system.of_state[boxed:]
-            bounds.append((bound, np.pad(row_bound, ((0, 0), (0, self.nodes)))))
+            bounds.append((bound, np.pad(row_bound, ((0, 0), (0, self.nodes + sides.numel())))))
         (low, row_low), (high, row_high) = bounds
+        row_low[:, rows.numel() - sides.numel() :] = -np.inf
         low[:, variables.numel() - length.numel() :] = np.sqrt(_SMOOTHING) / 2
         return Stage(function, system.nz, low, high, row_low, row_high)
 
@@ -150,18 +170,21 @@ class Problem:
         data = _, p, steady_z, steady_u, settings = self._data()
         # Beside norms, a terminal cost that the user wrote is in the units of a norm, not of its square.
         unit = np.sqrt(self.cost.unit) if self.cost.root and not terminal.root else self.cost.unit
-        cost, length = _term(terminal.cost(z, p, steady_z) / unit, norm and terminal.root)
+        kinks = ca.SX.sym("kinks", self._kinks[1])
+        value, sides = self._smoothed[1](z, p, steady_z, kinks)
+        cost, length = _term(value / unit, norm and terminal.root)
         kept = system.of_state & np.isfinite(self.high[-1])
         kept[: system.nx] = False
-        rows = system.limited(z, steady_u, p)[np.flatnonzero(kept).tolist(), 0]
-        row_high = self.high[-1, kept]
+        rows = ca.vertcat(system.limited(z, steady_u, p)[np.flatnonzero(kept).tolist(), 0], sides)
+        row_high = np.pad(self.high[-1, kept], (0, sides.numel()))
         if terminal.region is not None:
             rows, row_high = ca.vertcat(rows, terminal.region(z, p, steady_z)), np.append(row_high, 1)
-        variables = ca.vertcat(z, length)
+        variables = ca.vertcat(z, kinks, length)
         function = ca.Function("last", [variables, ca.vertcat(*data)], [settings[0] * cost, ca.SX(0, 1), rows])
         low, high = np.full((1, variables.numel()), -np.inf), np.full((1, variables.numel()), np.inf)
         low[0, : system.nx], high[0, : system.nx] = (limits[-1, : system.nx] for limits in self._bounds())
-        low[0, system.nz :] = np.sqrt(_SMOOTHING) / 2
+        low[0, system.nz :] = np.sqrt(_SMOOTHING) / 2 if length.numel() else -MOST
+        high[0, system.nz : system.nz + kinks.numel()] = MOST
         return Stage(function, system.nz, low, high, np.full((1, len(row_high)), -np.inf), row_high[None])
 
 

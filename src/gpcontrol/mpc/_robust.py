@@ -16,6 +16,9 @@ from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc._search import maximise
 from gpcontrol.plant import Plant
 
+# The least tolerance, in half-ranges, that is chosen without being asked for.
+_USEFUL = 2e-4
+
 
 class RobustMPC(Predictive):
     """An MPC that computes its own tightening, terminal cost, terminal set and, if none is given, tolerance.
@@ -111,6 +114,11 @@ class RobustMPC(Predictive):
         if self.tolerance is None:
             if (scale := designer.default()) is None:
                 raise Error(f"No tolerance works for this problem. {designer.obstacle}")
+            if scale < _USEFUL and not self._given.explicit:
+                raise Error(
+                    f"Only a tolerance of {self.plant.inputs.describe(_rounded_down(scale * unit))} works, which is "
+                    f"too small to distil to. {designer.obstacle} To keep this design anyway, give that as tolerance=."
+                )
             # Levels that are given determine the tolerance. Any other is a choice, and three digits are enough.
             exact = self._given.inner is not None and self._given.outer is not None
             self.tolerance = scale * unit if exact else _rounded_down(scale * unit)
@@ -137,13 +145,20 @@ class RobustMPC(Predictive):
                 fixed = (np.tile(part, (len(points), 1)) for part in (p, z, u))
                 return -self._cost(points[:, : system.nz], points[:, system.nz :], *fixed)[:, None]
 
-            near = np.clip(rest + 1e-3 * np.vstack([np.eye(len(rest)), -np.eye(len(rest))]), -1, 1)
+            axes = np.vstack([np.eye(len(rest)), -np.eye(len(rest))])
+            near = np.clip(rest + 1e-3 * axes, -1, 1)
             best, where = maximise(gain, np.vstack([near, system.samples()[:, : len(rest)]]))
             if best[0] > gain(rest[None])[0, 0] + 1e-9 * self._cost.unit:
                 raise Error(
                     f"The cost is lower at {system.describe(np.append(where[0], p))} than at the steady state, "
                     f"{system.describe(np.append(rest, p))}, so the steady state need not be stable. Measure each "
                     "state and input from its steady value, as Q and R do, or use MPC."
+                )
+
+            if np.any(gain(rest[None]) - gain(rest + 1e-6 * axes) > 1e-9 * self._cost.unit):
+                raise Error(
+                    "The cost has a kink at the steady state, as abs() has, and no quadratic terminal cost can pay for "
+                    'that. Square it, use cost="norm" with Q and R, or use MPC.'
                 )
 
     def _matrix(self, given: Any) -> Array | None:

@@ -25,6 +25,8 @@ _ELASTIC = (1.0, 1e-3)
 _NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
 # A start that has moved less than the first is in place. One that must move more than the second is infeasible.
 _IN_PLACE, _OUTSIDE = SLACK / 2, SLACK
+# A start that has moved less than this has not moved at all.
+_UNMOVED = 1e-10
 
 
 @contextlib.contextmanager
@@ -118,8 +120,9 @@ class Solver:
         outcome, variables, reason = self._smooth(guess, data, doubtful)
         if variables is None or not self._problem.cost.root:
             return outcome, variables, reason
-        # The constraints are the same, so the start is feasible whatever happens now.
-        guess = self._problem.with_norms(variables, data)
+        # The constraints are the same, so the start of that plan is feasible whatever happens now.
+        n = self._problem.system.nz
+        guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
         variables = self._fatrop_norm(guess, data, FIXED)
         if variables is None:
             variables = self._ipopt_norm(guess, data, FIXED)
@@ -162,7 +165,7 @@ class Solver:
         if (found := self._ipopt(guess, data, FIXED)) is not None:
             return Outcome.SOLVED, found, ""
         # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.
-        if self._ipopt.status == "Infeasible_Problem_Detected" and (nearest is None or nearest[0] > _IN_PLACE):
+        if self._ipopt.status == "Infeasible_Problem_Detected" and (nearest is None or nearest[0] > _UNMOVED):
             return Outcome.INFEASIBLE, None, ""
         return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt.status}"
 

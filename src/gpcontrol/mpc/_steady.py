@@ -10,6 +10,7 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.mpc._kinks import smoothed
 from gpcontrol.mpc._search import box_samples
 from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
 from gpcontrol.mpc._system import System, physical, scaled
@@ -17,6 +18,7 @@ from gpcontrol.plant import Plant, evaluate, trace
 
 _ANCHORS = 64
 _STARTS = 8
+_REMEMBERED = 100_000
 _AT_REST = 1e-9
 # A state that the user states in full may be rounded: it may drift by this share of a typical step.
 _ROUNDED = 0.005
@@ -51,6 +53,8 @@ class SteadyState:
         curvature, gradient = ca.hessian(objective, w)
         outputs = [objective, drift, constraints, gradient, curvature, ca.jacobian(drift, w).T]
         self._local = ca.Function("local", [w, p, reference], [ca.densify(output) for output in outputs])
+        self._objective = smoothed(ca.Function("objective", [w, p, reference], [objective]), [*sampled, sampled[0]])
+        self._searched: dict[bytes, Array] = {}
         self._allowed = np.full(system.nx, _AT_REST)
         if set(range(system.nx)) <= set(self.pinned):
             typical = np.nanmean(np.abs(evaluate(self._local, *sampled, sampled[0])[1]), axis=0)
@@ -58,13 +62,13 @@ class SteadyState:
 
         self._reference = self._first_guess(dict(zip(names, self._held(np.zeros((1, system.np)))[0], strict=True)))
         if cost is not None:
-            self._reference = self._search(np.zeros(system.np))
+            self._reference = self._search(np.zeros(system.np), thorough=True)
         parameters = np.vstack([np.zeros(system.np), box_samples(system.np, _ANCHORS if system.np else 0)])
         self._rest = self._solve(parameters)
         self.anchors = (*self.at(parameters), parameters)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ipopt"}
+        return {name: value for name, value in vars(self).items() if name != "_ipopt"} | {"_searched": {}}
 
     def at(self, p: Array) -> tuple[Array, Array]:
         """The scaled `z` (n, nz) and `u` (n, nu) for scaled parameters (n, np)."""
@@ -116,7 +120,11 @@ class SteadyState:
         unsolved = ~self._rests(w, p)
         unsolved[moving] = True
         for row in np.flatnonzero(unsolved):
-            w[row] = self._search(p[row])
+            if len(self._searched) > _REMEMBERED:
+                self._searched = {}
+            if (found := self._searched.get(p[row].tobytes())) is None:
+                found = self._searched[p[row].tobytes()] = self._search(p[row], thorough=False)
+            w[row] = found
         return w
 
     def _rests(self, w: Array, p: Array) -> Any:
@@ -127,24 +135,35 @@ class SteadyState:
     @functools.cached_property
     def _ipopt(self) -> ca.Function:
         w, p, reference = self._local.sx_in()
-        objective, drift, constraints, *_ = self._local(w, p, reference)
-        problem = {"x": w, "p": ca.vertcat(p, reference), "f": objective, "g": ca.vertcat(drift, constraints)}
+        _, drift, constraints, *_ = self._local(w, p, reference)
+        kinks = ca.SX.sym("kinks", self._objective.numel_in(3))
+        objective, sides = self._objective(w, p, reference, kinks)
+        rows = ca.vertcat(drift, constraints, sides)
+        problem = {"x": ca.vertcat(w, kinks), "p": ca.vertcat(p, reference), "f": objective, "g": rows}
         options = {"ipopt.bound_relax_factor": 0, "ipopt.tol": 1e-10, "ipopt.max_iter": 100}
         return ca.nlpsol("steady", "ipopt", problem, QUIET_IPOPT | options)
 
-    def _search(self, p: Array) -> Array:
-        """The best steady state within the limits from several starts, or a refusal."""
+    def _search(self, p: Array, *, thorough: bool) -> Array:
+        """The first steady state that several starts lead to, or the best if `thorough`, or else a refusal."""
         start = self._starts(p[None])[0]
         low, high = start.copy(), start.copy()
         low[self._free], high[self._free] = -1, 1
-        others = self._local.numel_out(2)
-        rows = {"lbg": [*-self._allowed, *[-np.inf] * others], "ubg": [*self._allowed, *[0] * others]}
+        kinks = np.ones(self._objective.numel_in(3))
+        others = self._local.numel_out(2) + 2 * len(kinks)
+        bounds = {
+            "lbx": np.append(low, -np.inf * kinks),
+            "ubx": np.append(high, np.inf * kinks),
+            "lbg": [*-self._allowed, *[-np.inf] * others],
+            "ubg": [*self._allowed, *[0] * others],
+        }
         found = []
         for guess in [start, *np.random.default_rng(0).uniform(low, high, (_STARTS - 1, len(start)))]:
             with interruptible():
-                result = self._ipopt(x0=guess, p=np.append(p, self._reference), lbx=low, ubx=high, **rows)
-            if self._rests(w := result["x"].full().T, p[None])[0]:
+                result = self._ipopt(x0=np.append(guess, kinks), p=np.append(p, self._reference), **bounds)
+            if self._rests(w := result["x"].full().T[:, : len(start)], p[None])[0]:
                 found.append((float(result["f"]), w[0]))
+                if not thorough:
+                    break
         if found:
             return min(found, key=lambda pair: pair[0])[1]
         parameters = self._system.plant.parameters
