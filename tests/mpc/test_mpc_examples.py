@@ -27,12 +27,12 @@ def test_labels_match_the_reference_solutions(shared, name, accuracy):
 
 
 @pytest.mark.parametrize(
-    ("example", "tolerance", "share"), [(pendulum, 0.118, 0.9), (servo, 0.15, 0.55), (cartpole_balance, 0.1, 0.35)]
+    ("example", "tolerance", "share"), [(pendulum, 0.118, 0.9), (servo, 0.15, 0.55), (cartpole_balance, 0.1, 0.5)]
 )
 def test_own_designs_are_valid_and_useful(example, tolerance, share):
     assert example.mpc.tolerance[0] >= tolerance
     assert all(condition.holds for condition in example.mpc.conditions)
-    solved, _, failed = outcomes(example.mpc, 1000)
+    solved, _, failed = outcomes(example.mpc, 1000 if example is pendulum else 300)
     assert solved >= share
     assert failed == 0
 

@@ -20,5 +20,6 @@ plant = gpc.Plant.from_ode(
     states={"position": (-1, 1), "velocity": (-2, 2), "angle": (-0.3, 0.3), "rate": (-2, 2)},
     inputs={"force": (-10, 10)},
 )
-mpc = gpc.RobustMPC(plant, horizon=20, Q=[1, 0.25, 10, 0.25], R=[0.1])
+# With a shorter horizon, reaching the terminal set makes the law steep and fewer states feasible.
+mpc = gpc.RobustMPC(plant, horizon=45, Q=[1, 0.25, 10, 0.25], R=[0.1])
 options = {"risk": 0.01}
