@@ -6,7 +6,7 @@ from typing import Any
 
 
 def exports(package: str, homes: Mapping[str, tuple[str, ...]]) -> Callable[[str], Any]:
-    """A module's `__getattr__`, from the names that each submodule holds. A submodule with no names is itself exported."""
+    """A module's `__getattr__`, from the names that each submodule holds. One with no names is itself exported."""
 
     def find(name: str) -> Any:
         for home, names in homes.items():

@@ -9,7 +9,7 @@ from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
 from gpcontrol.distillation import _trials
-from gpcontrol.distillation._distill import _Request
+from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.parallel import Workers
@@ -20,7 +20,7 @@ GRID = np.linspace(-1, 1, 400_001)[:, None]
 
 
 def speckled(share):
-    """A law with a `share` of scattered states that no small controller can get right. Its true risk is easy to find."""
+    """A law with a `share` of scattered states that no small controller can get right."""
     return lambda x: -0.5 * x + 0.4 * ((np.sin(1e5 * x + 1) * 1e3) % 1 < share) * (np.abs(x) > 1e-6)
 
 
@@ -45,7 +45,7 @@ def test_trying_again_and_again_does_not_wear_the_test_down():
     subject = gpc.Teacher(law, LINE, tolerance=0.1)
     controller = attempt(subject, risk=0.3, max_points=1)
     true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
-    request = _Request(0.999 * true_risk, 0.6, 0, "float32", ("error", "closed_loop"))
+    request = Request(0.999 * true_risk, 0.6, 0, "float32", ("error", "closed_loop"))
     labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**9, cache=False, timeout=None)
     rng = np.random.default_rng(0)
 
@@ -71,7 +71,7 @@ def test_a_bound_fails_no_more_often_than_its_confidence_says():
 
 
 def test_the_shares_of_all_attempts_and_claims_stay_within_the_confidence():
-    request = _Request(0.1, 0.9, 0, "float32", ("error", "closed_loop"))
+    request = Request(0.1, 0.9, 0, "float32", ("error", "closed_loop"))
     subject = teacher()
     designs = [request.design(subject, attempt, 2, 10) for attempt in range(1, 300)]
     assert 0.09 < sum(2 * (1 - design.confidence) for design in designs) <= 0.1

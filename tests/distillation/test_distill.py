@@ -157,3 +157,14 @@ def test_refusals(subject, options, message):
 
 def test_max_points_is_kept():
     assert attempt(teacher(), max_points=2).certificate.points == 2
+
+
+def test_symmetry_is_used_where_it_holds_and_only_there(controller):
+    points = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
+    np.testing.assert_allclose(controller(-points), -controller(points), atol=0.003)
+
+    def lopsided(x):
+        return np.clip(wavy(x) + 0.3 * np.maximum(x[0] - 0.3, 0), -0.9, 0.9)
+
+    errors = np.abs(gpc.distill(teacher(lopsided), **QUICK)(points)[:, 0] - lopsided(points.T))
+    assert np.mean(errors > 0.03) <= 0.02

@@ -163,7 +163,8 @@ def test_two_controllers_with_awkward_signal_names_link_into_cpp(tmp_path):
     distilled().export_c(tmp_path, name="right")
     (tmp_path / "main.cpp").write_text(
         '#include "left.h"\n#include "right.h"\n'
-        "int main() { float x[LEFT_NX] = {}, u[RIGHT_NU]; return left_step(x, u) + right_step(x, u) + left_selftest(); }"
+        "int main() { float x[LEFT_NX] = {}, u[RIGHT_NU];"
+        "return left_step(x, u) + right_step(x, u) + left_selftest(); }"
     )
     subprocess.run(["gcc", *STRICT, "-c", *map(str, tmp_path.glob("*.c"))], cwd=tmp_path, check=True)
     subprocess.run(["g++", "main.cpp", *map(str, tmp_path.glob("*.o"))], cwd=tmp_path, check=True)

@@ -108,7 +108,8 @@ def test_identity_follows_code_globals_modules_and_objects(tmp_path, monkeypatch
         exec(source, names)
         return identity(names["law"])
 
-    source = "import numpy as np\nG = np.ones(2)\nclass K:\n  def f(self, x): return G @ x + 1\nk = K()\nlaw = lambda x: k.f(x)"
+    source = "import numpy as np\nG = np.ones(2)\nclass K:\n  def f(self, x): return G @ x + 1"
+    source += "\nk = K()\nlaw = lambda x: k.f(x)"
     variants = [source, source.replace("+ 1", "+ 2"), source.replace("ones", "zeros"), source + "\nk.a = 1"]
     assert len({define(variant) for variant in variants}) == 4
     assert define(source) == define(source + "\nunused = 3")

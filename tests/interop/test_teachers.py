@@ -1,19 +1,15 @@
 """Existing MPCs as teachers, against the real do-mpc and against Opti's own solve."""
 
-import warnings
-
 import casadi as ca
 import cloudpickle
+import do_mpc
 import numpy as np
 import pytest
+from do_mpc_reactor import reactor_in_do_mpc
 
 import gpcontrol as gpc
 from gpcontrol.examples import van_de_vusse
 from gpcontrol.mpc import Outcome
-
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    do_mpc = pytest.importorskip("do_mpc")
 
 # do-mpc calls NumPy on CasADi values.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -21,28 +17,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 def samples(law, count):
     return law.start.sample(np.random.default_rng(4), count)
-
-
-def reactor_in_do_mpc():
-    plant = van_de_vusse.plant
-    model = do_mpc.model.Model("continuous")
-    x = [model.set_variable("_x", name) for name in plant.states.names]
-    u = [model.set_variable("_u", name) for name in plant.inputs.names]
-    for name, slope in zip(plant.states.names, van_de_vusse.reactor(x, u), strict=True):
-        model.set_rhs(name, slope)
-    model.setup()
-    mpc = do_mpc.controller.MPC(model)
-    mpc.set_param(n_horizon=20, t_step=0.005, collocation_deg=2)
-    miss = van_de_vusse.miss([model.x["CA"], model.x["CB"]])
-    mpc.set_objective(lterm=miss, mterm=miss)
-    mpc.set_rterm(F=0.1, Q=1e-3)
-    for kind, name, scale in (("_x", "TR", 100), ("_x", "TK", 100), ("_u", "F", 100), ("_u", "Q", 2000)):
-        mpc.scaling[kind, name] = scale
-    for kind, box in (("_x", plant.states), ("_u", plant.inputs)):
-        for name, (low, high) in box.limits.items():
-            mpc.bounds["lower", kind, name], mpc.bounds["upper", kind, name] = low, high
-    mpc.setup()
-    return mpc
 
 
 def test_the_reactor_in_do_mpc_gives_the_labels_of_the_native_one(capfd):

@@ -19,7 +19,7 @@ Steps = Annotated[int | None, typer.Option(metavar="N", help="The most steps to 
 def backtest(
     problem: _options.ProblemName,
     files: Logs = None,
-    output: _options.Output = _options.RESULTS,
+    output: _options.Output = None,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     risk: _options.Risk = None,
@@ -46,7 +46,7 @@ def backtest(
         model = identification.backtested(model, logs, **({"progress": True} | options))
     typer.echo(f"{model}\n")
     written = backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
-    for path in storage.publish(output, written):
+    for path in storage.publish(_options.folder(output, loaded.name, "backtest"), written):
         typer.echo(f"Wrote {path}")
     if model.trust != "passed":
         raise typer.Exit(1)

@@ -21,7 +21,7 @@ Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved control
 
 def distill(
     problem: _options.ProblemName,
-    output: _options.Output = _options.RESULTS,
+    output: _options.Output = None,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     risk: _options.Risk = None,
@@ -41,11 +41,13 @@ def distill(
         options = loaded.options(
             gpc.distill, gpc.forecast, executor=executor, max_points=max_points, max_solves=max_solves, **flags
         )
+        options.setdefault("progress", True)
         try:
-            controller = gpc.distill(mpc, **({"progress": True} | options))
+            controller = gpc.distill(mpc, **options)
         except gpc.CertificationError as error:
             controller = error.controller
     files = report.distillation_files(controller, name=name, title=loaded.name)
+    output = _options.folder(output, loaded.name, "distill")
     try:
         written = controller.publish(output, files)
     except WouldReplaceError:
@@ -79,10 +81,10 @@ def verify(
     _finish(certificate, [])
 
 
-def export(file: Saved, output: _options.Output = _options.RESULTS, name: Name = "controller") -> None:
+def export(file: Saved, output: _options.Output = None, name: Name = "controller") -> None:
     """Write a saved controller's C."""
     controller = gpc.Controller.load(file)
-    _finish(controller.certificate, controller.export_c(output, name=name))
+    _finish(controller.certificate, controller.export_c(_options.folder(output, file.stem, "export"), name=name))
 
 
 def _finish(certificate: Certificate, written: Iterable[Path]) -> None:

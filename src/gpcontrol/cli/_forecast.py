@@ -14,7 +14,7 @@ Rollouts = Annotated[int | None, typer.Option(metavar="N", help="How many runs t
 
 def forecast(
     problem: _options.ProblemName,
-    output: _options.Output = _options.RESULTS,
+    output: _options.Output = None,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     rollouts: Rollouts = None,
@@ -33,7 +33,7 @@ def forecast(
         stated = {"x0": x0, "steps": steps, "true_plant": loaded.names.get("true_plant"), "progress": True}
         result = gpc.forecast(model, controller, **(stated | options))
     typer.echo(str(result))
-    for path in storage.publish(output, forecast_files(result, loaded.name)):
+    for path in storage.publish(_options.folder(output, loaded.name, "forecast"), forecast_files(result, loaded.name)):
         typer.echo(f"Wrote {path}")
     if not result.region.bounded or result.model.trust == "failed":
         raise typer.Exit(1)

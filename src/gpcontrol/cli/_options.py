@@ -5,12 +5,18 @@ from typing import Annotated
 
 import typer
 
-RESULTS = Path("results")
-
 ProblemName = Annotated[str, typer.Argument(metavar="PROBLEM", help="An example's name, or a Python file.")]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="DIR", help="The folder to write to. By default, one in results/."),
+]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="The seed of everything random.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="How many processes to use. All cores by default.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.")]
 Risk = Annotated[float | None, typer.Option(metavar="R", help="The probability allowed for the bad event.")]
 Confidence = Annotated[float | None, typer.Option(metavar="C", help="The trust in that bound.")]
+
+
+def folder(output: Path | None, subject: str, command: str) -> Path:
+    """By default each problem and command has its own, so that no report replaces another's."""
+    return output or Path("results", f"{subject}-{command}")

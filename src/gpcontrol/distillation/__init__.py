@@ -8,7 +8,8 @@ from gpcontrol.distillation._codegen import check_name
 from gpcontrol.distillation._controller import Controller, WouldReplaceError
 
 if TYPE_CHECKING:
-    from gpcontrol.distillation._distill import CertificationError, distill
+    from gpcontrol.distillation._attempts import CertificationError
+    from gpcontrol.distillation._distill import distill
     from gpcontrol.distillation._verify import verify
 
 __all__ = [
@@ -22,4 +23,6 @@ __all__ = [
     "verify",
 ]
 
-__getattr__ = lazy.exports(__name__, {"_distill": ("CertificationError", "distill"), "_verify": ("verify",)})
+__getattr__ = lazy.exports(
+    __name__, {"_attempts": ("CertificationError",), "_distill": ("distill",), "_verify": ("verify",)}
+)

@@ -33,6 +33,7 @@ class LocalBasis:
     centres: Array
     metrics: Array
     kernel = None
+    copies = 1
 
     @classmethod
     def empty(cls, d: int) -> LocalBasis:
@@ -45,10 +46,10 @@ class LocalBasis:
         return d * (d + 3) // 2
 
     def take(self, index: Index) -> LocalBasis:
-        return LocalBasis(self.centres[index], self.metrics[index])
+        return type(self)(self.centres[index], self.metrics[index])
 
     def joined(self, other: Any) -> LocalBasis:
-        return LocalBasis(np.vstack([self.centres, other.centres]), np.vstack([self.metrics, other.metrics]))
+        return type(self)(np.vstack([self.centres, other.centres]), np.vstack([self.metrics, other.metrics]))
 
     def _offsets(self, z: Floats) -> tuple[Floats, Floats]:
         m, d = self.centres.shape
@@ -61,28 +62,28 @@ class LocalBasis:
         r = self._offsets(z)[1]
         return (1 + r) * np.exp(-r)
 
-    def slopes(self, z: Floats, weights: Array) -> Floats:
-        """The derivatives (m * freedom, n) of the weighted sum by the entries of a step."""
+    def slopes(self, z: Floats, weights: Array, stride: Array) -> Floats:
+        """The weighted sum's derivatives: m rows by the weights, in units of `stride`, then by a step's entries."""
         m, d = self.centres.shape
         t, r = self._offsets(z)
         # Cutting off the far tail keeps products of these clear of subnormal numbers, which are very slow.
-        pulled = t * (np.where(r < _FAR / 2, np.exp(-r), 0) * -weights[:, None].astype(np.float32))[:, None]
-        slopes = np.empty((m, self.freedom, z.shape[1]), dtype=np.float32)
-        slopes[:, :d] = pulled
+        decay = np.where(r < _FAR / 2, np.exp(-r), 0)
+        slopes = np.empty((m * (1 + self.freedom), z.shape[1]), dtype=np.float32)
+        slopes[:m] = (1 + r) * decay * stride[:, None].astype(np.float32)
+        shapes = slopes[m:].reshape(m, self.freedom, -1)
+        np.multiply(t, (decay * -weights[:, None].astype(np.float32))[:, None], out=shapes[:, :d])
         for k, (i, j) in enumerate(zip(*np.triu_indices(d), strict=True), start=d):
-            np.multiply(pulled[:, i], t[:, j], out=slopes[:, k])
-        return slopes.reshape(-1, z.shape[1])
+            np.multiply(shapes[:, i], t[:, j], out=shapes[:, k])
+        return slopes
 
-    def moved(self, index: Index, step: Array) -> LocalBasis:
-        d = self.centres.shape[1]
-        step = step.reshape(len(index), self.freedom)
-        change = np.zeros((len(index), d, d))
+    def moved(self, step: Array) -> LocalBasis:
+        m, d = self.centres.shape
+        step = step.reshape(m, self.freedom)
+        change = np.zeros((m, d, d))
         change[:, *np.triu_indices(d)] = np.clip(step[:, d:], -2, 2)
         change[:, *np.diag_indices(d)] = np.exp(change[:, *np.diag_indices(d)])
-        centres, metrics = self.centres.copy(), self.metrics.copy()
-        metrics[index] = change @ metrics[index]
-        centres[index] -= np.linalg.solve(metrics[index], step[:, :d, None])[:, :, 0]
-        return LocalBasis(centres, metrics)
+        metrics = change @ self.metrics
+        return type(self)(self.centres - np.linalg.solve(metrics, step[:, :d, None])[:, :, 0], metrics)
 
     def proposals(self, centre: Array, normals: Array) -> LocalBasis:
         """Functions to try at `centre`: round ones, and ones that are thin across each of the unit `normals` (k, d)."""
@@ -90,7 +91,20 @@ class LocalBasis:
         shapes = [eye, *(eye + thinness**2 * np.outer(n, n) for n in normals for thinness in (3, 10))]
         factors = np.linalg.cholesky(np.array(shapes)).transpose(0, 2, 1)
         metrics = np.vstack([factors * (2 / width) for width in _WIDTHS])
-        return LocalBasis(np.tile(centre, (len(metrics), 1)), metrics)
+        return type(self)(np.tile(centre, (len(metrics), 1)), metrics)
+
+
+class OddBasis(LocalBasis):
+    """Each function less its mirror image, for a law with `u(-z) = -u(z)`. Every label then teaches both sides."""
+
+    copies = 2
+
+    def values(self, z: Floats) -> Floats:
+        return super().values(z) - super().values(-z)
+
+    def slopes(self, z: Floats, weights: Array, stride: Array) -> Floats:
+        slopes = super().slopes(z, weights, stride)
+        return np.subtract(slopes, super().slopes(-z, weights, stride), out=slopes)
 
 
 @dataclass(frozen=True)
@@ -101,6 +115,7 @@ class SharedBasis:
     kernel: Kernel
     frame: Signals
     metrics = None
+    copies = 1
 
     @classmethod
     def empty(cls, kernel: Kernel, frame: Signals) -> SharedBasis:
@@ -128,20 +143,18 @@ class SharedBasis:
     def values(self, z: Floats) -> Floats:
         return self.kernel(self._in_units(self.centres), self._in_units(z.T))
 
-    def slopes(self, z: Floats, weights: Array) -> Floats:
+    def slopes(self, z: Floats, weights: Array, stride: Array) -> Floats:
         """By finite differences. The rows for the hyperparameters come last."""
         base = self.values(z)
         shifted = [replace(self, centres=self.centres + step).values(z) for step in _STEP * np.eye(self.freedom)]
         own = ((np.array(shifted) - base) * weights[:, None]).transpose(1, 0, 2).reshape(-1, z.shape[1])
         steps = _STEP * np.eye(len(self.kernel.log_parameters))
-        return np.vstack([own, *(weights @ (self._tuned(step).values(z) - base) for step in steps)]) / _STEP
+        shared = [weights @ (self._tuned(step).values(z) - base) for step in steps]
+        return np.vstack([base * stride[:, None], np.vstack([own, *shared]) / _STEP])
 
-    def moved(self, index: Index, step: Array) -> SharedBasis:
-        own, shared = np.split(step, [len(index) * self.freedom])
-        centres = self.centres.copy()
-        centres[index] += own.reshape(len(index), self.freedom)
-        # With only some points in play, the derivatives by what all share are incomplete.
-        return replace(self, centres=centres)._tuned(np.clip(shared, -1, 1) * (len(index) == len(centres)))
+    def moved(self, step: Array) -> SharedBasis:
+        own, shared = np.split(step, [self.centres.size])
+        return replace(self, centres=self.centres + own.reshape(self.centres.shape))._tuned(np.clip(shared, -1, 1))
 
     def proposals(self, centre: Array, normals: Array) -> SharedBasis:
         return replace(self, centres=centre[None])

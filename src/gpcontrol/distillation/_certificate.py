@@ -82,7 +82,8 @@ class Certificate:
         lines = [
             verdict,
             f"The controller has {self.points:,} points and took {self.solves:,} solves. The claims are about its "
-            f"compiled {self.precision} code, at a start drawn uniformly from where the teacher is feasible within {box}.",
+            f"compiled {self.precision} code, at a start drawn uniformly from where the teacher is feasible "
+            f"within {box}.",
             *(self._sentence(claim) for claim in self.claims),
         ]
         if self.failed_solves:
@@ -93,8 +94,8 @@ class Certificate:
             ours, theirs = self.cost["controller"], self.cost["teacher"]
             change = f" ({ours / theirs - 1:+.2%})" if theirs > 0 else ""
             lines.append(
-                f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps: {ours:.6g} against "
-                f"the teacher's {theirs:.6g}{change}. This is a measurement, not a bound."
+                f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps: {ours:.6g} "
+                f"against the teacher's {theirs:.6g}{change}. This is a measurement, not a bound."
             )
         return [*lines, self._limits()]
 
@@ -106,9 +107,10 @@ class Certificate:
             "closed_loop": f"A run of {self.steps:,} steps breaks a constraint, or does not end {self.goal},",
             "whole_run": f"At some step of such a run the teacher is not solved, or the error exceeds {sizes},",
         }[claim.name]
-        seen = f"{claim.failures:,} failure(s) in {claim.trials:,} fresh trials"
+        seen = f"{claim.failures:,} of {claim.trials:,} fresh trials failed"
         if claim.risk_bound >= 1:
-            return f"{claim.name}: {event} with a probability that is not bounded ({seen if claim.trials else 'untested'})."
+            seen = seen if claim.trials else "untested"
+            return f"{claim.name}: {event} with a probability that is not bounded ({seen})."
         return f"{claim.name}: {event} with probability at most {_up(claim.risk_bound, 3)} ({seen})."
 
     def _limits(self) -> str:
@@ -135,9 +137,7 @@ class Certificate:
         elif whole_run:
             limits.append("recursive feasibility or stability, as the teacher has no robust design")
         else:
-            limits.append(
-                "that the error stays within tolerance along a run, nor so recursive feasibility or stability"
-            )
+            limits.append("an error within tolerance all along a run, which recursive feasibility and stability need")
         return f"{gained}Not promised: {'; '.join(limits)}."
 
     def __str__(self) -> str:

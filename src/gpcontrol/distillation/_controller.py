@@ -121,7 +121,7 @@ class Controller:
         storage.write_file(path, self.document())
 
     def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:
-        """Write files about this controller together, unless it is uncertified and they would replace certified ones."""
+        """Write files about this controller together, unless that puts uncertified ones over certified ones."""
 
         def check(folder: Path) -> None:
             for name in files:

@@ -5,37 +5,52 @@ Values are in units of the tolerance.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_limits
 
 from gpcontrol.arrays import Array
-from gpcontrol.distillation._basis import Basis, Floats, Index
+from gpcontrol.distillation._basis import Basis, Floats, Index, LocalBasis, OddBasis
 
-TARGET = 0.6
+TARGET = 0.65
 """The error that the fit aims at, which leaves a margin for states that it has not seen."""
 
-_FREE_ERROR = 0.3
-_MEAN_SHARE = 0.05
-_OUTLIER = 2.0
+_threads: ContextVar[ThreadPoolExecutor | None] = ContextVar("threads", default=None)
+
+Part = TypeVar("Part")
+
+_FREE_ERROR = 0.45
+_MEAN_SHARE = 0.025
+_OUTLIER = 1.2
 _WEIGHT_PRIOR = 0.02
-_MOST_UNKNOWNS = 900
+_MOST_UNKNOWNS = 400
 _ROWS_PER_UNKNOWN = 10
-_STEPS = 10
-_COLUMNS = 4096
+_STEPS = 8
+_FEW, _RECYCLED = 10, 0.2
+_COLUMNS = 1536
+_NEIGHBOURS = 3000
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Labels `y` (n,) at scaled arguments `z` (d, n). A label whose `side` is +1 or -1 is saturated: it means "at least"
-    or "at most". Errors are multiplied by `emphasis`.
+    """Labels `y` (n,) at scaled arguments `z` (d, n).
+
+    A label whose `side` is +1 or -1 is saturated: it means "at least" or "at most".
+    Errors are multiplied by `emphasis`, and each label stands for `counts` labels.
     """
 
     z: Floats
     y: Array
     side: Array
     emphasis: Array
+    counts: Array | float = 1.0
 
     def take(self, rows: Index) -> Targets:
         return Targets(self.z[:, rows], self.y[rows], self.side[rows], self.emphasis[rows])
@@ -54,17 +69,41 @@ class Fit:
     basis: Basis
 
     def __call__(self, z: Floats) -> Array:
-        return self.affine[:-1] @ z + self.affine[-1] + self.kernel_part(z)
+        total = self.affine[:-1] @ z + self.affine[-1]
 
-    def kernel_part(self, z: Floats) -> Array:
-        total = np.zeros(z.shape[1])
-        for start in range(0, z.shape[1] if len(self.weights) else 0, _COLUMNS):
-            values = self.basis.values(z[:, start : start + _COLUMNS])
-            total[start : start + _COLUMNS] = self.weights.astype(values.dtype) @ values
+        def add(columns: slice) -> None:
+            values = self.basis.values(z[:, columns])
+            total[columns] += self.weights.astype(values.dtype) @ values
+
+        if len(self.weights):
+            _in_parts(add, z.shape[1], len(self.weights))
         return total
 
     def take(self, index: Index) -> Fit:
         return Fit(self.affine, self.weights[index], self.basis.take(index))
+
+    def unfolded(self) -> Fit:
+        """The same function, with any mirror images as points of their own."""
+        if not isinstance(self.basis, OddBasis):
+            return self
+        centres, metrics = self.basis.centres, self.basis.metrics
+        basis = LocalBasis(np.vstack([centres, -centres]), np.vstack([metrics, metrics]))
+        return Fit(self.affine, np.append(self.weights, -self.weights), basis)
+
+    def joined(self, other: Fit) -> Fit:
+        """With the other's points added, and its plane and hyperparameters."""
+        return Fit(other.affine, np.append(other.weights, self.weights), other.basis.joined(self.basis))
+
+
+@contextmanager
+def fitting_on(count: int) -> Iterator[None]:
+    """Let fits use `count` threads of their own, and BLAS just one, since its rounding can depend on their number."""
+    with threadpool_limits(1), ThreadPoolExecutor(count) as pool:
+        token = _threads.set(pool if count > 1 else None)
+        try:
+            yield
+        finally:
+            _threads.reset(token)
 
 
 def improve(fit: Fit, targets: Targets, most_points: int, rng: np.random.Generator) -> Fit:
@@ -73,77 +112,126 @@ def improve(fit: Fit, targets: Targets, most_points: int, rng: np.random.Generat
         free = targets.side == 0
         known = targets.take(np.flatnonzero(free)) if free.sum() > 3 * len(fit.affine) else targets
         fit = replace(fit, affine=np.linalg.lstsq(np.column_stack([*known.z, np.ones(len(known.y))]), known.y)[0])
+    elif len(fit.weights) >= _FEW and np.abs(errors := targets.errors(fit(targets.z))).max() > TARGET:
+        fit = _prune(fit, _sample(fit, targets, errors, len(fit.weights) * 4, rng), int(_RECYCLED * len(fit.weights)))
     while True:
-        for _ in range(1 + len(fit.weights) * (1 + fit.basis.freedom) // _MOST_UNKNOWNS):
-            fit = _descend(fit, targets, rng)
-        errors = targets.errors(fit(targets.z))
-        room = min(most_points - len(fit.weights), max(1, len(fit.weights) // 5))
+        fit, errors = _sweep(fit, targets, rng)
+        room = min(most_points - len(fit.weights), max(1, len(fit.weights) // 6))
         if room <= 0 or np.abs(errors).max() <= TARGET:
             return fit
-        fit = _grow(fit, targets, errors, room)
+        fit = _grow(fit, targets, errors, room, rng)
 
 
-def _loss(errors: Array) -> tuple[float, Array, Array]:
-    """The loss, and its first and (safely overstated) second derivatives.
+def _prune(fit: Fit, targets: Targets, count: int) -> Fit:
+    """Drop the points that the others can best make up for. One placed among few labels is often of no use later."""
+    plane = len(fit.affine)
+    features = np.vstack([targets.z, np.ones_like(targets.z[:1]), fit.basis.values(targets.z)]).astype(float)
+    curvature = _cost(targets, targets.errors(fit(targets.z)), fit, 1.0)[2] * targets.emphasis**2
+    hessian = (features * curvature) @ features.T
+    inverse = np.linalg.inv(hessian + np.diag(1e-9 * np.diag(hessian) + 1e-6))
+    values, kept = np.append(fit.affine, fit.weights), np.arange(plane, len(hessian))
+    for _ in range(count):
+        j = kept[np.argmin(values[kept] ** 2 / np.diag(inverse)[kept])]
+        values = values - values[j] / inverse[j, j] * inverse[j]
+        inverse = inverse - np.outer(inverse[j], inverse[j] / inverse[j, j])
+        kept = kept[kept != j]
+    return Fit(values[:plane], values[kept], fit.basis.take(kept - plane))
 
-    It charges a little for any error and much for one near the tolerance. It grows only linearly beyond that, so that a
-    jump in the law does not spoil the fit elsewhere.
+
+def _sweep(fit: Fit, targets: Targets, rng: np.random.Generator) -> tuple[Fit, Array]:
+    """Move every point, a group at a time while the others hold still, so that the cost is linear in their number."""
+    everyone = np.arange(len(fit.weights))
+    size = max(float(np.ptp(targets.y)) / 2, float(np.abs(fit.affine[:-1]).max()), 1.0)
+    room = _MOST_UNKNOWNS // (1 + fit.basis.freedom)
+    # Points that share hyperparameters cannot move apart from one another.
+    groups = [everyone] if len(everyone) <= room or fit.basis.kernel else _groups(fit, targets, room, rng)
+    prediction, order = fit(targets.z), everyone
+    for members in groups:
+        inside = np.isin(order, members)
+        group = np.flatnonzero(inside)
+        part = fit.take(group)
+        own = prediction if len(groups) == 1 else part(targets.z)
+        remainder = replace(targets, y=targets.y - (prediction - own))
+        before = remainder.errors(own)
+        moved = _descend(part, _sample(part, remainder, before, len(group) * (1 + fit.basis.freedom), rng), size)
+        new = moved(targets.z)
+        if _cost(remainder, remainder.errors(new), moved, size)[0] < _cost(remainder, before, part, size)[0]:
+            fit, prediction = fit.take(np.flatnonzero(~inside)).joined(moved), prediction - own + new
+            order = np.append(order[inside], order[~inside])
+    return fit, targets.errors(prediction)
+
+
+def _groups(fit: Fit, targets: Targets, room: int, rng: np.random.Generator) -> list[Index]:
+    """Sets of `room` points that overlap most, which between them hold every point."""
+    values = fit.basis.values(targets.z[:, rng.integers(len(targets.y), size=_NEIGHBOURS)])
+    values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-20
+    overlap, waiting, groups = np.abs(values @ values.T), np.ones(len(values), dtype=bool), []
+    while waiting.any():
+        first = rng.choice(np.flatnonzero(waiting))
+        closeness = overlap[first] * np.where(waiting, 1, 0.2)
+        closeness[first] = np.inf
+        groups.append(np.sort(np.argsort(-closeness)[:room]))
+        waiting[groups[-1]] = False
+    return groups
+
+
+def _sample(fit: Fit, targets: Targets, errors: Array, unknowns: int, rng: np.random.Generator) -> Targets:
+    """Labels that stand in for all. Each point, however narrow, gets its share, and large errors are favoured."""
+    count = _ROWS_PER_UNKNOWN * unknowns + 1500
+    if len(errors) <= count:
+        return targets
+    interest = (np.minimum(np.abs(errors), 1) ** 2 + np.where(errors == 0, 0.01, 0.03)) * targets.emphasis
+    if m := len(fit.weights):
+        reach = np.abs(np.hstack(_in_parts(lambda part: fit.basis.values(targets.z[:, part]), len(errors), m)))
+        shares = (1 / (reach @ interest.astype(reach.dtype) + 1e-6)) @ reach
+        interest *= shares + 0.2 * m / interest.sum()
+    chance = interest * count / interest.sum()
+    for _ in range(3):  # Hand on what the labels that are certain to be taken cannot use.
+        chance = np.minimum(chance * count / np.minimum(chance, 1).sum(), 1)
+    rows = np.flatnonzero(rng.random(len(chance)) < chance)
+    return replace(targets.take(rows), counts=1 / chance[rows])
+
+
+def _cost(targets: Targets, errors: Array, fit: Fit, size: float) -> tuple[float, Array, Array]:
+    """The loss with the weights' prior, and its first and (safely overstated) second derivatives by each error.
+
+    It charges a little for any error and much for one near the tolerance. Far beyond that it hardly grows: a miss is a
+    miss, and a jump in the law must not spoil the fit elsewhere. `size` is the scale of the weights.
     """
     excess = np.sign(errors) * np.maximum(np.abs(errors) - _FREE_ERROR, 0)
-    small, large = np.hypot(1, errors / _OUTLIER), np.hypot(1, excess / _OUTLIER)
-    value = _OUTLIER**2 * np.sum(_MEAN_SHARE * (small - 1) + large - 1)
+    small, large = np.hypot(1, errors / _OUTLIER), 1 + (excess / _OUTLIER) ** 2
+    loss = _OUTLIER**2 * np.sum(targets.counts * (_MEAN_SHARE * (small - 1) + np.log(large) / 2))
     nearly = np.minimum(np.abs(errors) / _FREE_ERROR, 1) ** 4
-    return value, _MEAN_SHARE * errors / small + excess / large, _MEAN_SHARE * (errors != 0) / small + nearly / large
+    return (
+        loss + _WEIGHT_PRIOR / 2 * np.sum((fit.weights / size) ** 2),
+        targets.counts * (_MEAN_SHARE * errors / small + excess / large),
+        targets.counts * (_MEAN_SHARE * (errors != 0) / small + nearly / large),
+    )
 
 
-def _descend(fit: Fit, everything: Targets, rng: np.random.Generator) -> Fit:
-    """A few damped steps on the plane, the weights and the shapes. A large fit takes only some points and labels."""
-    d, m = len(everything.z), len(fit.weights)
-    errors = everything.errors(fit(everything.z))
-    shaped = np.arange(m)
-    if m * (1 + fit.basis.freedom) > _MOST_UNKNOWNS:
-        shaped = _neighbourhood(fit, everything, errors, rng)
-    unknowns = d + 1 + m + len(shaped) * fit.basis.freedom
-    targets = everything.take(_rows(everything, errors, _ROWS_PER_UNKNOWN * unknowns + 500, rng))
-    lifted = np.vstack([targets.z, np.ones_like(targets.z[:1])])
-    size = max(float(np.ptp(everything.y)) / 2, float(np.abs(fit.affine[:-1]).max()), 1.0)
-    prior = np.concatenate([np.zeros(d + 1), np.full(m, _WEIGHT_PRIOR)])
-    values = fit.basis.values(targets.z)
-
-    def cost(fit: Fit, values: Floats) -> tuple[float, Array, Array]:
-        loss, first, second = _loss(targets.errors(fit.affine @ lifted + fit.weights.astype(values.dtype) @ values))
-        return loss + _WEIGHT_PRIOR / 2 * np.sum((fit.weights / size) ** 2), first, second
-
+def _descend(fit: Fit, targets: Targets, size: float) -> Fit:
+    """A few damped Gauss-Newton steps on the plane, the weights and the shapes."""
+    plane, m = len(fit.affine), len(fit.weights)
+    weights = slice(plane, plane + m)
     damping = 1.0
-    loss, first, second = cost(fit, values)
+    loss, first, second = _cost(targets, targets.errors(fit(targets.z)), fit, size)
     for _ in range(_STEPS):
         stride = np.abs(fit.weights) / 2 + 5
-        blocks = [lifted * np.float32(size), np.where(np.abs(values) > 1e-8, values, 0) * stride[:, None].astype("f4")]
-        if m:
-            blocks.append(fit.basis.take(shaped).slopes(targets.z, fit.weights[shaped]))
-        jacobian = np.vstack(blocks)
-        gradient = (jacobian @ (first * targets.emphasis).astype(jacobian.dtype)).astype(float)
-        jacobian *= (np.sqrt(second) * targets.emphasis).astype(jacobian.dtype)
-        hessian = (jacobian @ jacobian.T).astype(float)
-        shrink = np.concatenate([np.zeros(d + 1), stride / size])
-        gradient[: d + 1 + m] += prior * shrink * np.concatenate([np.zeros(d + 1), fit.weights / size])
+        gradient, hessian = _normal_equations(fit, targets, size, stride, first, second)
+        gradient[weights] += _WEIGHT_PRIOR * stride * fit.weights / size**2
         diagonal = 1e-6 * np.diag(hessian)  # Covers the rounding of the single-precision product.
-        diagonal[: d + 1 + m] += prior * shrink**2
+        diagonal[weights] += _WEIGHT_PRIOR * (stride / size) ** 2
         for _ in range(8):
             try:
                 factor = linalg.cho_factor(hessian + np.diag(diagonal + damping), overwrite_a=True, check_finite=False)
             except linalg.LinAlgError:
                 damping *= 10
                 continue
-            plane, weights, shapes = np.split(
-                -linalg.cho_solve(factor, gradient, check_finite=False), [d + 1, d + 1 + m]
-            )
-            basis = fit.basis.moved(shaped, shapes) if m else fit.basis
-            trial = Fit(fit.affine + size * plane, fit.weights + stride * weights, basis)
-            new_values = values.copy()
-            new_values[shaped] = basis.take(shaped).values(targets.z)
-            if (found := cost(trial, new_values))[0] < loss:
-                fit, values, (loss, first, second), damping = trial, new_values, found, damping / 4
+            step = -linalg.cho_solve(factor, gradient, check_finite=False)
+            basis = fit.basis.moved(step[weights.stop :]) if m else fit.basis
+            trial = Fit(fit.affine + size * step[:plane], fit.weights + stride * step[weights], basis)
+            if (found := _cost(targets, targets.errors(trial(targets.z)), trial, size))[0] < loss:
+                fit, (loss, first, second), damping = trial, found, damping / 4
                 break
             damping *= 5
         else:
@@ -151,31 +239,48 @@ def _descend(fit: Fit, everything: Targets, rng: np.random.Generator) -> Fit:
     return fit
 
 
-def _rows(targets: Targets, errors: Array, count: int, rng: np.random.Generator) -> Index:
-    """A sample of labels that favours large errors, and slights saturated ones that are met."""
-    priority = np.minimum(np.abs(errors), 1) ** 2 + np.where(errors == 0, 0.005, 0.02) + 100 * (targets.emphasis > 10)
-    return np.sort(np.argsort(rng.exponential(size=len(errors)) / priority)[:count])
+def _normal_equations(
+    fit: Fit, targets: Targets, size: float, stride: Array, first: Array, second: Array
+) -> tuple[Array, Array]:
+    """The gradient and the Gauss-Newton matrix, for steps in units of `size` (the plane) and `stride` (the weights)."""
+    active = np.flatnonzero(second)
+
+    def part(columns: slice) -> tuple[Floats, Floats]:
+        rows = active[columns]
+        z, emphasis = targets.z.take(rows, axis=1), targets.emphasis[rows]
+        blocks = [z * np.float32(size), np.full_like(z[:1], size)]
+        jacobian = np.vstack([*blocks, fit.basis.slopes(z, fit.weights, stride)] if len(stride) else blocks)
+        gradient = jacobian @ (first[rows] * emphasis).astype(jacobian.dtype)
+        jacobian *= (np.sqrt(second[rows]) * emphasis).astype(jacobian.dtype)
+        return gradient, jacobian @ jacobian.T
+
+    gradients, hessians = zip(*_in_parts(part, len(active), len(stride)), strict=True)
+    return np.sum(gradients, axis=0, dtype=float), np.sum(hessians, axis=0, dtype=float)
 
 
-def _neighbourhood(fit: Fit, targets: Targets, errors: Array, rng: np.random.Generator) -> Index:
-    """Points whose shape may change, drawn by how much of the error lies under them."""
-    rows = _rows(targets, errors, 2000, rng)
-    reach = np.abs(fit.basis.values(targets.z[:, rows]))
-    blame = reach @ np.minimum(np.abs(errors[rows]), 3) ** 2 / (reach.sum(axis=1) + 1e-3) + 1e-9
-    return np.sort(np.argsort(rng.exponential(size=len(blame)) / blame)[: _MOST_UNKNOWNS // (1 + fit.basis.freedom)])
+def _in_parts(function: Callable[[slice], Part], count: int, points: int) -> list[Part]:
+    """Work on `count` labels in parts that fit the cache. They do not depend on the threads, so neither do the sums."""
+    parts = [slice(start, start + _COLUMNS) for start in range(0, max(count, 1), _COLUMNS)]
+    pool = _threads.get()
+    return list(map(function, parts) if pool is None or points < _FEW or len(parts) == 1 else pool.map(function, parts))
 
 
-def _grow(fit: Fit, targets: Targets, errors: Array, count: int) -> Fit:
-    """Add up to `count` points, each at the worst label left, with the shape that removes most error around it."""
+def _grow(fit: Fit, targets: Targets, errors: Array, count: int, rng: np.random.Generator) -> Fit:
+    """Add up to `count` points, each at the worst label left, with the shape that removes most error around it.
+
+    All gross errors count as the worst, so that points go where misses are many and not to a few hopeless labels.
+    """
     d = len(targets.z)
+    urgency = np.minimum(np.abs(errors), _OUTLIER + rng.random(len(errors)))
     errors = errors / targets.emphasis
-    urgency = np.abs(errors) * targets.emphasis
     for _ in range(count):
         worst = int(urgency.argmax())
         if urgency[worst] <= TARGET:
             break
         centre = targets.z[:, worst]
-        near = np.argsort(np.sum((targets.z - centre[:, None]) ** 2, axis=0))[:3000]
+        distances = np.sum((targets.z - centre[:, None]) ** 2, axis=0)
+        near = np.argpartition(distances, min(_NEIGHBOURS, len(distances) - 1))[:_NEIGHBOURS]
+        near = near[np.argsort(distances[near])]
         offsets, local = (targets.z[:, near].T - centre).astype(float), errors[near]
         normals = [fit.affine[:-1]]
         for k in (5 * d, 25 * d, 100 * d):
@@ -190,6 +295,6 @@ def _grow(fit: Fit, targets: Targets, errors: Array, count: int) -> Fit:
         weight = -0.7 * pull[best] / mass[best]
         fit = Fit(fit.affine, np.append(fit.weights, weight), fit.basis.joined(proposals.take(np.array([best]))))
         errors[near] += weight * values[best] * (local != 0)
-        urgency[near] *= 1 - np.clip(values[best] / (values[best, 0] or 1), 0, 1) ** 0.5
+        urgency[near] *= 1 - np.clip(values[best] / (values[best, 0] or 1.0), 0, 1) ** 0.5
         urgency[worst] = 0
     return fit

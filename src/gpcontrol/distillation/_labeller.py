@@ -42,11 +42,11 @@ class Labeller:
 
     @property
     def pace(self) -> float:
-        """The seconds that a solve typically takes."""
-        return float(np.median(self._paces[-1000:] or [1.0])) + 1e-9
+        """The seconds that a solve takes when the solver is built and the machine is not busy."""
+        return float(np.quantile(self._paces[-1000:] or [1.0], 0.25)) + 1e-9
 
     def _path(self) -> Path:
-        """Keyed by the problem, by the code that solves it, and by a few answers, which show changes in outside data."""
+        """Keyed by the problem, by the code that solves it, and by a few answers, for any outside data."""
         import casadi
 
         code = [path.read_text(encoding="utf-8") for path in sorted(Path(mpc.__file__).parent.glob("*.py"))]

@@ -7,8 +7,9 @@ from gpcontrol.mpc import Labels, Law, Outcome
 
 
 class Pool:
-    """`arguments` (n, n_args), `inputs` (n, n_inputs) and `emphasis` (n,) are the solved ones. `infeasible` and `failed`
-    are the other arguments, and `reason` is why the first of the latter failed.
+    """`arguments` (n, n_args), `inputs` (n, n_inputs) and `emphasis` (n,) are the solved ones.
+
+    `infeasible` and `failed` are the other arguments, and `reason` is why the first of the latter failed.
     """
 
     def __init__(self, law: Law) -> None:

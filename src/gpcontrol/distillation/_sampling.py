@@ -1,6 +1,7 @@
 """Choosing which arguments to label for training. None of these is ever a trial of a claim."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from gpcontrol.arrays import Array
@@ -26,11 +27,15 @@ def around(law: Law, centres: Array, count: int, rng: np.random.Generator) -> Ar
 
 def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.Generator) -> Array:
     """Points near labels with large `errors`. Steps follow the labels nearby, and so keep to thin regions."""
-    weights = np.minimum(errors, 1.5) ** 4 + 1e-12
     z = pool.arguments / law.start.radius
-    chosen = rng.choice(len(z), count, p=weights / weights.sum())
     k = min(len(z), 4 * z.shape[1] + 4)
-    neighbours = z[KDTree(z).query(z[chosen], k=list(range(1, k + 1)))[1]] - z[chosen, None]
+    worst = np.argsort(-errors)[: 2 * count + 1]
+    distances, nearest = KDTree(z).query(z[worst], k=list(range(1, k + 1)))
+    # Labels that are already crowded count for less, or all would end up in one steep sliver.
+    weights = np.minimum(errors[worst], 1.5) ** 4 * distances[:, -1] ** (z.shape[1] / 2) + 1e-30
+    drawn = rng.choice(len(worst), count, p=weights / weights.sum())
+    chosen = worst[drawn]
+    neighbours = z[nearest[drawn]] - z[chosen, None]
     steps = np.einsum("nk,nkd->nd", rng.normal(size=(count, k)), neighbours) / np.sqrt(k)
     return _within_limits(law, (z[chosen] + steps * 10 ** rng.uniform(-0.3, 0.7, (count, 1))) * law.start.radius)
 
@@ -42,11 +47,11 @@ def disputed(new: Student, old: Student, pool: Pool, count: int, rng: np.random.
     doubt = np.minimum(new.errors(candidates, old(candidates)), 2) ** 2 + 1e-9
     candidates = candidates[np.argsort(rng.exponential(size=len(doubt)) / doubt)]
     known = np.vstack([pool.arguments, pool.infeasible]) / law.start.radius
-    nearest = KDTree(known).query(candidates / law.start.radius, k=[1, 2])[1]
-    return candidates[np.flatnonzero(np.all(nearest < len(pool.arguments), axis=1))[:count]]
+    nearest = KDTree(known).query(candidates / law.start.radius)[1]
+    return candidates[np.flatnonzero(nearest < len(pool.arguments))[:count]]
 
 
-def along(law: Law, runs: Rehearsal, which: Array, count: int, rng: np.random.Generator) -> Array:
+def along(law: Law, runs: Rehearsal, which: NDArray[np.bool_], count: int, rng: np.random.Generator) -> Array:
     """Points on the runs marked by `which`: early ones, where runs move fast, and those just before each run's end."""
     if not which.any():
         return runs.arguments[0, :0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.distillation._basis import Floats, LocalBasis, SharedBasis
+from gpcontrol.distillation._basis import Floats, LocalBasis, OddBasis, SharedBasis
 from gpcontrol.distillation._fit import Fit, Targets, improve
 from gpcontrol.distillation._formula import Formula, Surface
 from gpcontrol.distillation._pool import Pool
@@ -18,7 +18,8 @@ from gpcontrol.plant import Signals
 # In units of the tolerance: labels this near a limit count as saturated, and ones this alike reveal a limit.
 _SATURATED, _ALIKE = 0.05, 0.01
 _WITNESSES = 5
-_LABELS_PER_UNKNOWN = 2
+# A large fit is chasing fine detail, and needs more labels for each of its unknowns.
+_POINTS_PER_EXTRA_LABEL = 30
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ class Student:
     moves: Array
 
     @classmethod
-    def untrained(cls, law: Law, scale: Array, kernel: Kernel | None) -> Student:
+    def untrained(cls, law: Law, scale: Array, kernel: Kernel | None, *, odd: bool = False) -> Student:
         d, plant = len(law.start), law.plant
-        basis = LocalBasis.empty(d) if kernel is None else SharedBasis.empty(kernel, law.start)
+        basis = (OddBasis if odd else LocalBasis).empty(d) if kernel is None else SharedBasis.empty(kernel, law.start)
         fits = (Fit(np.zeros(d + 1), np.zeros(0), basis),) * len(scale)
         return cls(
             law, scale, fits, np.array([plant.inputs.low, plant.inputs.high]), np.outer([-1, 1], plant.rate_limits)
@@ -46,7 +47,7 @@ class Student:
 
     @property
     def size(self) -> int:
-        return sum(len(fit.weights) for fit in self.fits)
+        return sum(len(fit.weights) * fit.basis.copies for fit in self.fits)
 
     def _scaled(self, arguments: Array) -> Floats:
         return np.ascontiguousarray(((arguments - self.law.start.centre) / self.law.start.radius).T, dtype=np.float32)
@@ -69,6 +70,11 @@ class Student:
         """The largest error (n,) over the inputs, in units of `scale`."""
         return np.max(np.abs(self(arguments) - inputs) / self.scale, axis=1)
 
+    def rescaled(self, scale: Array) -> Student:
+        """The same law, with another unit of error."""
+        fits = (Fit(f.affine * k, f.weights * k, f.basis) for f, k in zip(self.fits, self.scale / scale, strict=True))
+        return replace(self, scale=scale, fits=tuple(fits))
+
     def trained(self, pool: Pool, most_points: int, rng: np.random.Generator) -> Student:
         """Refitted to the pool. It grows by a limited share, so that new labels can show where it is still wrong."""
         plant = self.law.plant
@@ -85,8 +91,10 @@ class Student:
         fits = list(self.fits)
         for i, fit in enumerate(fits):
             m, targets = len(fit.weights), Targets(z, values[:, i], sides[:, i], pool.emphasis)
-            supported = int(np.sum(sides[:, i] == 0)) // (_LABELS_PER_UNKNOWN * (1 + fit.basis.freedom))
-            share = (most_points - sum(len(other.weights) for other in fits)) // (len(fits) - i)
+            supported = int(np.sum(sides[:, i] == 0)) // (
+                (2 + m * fit.basis.copies // _POINTS_PER_EXTRA_LABEL) * (1 + fit.basis.freedom)
+            )
+            share = (most_points // fit.basis.copies - sum(len(other.weights) for other in fits)) // (len(fits) - i)
             fits[i] = improve(fit, targets, min(m + share, m + 12 + m // 4, max(supported, m + 2)), rng)
         return replace(student, fits=tuple(fits))
 
@@ -106,7 +114,7 @@ class Student:
         offset = rest[1] - self.unclipped(rest[0][None])[0]
         offset[np.abs(offset) > _SATURATED * self.scale] = 0  # Beyond a limit, or too far off to mend by a shift.
         surfaces = []
-        for i, fit in enumerate(self.fits):
+        for i, fit in enumerate(map(Fit.unfolded, self.fits)):
             affine = fit.affine * self.scale[i]
             affine[-1] += inputs.centre[i] + offset[i]
             limits, moves = self.limits[:, i].tolist(), self.moves[:, i].tolist()

@@ -18,9 +18,12 @@ LEAST_FEASIBLE_SHARE = 0.01
 _FIRST_STARTS = 200
 _SURVEY_PER_ARGUMENT = 100
 _REHEARSALS = 400
+_LARGEST_BATCH = 12_000
+_ENOUGH_MISSES = 20
+_MIRRORED, _SAME = 100, 0.02
 _AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
-# Without a tolerance the fit aims at this share of each input's range.
-_AIM = 0.005
+# Without a tolerance the fit aims at its own large errors, within these shares of each input's half-range.
+_FINEST_AIM, _COARSEST_AIM = 4e-4, 0.07
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,12 @@ class Training:
         self.labeller, self.pool = labeller, Pool(law)
         self._rng = np.random.default_rng([seed, 0])
         self._most_points, self.steps, self.limit = most_points, steps, limit
-        scale = 2 * _AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
+        scale = _COARSEST_AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
         self.student = self._previous = Student.untrained(law, scale, kernel)
         parameters = law.signature.split(law.start.sample(self._rng, 1 + 30 * len(law.plant.parameters)))[1]
         parameters[0] = law.signature.split(law.start.centre)[1]
         self._resting, inputs = _sampling.at_rest(law, parameters)
-        self.feasible_share = 1.0
+        self._kernel, self.feasible_share = kernel, 1.0
         self.rest = self._resting[0], inputs[0]
 
     @property
@@ -92,13 +95,32 @@ class Training:
         self.feasible_share = len(pool.arguments) / drawn
         self._label(self._resting, _AT_REST)
         self._label(_sampling.around(law, self._resting, wanted // 4, self._rng))
+        if self._kernel is None and self._is_odd():
+            self.student = Student.untrained(law, self.student.scale, None, odd=True)
         self.refit()
+
+    def _is_odd(self) -> bool:
+        """Whether mirroring the argument about the middle of its box mirrors the input, as it does on many plants."""
+        pool, scale = self.pool, self.student.scale
+        for rows in (slice(4), slice(4, _MIRRORED)):
+            mirrored, expected = 2 * self.law.start.centre - pool.arguments[rows], pool.inputs[rows]
+            if len(mirrored) > self._room:
+                return False
+            total = self.labeller(mirrored).inputs + expected - 2 * self.law.plant.inputs.centre
+            if not np.all(np.abs(total) <= _SAME * scale):
+                return False
+        return True
 
     def refit(self) -> None:
         self.labeller.progress.stage(f"Fitting {len(self.pool.arguments):,} labels")
-        self._previous, self.student = self.student, self.student.trained(self.pool, self._most_points, self._rng)
+        student = self.student
+        if self.law.tolerance is None:
+            large = np.quantile(np.abs(student(self.pool.arguments) - self.pool.inputs), 0.995, axis=0)
+            radius = self.law.plant.inputs.radius
+            student = student.rescaled(np.clip(large, _FINEST_AIM * radius, _COARSEST_AIM * radius))
+        self._previous, self.student = student, student.trained(self.pool, self._most_points, self._rng)
 
-    def check(self, trials: int, enough_misses: int) -> Checkup:
+    def check(self, trials: int) -> Checkup:
         """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""
         self.labeller.progress.stage(f"Checking {self.student.size} points", trials)
         starts, missed, unsolved = np.empty((0, len(self.law.start))), np.empty(0, dtype=bool), 0
@@ -106,9 +128,9 @@ class Training:
             solved = labels.outcomes == Outcome.SOLVED
             starts, unsolved = np.vstack([starts, batch[solved]]), unsolved + int(np.sum(~solved))
             missed = np.append(missed, self.student.errors(batch[solved], labels.inputs[solved]) > 1)
-            if missed.sum() + unsolved >= enough_misses:
+            if missed.sum() + unsolved >= _ENOUGH_MISSES:
                 break
-        runs = self.rehearse(np.vstack([starts[:_REHEARSALS], self.pool.arguments[:1]]))
+        runs = self.rehearse(np.vstack([starts[: max(_REHEARSALS, self.batch // 4)], self.pool.arguments[:1]]))
         failed = runs.arguments[0, runs.failed]
         steps = self.steps or runs.steps_needed
         return Checkup(self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps)
@@ -125,7 +147,9 @@ class Training:
     @property
     def batch(self) -> int:
         """How many labels a round adds, beside the uniform ones."""
-        return int(np.clip(len(self.pool.arguments) // 4, _SURVEY_PER_ARGUMENT * len(self.law.start) // 2, 5000))
+        return int(
+            np.clip(len(self.pool.arguments) // 4, _SURVEY_PER_ARGUMENT * len(self.law.start) // 2, _LARGEST_BATCH)
+        )
 
     def explore(self) -> None:
         """Label where the student is wrong or in doubt."""

@@ -88,8 +88,8 @@ def verify(
 ) -> Certificate:
     """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
 
-    `risk` and `confidence` default to the controller's. Without a `seed`, each call draws other samples. No seed repeats
-    the samples of `distill`.
+    `risk` and `confidence` default to the controller's. Without a `seed`, each call draws other samples. No seed
+    repeats the samples of `distill`.
 
     Raises:
         Error: `teacher` is not the problem that the controller was made for.

@@ -16,6 +16,7 @@ import cloudpickle
 import numpy as np
 
 from gpcontrol.errors import Error
+from gpcontrol.parallel import Unpickler
 from gpcontrol.plant import Signals, evaluate, trace
 
 REMEDY = "Pass an object whose start(rng) returns a fresh function for each run, and draw any randomness from that rng."
@@ -50,7 +51,7 @@ def fresh_copy(pickled: bytes, rng: np.random.Generator) -> Any:
 
     Random generators that it holds are seeded from `rng`, or every rollout would meet the same numbers.
     """
-    unpickler = _Unpickler(io.BytesIO(pickled))
+    unpickler = Unpickler(io.BytesIO(pickled))
     function = unpickler.load()
     for part in unpickler.memo.copy().values():
         if isinstance(part, np.random.BitGenerator):
@@ -58,18 +59,6 @@ def fresh_copy(pickled: bytes, rng: np.random.Generator) -> Any:
         elif isinstance(part, np.random.RandomState | random.Random):
             part.seed(int(rng.integers(2**32)))
     return function
-
-
-class _Unpickler(pickle.Unpickler):
-    """Makes new classes. Left alone, cloudpickle finds the user's own class again and overwrites its methods with
-    copies, which no longer see changes to the user's variables.
-    """
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
-            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])
-        return found
 
 
 def takes_parameters(function: Callable[..., Any]) -> bool:

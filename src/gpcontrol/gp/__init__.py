@@ -10,6 +10,6 @@ from gpcontrol.gp.kernels import Kernel
 if TYPE_CHECKING:
     from gpcontrol.gp._regression import GaussianProcess, cholesky
 
-__all__ = ["GaussianProcess", "InducingBasis", "Kernel", "choose_inducing", "cholesky", "kernels"]
+__all__ = ["GaussianProcess", "InducingBasis", "Kernel", "cholesky", "choose_inducing", "kernels"]
 
 __getattr__ = lazy.exports(__name__, {"_regression": ("GaussianProcess", "cholesky")})

@@ -67,7 +67,7 @@ class GaussianProcess:
     def fit(self, points: ArrayLike, values: ArrayLike, *, noise: bool = True) -> GaussianProcess:
         """A process conditioned on the data, with the hyperparameters of greatest marginal likelihood.
 
-        The search starts from the present ones and stays within a factor of 10,000 of them. `noise=False` keeps the noise.
+        The search stays within a factor of 10,000 of the present ones. `noise=False` keeps the noise as it is.
         """
         first = self.condition(points, values)
         x, y = first.points, first.values
@@ -81,7 +81,7 @@ class GaussianProcess:
             return GaussianProcess(self.kernel.with_log_parameters(theta[:size]), noise_std=noise_std).condition(x, y)
 
         def loss(theta: Array) -> tuple[float, Array]:
-            # The gradient is tr(W dK) / 2. Differencing K, not the likelihood, keeps it accurate when K is near singular.
+            # The gradient is tr(W dK) / 2. Differencing K, not the likelihood, stays accurate for a near-singular K.
             process = build(theta)
             inner = linalg.cho_solve((process.factor, True), np.eye(len(y))) - np.outer(
                 process.weights, process.weights

@@ -197,8 +197,8 @@ class Linear(Primitive):
 class Arcsine(Primitive):
     """The kernel of an infinitely wide one-layer neural network (Rasmussen and Williams, equation 4.29).
 
-    It is `std² (2/π) asin(2 s(a, b) / sqrt((1 + 2 s(a, a)) (1 + 2 s(b, b))))` with `s(a, b) = bias² + a·b` of the scaled
-    points. For functions that are steep across planes and flat far from them.
+    It is `std² (2/π) asin(2 s(a, b) / sqrt((1 + 2 s(a, a)) (1 + 2 s(b, b))))` with `s(a, b) = bias² + a·b` of the
+    scaled points. For functions that are steep across planes and flat far from them.
     """
 
     def __init__(

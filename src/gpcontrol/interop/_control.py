@@ -33,7 +33,10 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
         raise Error(
             f"Limits need states with a meaning, so give a control.ss or control.nlsys, not {type(system).__name__}."
         )
-    limits = {"states": _ordered(states, system.state_labels), "inputs": _ordered(inputs, system.input_labels)}
+    limits: dict[str, Any] = {
+        "states": _ordered(states, system.state_labels),
+        "inputs": _ordered(inputs, system.input_labels),
+    }
     own = None if system.dt is True else system.dt
     if own and dt is not None and not np.isclose(dt, own, rtol=1e-12, atol=0):
         raise Error(f"The system's time step is {own:g}, not dt = {dt:g}.")

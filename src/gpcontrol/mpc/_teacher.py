@@ -14,6 +14,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._identity import identity
 from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.mpc._solver import interruptible
 from gpcontrol.plant import Plant
 from gpcontrol.plant._signals import Limits
 
@@ -72,7 +73,8 @@ class Teacher(Law):
         low, high, reason = limits.low - slack, limits.high + slack, ""
         for row, argument in enumerate(arguments):
             try:
-                answer = self.law(argument.copy())
+                with interruptible():
+                    answer = self.law(argument.copy())
                 if answer is None:
                     outcomes[row] = Outcome.INFEASIBLE
                     continue
@@ -163,7 +165,7 @@ class Teacher(Law):
                 if step % 200 == 0:
                     if np.abs(drift(scaled)).max() <= _AT_REST * 1e-3:
                         return start
-                    root = optimize.least_squares(drift, scaled, diff_step=None, max_nfev=20, xtol=1e-12, gtol=1e-12)
+                    root = optimize.least_squares(drift, scaled, max_nfev=20, xtol=1e-12, gtol=1e-12)
                     if np.abs(root.fun).max() <= _AT_REST and np.abs(root.x).max() <= 1 + _AT_REST:
                         return box.centre + box.radius * np.clip(root.x, -1, 1)
                 if not box.contains(start := following(start)):

@@ -2,8 +2,10 @@
 
 import concurrent.futures as futures
 import hashlib
+import io
 import os
 import pickle
+import signal
 import threading
 import time
 from collections import Counter, deque
@@ -32,8 +34,8 @@ class TaskLostError(Error):
 class Workers:
     """Where tasks run: `workers` local processes (all cores by default), or the user's `executor`.
 
-    `workers=1` runs tasks in this process, where nothing can rescue one that hangs. With an executor, `workers` says how
-    many tasks it runs at once. The executor stays the user's to shut down.
+    `workers=1` runs tasks in this process, where nothing can rescue one that hangs. With an executor, `workers` says
+    how many tasks it runs at once. The executor stays the user's to shut down.
     """
 
     def __init__(self, *, workers: int | None = None, executor: futures.Executor | None = None) -> None:
@@ -210,6 +212,18 @@ def _pickled(job: Any) -> bytes:
         raise Error(f"The problem cannot be sent to other processes ({error}). Pass workers=1.") from error
 
 
+class Unpickler(pickle.Unpickler):
+    """Makes new classes. Left alone, cloudpickle finds the user's own class again and overwrites its methods with
+    copies, which no longer see changes to the user's variables.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            return lambda *arguments: found(*arguments[:-2], None, arguments[-1])
+        return found
+
+
 def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
     """Runs in a worker. The job's own exception comes back as a value, so any other means that the worker failed."""
     jobs = _worker.__dict__.setdefault("jobs", {})
@@ -218,7 +232,7 @@ def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
         if key not in jobs:
             if len(jobs) >= _JOBS_KEPT:
                 del jobs[next(iter(jobs))]
-            jobs[key] = pickle.loads(payload)
+            jobs[key] = Unpickler(io.BytesIO(payload)).load()
         return True, jobs[key](task)
     except Exception as error:
         return False, error
@@ -232,5 +246,6 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent stops its workers, and no solve is cut short.
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

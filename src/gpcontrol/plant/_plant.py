@@ -117,7 +117,8 @@ class Plant:
         return ca.Function("jacobians", [x, u, p], rows)
 
     def _call(self, function: ca.Function, x: ArrayLike, u: ArrayLike, p: ArrayLike | None) -> list[Array]:
-        values = [np.atleast_1d(arrays.floats("Signals", v)) for v in (x, u, [] if p is None else p)]
+        given: list[Any] = [x, u, [] if p is None else p]
+        values = [np.atleast_1d(arrays.floats("Signals", value)) for value in given]
         for box, value in zip(self._boxes, values, strict=True):
             if value.shape[-1] != len(box):
                 raise Error(f"Expected one value for each of {list(box.names)}, but got shape {value.shape}.")

@@ -1,7 +1,7 @@
 """Stand-ins for numbers that let NumPy-style code build CasADi expressions.
 
-CasADi's own symbols broadcast unlike NumPy and turn into NaN where a number is needed. These keep NumPy's rules, because
-they live in NumPy arrays, and raise where an expression cannot stand in.
+CasADi's own symbols broadcast unlike NumPy and turn into NaN where a number is needed. These keep NumPy's rules,
+because they live in NumPy arrays, and raise where an expression cannot stand in.
 """
 
 import functools
@@ -118,8 +118,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _function(self: Any, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-    return _wrap(_FUNCTIONS.get(function, function._implementation)(*arguments, **options))
+def _function(self: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return _wrap(_FUNCTIONS.get(func, func._implementation)(*args, **kwargs))
 
 
 class Symbol(NDArrayOperatorsMixin):

@@ -32,7 +32,7 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
     verdict, *statements = certificate.paragraphs()
     law = []
     if len(evidence.rest) > 1:
-        caption = "The controller's law, with its points as circles (those outside the box are not drawn)."
+        caption = "The controller's law, with its points as circles. Triangles on the edge are points beyond it."
         if len(evidence.rest) > 2:
             caption = "Slices of the controller's law through the equilibrium. Its points are projected onto each."
         law.append(picture(plots.law(controller, evidence), caption))

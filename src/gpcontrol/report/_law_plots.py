@@ -59,7 +59,10 @@ def law(controller: Controller, evidence: Evidence) -> Figure:
             axes.set_title("grey: the teacher is infeasible", fontsize=9, loc="right")
         mesh = axes.pcolormesh(a, b, values.reshape(a.shape), cmap="viridis")
         figure.colorbar(mesh).set_label(controller.signature.inputs.names[k], parse_math=False)
-        axes.plot(*formula.points(formula.surfaces[k])[:, [i, j]].T, "o", mfc="white", mec="black", ms=5)
+        points = formula.points(formula.surfaces[k])
+        for marker, shown in (("o", box.contains(points)), ("^", ~box.contains(points))):
+            places = np.clip(points[shown], box.low, box.high)[:, [i, j]]
+            axes.plot(*places.T, marker, mfc="white", mec="black", ms=5, clip_on=False)
         _frame(axes, box, i, j)
     return figure
 

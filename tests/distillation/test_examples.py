@@ -1,0 +1,53 @@
+"""Smaller versions of the examples. `make bench` runs them at full size."""
+
+import shutil
+
+import cortex_m4
+import numpy as np
+import pytest
+
+import gpcontrol as gpc
+from gpcontrol.cli._problem import load_problem
+
+
+def smaller(name, **options):
+    problem = load_problem(name)
+    (mpc,) = problem.require("mpc")
+    return mpc, gpc.distill(mpc, **problem.options(gpc.distill, confidence=0.9, workers=1, **options))
+
+
+@pytest.mark.parametrize(("name", "risk"), [("pendulum-published", 0.05), ("reactor", 0.1), ("cartpole-balance", 0.25)])
+def test_certified_controllers_keep_their_bound_on_other_states(name, risk):
+    mpc, controller = smaller(name, risk=risk)
+    states = mpc.start.sample(np.random.default_rng(7), 200)
+    labels = mpc.label(states)
+    errors = np.abs(controller(states) - labels.inputs)[labels.outcomes == 0]
+    assert controller.certificate.certified
+    assert np.mean(errors > mpc.tolerance) <= risk
+
+
+def test_van_de_vusse_is_measured():
+    _, controller = smaller("van-de-vusse", risk=0.05, training_solves=600)
+    certificate = controller.certificate
+    assert certificate.measured
+    assert list(certificate.tolerance) == ["F", "Q"]
+    assert certificate.claim("error").risk_bound <= 0.05
+    assert certificate.certified == (certificate.claim("closed_loop").risk_bound <= 0.05)
+
+
+def test_the_servo_follows_a_target_that_changes():
+    mpc, controller = smaller("servo", risk=0.02)
+    x, u = np.zeros(2), np.zeros(1)
+    for target in (0.5, -0.5, 0.2):
+        for _ in range(80):
+            previous, u = u, controller([*x, target, *u])
+            assert abs(u - previous) <= 2
+            x = mpc.plant.step(x, u, [target])
+        assert x == pytest.approx([target, 0], abs=1e-3)
+
+
+@pytest.mark.skipif(not shutil.which("size"), reason="binutils is not installed")
+def test_the_pendulum_fits_4_kb_of_flash_and_calls_no_library(tmp_path):
+    flash, memory, needs = cortex_m4.footprint(smaller("pendulum", risk=0.002)[1], tmp_path)
+    assert flash <= 4096
+    assert (memory, needs) == (0, [])
