@@ -30,7 +30,7 @@ def solve_seconds(mpc, states, method, warm=False):
     if method == "ipopt":
         options = {"ipopt.print_level": 0, "ipopt.sb": "yes"}
     else:
-        settings = {"print_level": 0} | ({"warm_start_init_point": True, "mu_init": 1e-4} if warm else {})
+        settings = {"print_level": 0} | ({"mu_init": 1e-6} if warm else {})
         compiled = {"jit": True, "compiler": "shell", "jit_options": {"flags": ["-O2", "-march=native"]}}
         options = nlp.fatrop_options | compiled | {"fatrop": settings}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

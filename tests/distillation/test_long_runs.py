@@ -88,9 +88,10 @@ def test_a_full_disk_is_an_error_and_the_run_resumes(tmp_path, monkeypatch):
 
 def test_confidence_spent_on_another_controller_stays_spent(tmp_path, monkeypatch):
     monkeypatch.setenv("GPCONTROL_CACHE", str(tmp_path))
-    first, second = (attempt(teacher(), risk=0.1, max_points=points).certificate for points in (7, 1000))
-    assert first.attempt >= 1
-    assert second.attempt > first.attempt
+    subject = teacher(tolerance=None)
+    first, second, again = (attempt(subject, training_solves=solves).certificate for solves in (300, 400, 300))
+    assert (first.attempt, second.attempt) == (1, 2)
+    assert again == first
     assert second.claims[0].confidence > first.claims[0].confidence
 
 

@@ -109,7 +109,7 @@ class OddBasis(LocalBasis):
 
 @dataclass(frozen=True)
 class SharedBasis:
-    """The user's kernel, in the user's units. Its points move, and its hyperparameters, which all points share."""
+    """The user's kernel, in the user's units. Its points move, and its length scales, which all points share."""
 
     centres: Array
     kernel: Kernel
@@ -135,8 +135,12 @@ class SharedBasis:
         return self.frame.centre + self.frame.radius * z
 
     def _tuned(self, change: Any) -> SharedBasis:
-        """With other hyperparameters, scaled to a variance of about 1 so that weights keep their meaning."""
-        kernel = self.kernel.with_log_parameters(self.kernel.log_parameters + change)
+        """With other length scales, and a variance of about 1 so that weights keep their meaning.
+
+        The terms of a sum keep their proportions: fitted on the first few points, one would vanish for good.
+        """
+        free = np.concatenate([[0, *np.ones_like(k.lengthscale)] for term in self.kernel.terms for k in term])
+        kernel = self.kernel.with_log_parameters(self.kernel.log_parameters + free * change)
         corners = self._in_units(np.outer([-1, 0, 1], np.ones(len(self.frame))))
         return replace(self, kernel=kernel * (1 / float(kernel.diagonal(corners).mean())))
 
@@ -144,7 +148,7 @@ class SharedBasis:
         return self.kernel(self._in_units(self.centres), self._in_units(z.T))
 
     def slopes(self, z: Floats, weights: Array, stride: Array) -> Floats:
-        """By finite differences. The rows for the hyperparameters come last."""
+        """By finite differences. The rows for the kernel's parameters come last."""
         base = self.values(z)
         shifted = [replace(self, centres=self.centres + step).values(z) for step in _STEP * np.eye(self.freedom)]
         own = ((np.array(shifted) - base) * weights[:, None]).transpose(1, 0, 2).reshape(-1, z.shape[1])

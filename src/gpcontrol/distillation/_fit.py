@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import linalg
@@ -28,8 +28,6 @@ Part = TypeVar("Part")
 
 _FREE_ERROR = 0.45
 _MEAN_SHARE = 0.025
-_OUTLIER = 1.2
-_WEIGHT_PRIOR = 0.02
 _MOST_UNKNOWNS = 400
 _ROWS_PER_UNKNOWN = 10
 _STEPS = 8
@@ -38,22 +36,38 @@ _COLUMNS = 1536
 _NEIGHBOURS = 3000
 
 
+class Loss(NamedTuple):
+    """Errors hardly matter more once they pass `outlier`, and `prior` pulls the weights towards zero."""
+
+    outlier: float
+    prior: float
+
+
+FEWEST_MISSES = Loss(outlier=1.2, prior=0.02)
+"""With a tolerance a miss is a miss, and a jump in the law must not spoil the fit elsewhere."""
+
+SMALLEST_WORST = Loss(outlier=20.0, prior=2.0)
+"""Without one the largest error counts, and labels are too few to keep large weights in check."""
+
+
 @dataclass(frozen=True)
 class Targets:
     """Labels `y` (n,) at scaled arguments `z` (d, n).
 
     A label whose `side` is +1 or -1 is saturated: it means "at least" or "at most".
-    Errors are multiplied by `emphasis`, and each label stands for `counts` labels.
+    Errors are multiplied by `emphasis`, and each
+    label stands for `counts` labels.
     """
 
     z: Floats
     y: Array
     side: Array
     emphasis: Array
+    loss: Loss
     counts: Array | float = 1.0
 
     def take(self, rows: Index) -> Targets:
-        return Targets(self.z[:, rows], self.y[rows], self.side[rows], self.emphasis[rows])
+        return Targets(self.z[:, rows], self.y[rows], self.side[rows], self.emphasis[rows], self.loss)
 
     def errors(self, prediction: Array) -> Array:
         error = (prediction - self.y) * self.emphasis
@@ -195,15 +209,14 @@ def _sample(fit: Fit, targets: Targets, errors: Array, unknowns: int, rng: np.ra
 def _cost(targets: Targets, errors: Array, fit: Fit, size: float) -> tuple[float, Array, Array]:
     """The loss with the weights' prior, and its first and (safely overstated) second derivatives by each error.
 
-    It charges a little for any error and much for one near the tolerance. Far beyond that it hardly grows: a miss is a
-    miss, and a jump in the law must not spoil the fit elsewhere. `size` is the scale of the weights.
+    It charges a little for any error and much for one near the tolerance. `size` is the scale of the weights.
     """
     excess = np.sign(errors) * np.maximum(np.abs(errors) - _FREE_ERROR, 0)
-    small, large = np.hypot(1, errors / _OUTLIER), 1 + (excess / _OUTLIER) ** 2
-    loss = _OUTLIER**2 * np.sum(targets.counts * (_MEAN_SHARE * (small - 1) + np.log(large) / 2))
+    small, large = np.hypot(1, errors / targets.loss.outlier), 1 + (excess / targets.loss.outlier) ** 2
+    loss = targets.loss.outlier**2 * np.sum(targets.counts * (_MEAN_SHARE * (small - 1) + np.log(large) / 2))
     nearly = np.minimum(np.abs(errors) / _FREE_ERROR, 1) ** 4
     return (
-        loss + _WEIGHT_PRIOR / 2 * np.sum((fit.weights / size) ** 2),
+        loss + targets.loss.prior / 2 * np.sum((fit.weights / size) ** 2),
         targets.counts * (_MEAN_SHARE * errors / small + excess / large),
         targets.counts * (_MEAN_SHARE * (errors != 0) / small + nearly / large),
     )
@@ -218,9 +231,9 @@ def _descend(fit: Fit, targets: Targets, size: float) -> Fit:
     for _ in range(_STEPS):
         stride = np.abs(fit.weights) / 2 + 5
         gradient, hessian = _normal_equations(fit, targets, size, stride, first, second)
-        gradient[weights] += _WEIGHT_PRIOR * stride * fit.weights / size**2
+        gradient[weights] += targets.loss.prior * stride * fit.weights / size**2
         diagonal = 1e-6 * np.diag(hessian)  # Covers the rounding of the single-precision product.
-        diagonal[weights] += _WEIGHT_PRIOR * (stride / size) ** 2
+        diagonal[weights] += targets.loss.prior * (stride / size) ** 2
         for _ in range(8):
             try:
                 factor = linalg.cho_factor(hessian + np.diag(diagonal + damping), overwrite_a=True, check_finite=False)
@@ -271,7 +284,7 @@ def _grow(fit: Fit, targets: Targets, errors: Array, count: int, rng: np.random.
     All gross errors count as the worst, so that points go where misses are many and not to a few hopeless labels.
     """
     d = len(targets.z)
-    urgency = np.minimum(np.abs(errors), _OUTLIER + rng.random(len(errors)))
+    urgency = np.minimum(np.abs(errors), targets.loss.outlier + rng.random(len(errors)))
     errors = errors / targets.emphasis
     for _ in range(count):
         worst = int(urgency.argmax())

@@ -25,6 +25,11 @@ def around(law: Law, centres: Array, count: int, rng: np.random.Generator) -> Ar
     return _within_limits(law, rng.choice(centres, count) + spread * rng.normal(size=(count, len(law.start))))
 
 
+def near_faces(law: Law, count: int, rng: np.random.Generator) -> Array:
+    """Points that crowd towards the faces and corners of the box, where constraints bite and labels are few."""
+    return law.start.centre + law.start.radius * np.cos(rng.uniform(0, np.pi, (count, len(law.start))))
+
+
 def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.Generator) -> Array:
     """Points near labels with large `errors`. Steps follow the labels nearby, and so keep to thin regions."""
     z = pool.arguments / law.start.radius

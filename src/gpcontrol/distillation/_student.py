@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.distillation._basis import Floats, LocalBasis, OddBasis, SharedBasis
-from gpcontrol.distillation._fit import Fit, Targets, improve
+from gpcontrol.distillation._fit import FEWEST_MISSES, SMALLEST_WORST, Fit, Targets, improve
 from gpcontrol.distillation._formula import Formula, Surface
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.gp import Kernel
@@ -88,9 +88,10 @@ class Student:
         margin = _SATURATED * self.scale
         sides = (pool.inputs >= high - margin) * 1.0 - (pool.inputs <= low + margin)
         z, values = self._scaled(pool.arguments), (pool.inputs - plant.inputs.centre) / self.scale
+        loss = SMALLEST_WORST if self.law.tolerance is None else FEWEST_MISSES
         fits = list(self.fits)
         for i, fit in enumerate(fits):
-            m, targets = len(fit.weights), Targets(z, values[:, i], sides[:, i], pool.emphasis)
+            m, targets = len(fit.weights), Targets(z, values[:, i], sides[:, i], pool.emphasis, loss)
             supported = int(np.sum(sides[:, i] == 0)) // (
                 (2 + m * fit.basis.copies // _POINTS_PER_EXTRA_LABEL) * (1 + fit.basis.freedom)
             )

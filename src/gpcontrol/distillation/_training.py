@@ -23,7 +23,7 @@ _ENOUGH_MISSES = 20
 _MIRRORED, _SAME = 100, 0.02
 _AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
 # Without a tolerance the fit aims at its own large errors, within these shares of each input's half-range.
-_FINEST_AIM, _COARSEST_AIM = 4e-4, 0.07
+_FINEST_AIM, _COARSEST_AIM = 4e-4, 0.03
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,8 @@ class Training:
     def explore(self) -> None:
         """Label where the student is wrong or in doubt."""
         count, pool = self.batch // 2, self.pool
-        self.labeller.progress.stage("Labelling where errors are large", 2 * count)
+        self.labeller.progress.stage("Labelling where errors are large", 5 * count // 2)
         self._label(_sampling.disputed(self.student, self._previous, pool, count, self._rng))
+        self._label(_sampling.near_faces(self.law, count // 2, self._rng))
         errors = self.student.errors(pool.arguments, pool.inputs)
         self._label(_sampling.near_errors(self.law, pool, errors, count, self._rng))
