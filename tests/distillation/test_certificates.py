@@ -65,7 +65,9 @@ def test_a_bound_fails_no_more_often_than_its_confidence_says():
     subject = gpc.Teacher(law, LINE, tolerance=0.1)
     controller = attempt(subject, risk=0.1, max_points=1)
     true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
-    claims = [gpc.verify(controller, subject, confidence=0.6, seed=s, workers=1).claim("error") for s in range(300)]
+    claims = [
+        gpc.verify(controller, subject, risk=0.02, confidence=0.6, seed=s, workers=1).claim("error") for s in range(300)
+    ]
     assert claims[0].confidence == 0.8
     assert 0.05 < np.mean([claim.risk_bound < true_risk for claim in claims]) <= 0.2 + 2 * np.sqrt(0.16 / 300)
 
@@ -112,6 +114,7 @@ def test_failed_solves_stay_in_the_count():
     assert certificate.certified
     assert not again.certified
     assert again.failed_solves > 20
+    assert "x in [0.99" in again.failed_at["closed_loop"]
     assert all(claim.failures >= again.failed_solves for claim in again.claims)
 
 

@@ -155,6 +155,14 @@ def test_refusals(subject, options, message):
         gpc.distill(subject(), **QUICK | options)
 
 
+@pytest.mark.parametrize("tolerance", [0.03, None])
+@pytest.mark.parametrize("solves", [30, 300])
+def test_any_budget_ends_in_a_marked_attempt(tolerance, solves):
+    certificate = attempt(teacher(tolerance=tolerance), max_solves=solves).certificate
+    assert not certificate.certified
+    assert certificate.solves <= solves
+
+
 def test_max_points_is_kept():
     assert attempt(teacher(), max_points=2).certificate.points == 2
 

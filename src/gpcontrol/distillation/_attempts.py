@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpcontrol import arrays, stats
+from gpcontrol import stats
 from gpcontrol.distillation import _evidence, _trials, _verify
 from gpcontrol.distillation._certificate import Certificate, Claim
 from gpcontrol.distillation._controller import Controller
@@ -16,11 +16,11 @@ from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._training import Checkup, Training
 from gpcontrol.errors import Error
 from gpcontrol.mpc import Law
-from gpcontrol.plant import Signals
 
 _MOST_LUCK, _MOST_FAILURES = 5, 300
 _PATIENCE = 8
 _COST_SOLVES = 1000
+_RUNS = 400
 
 
 class CertificationError(Error):
@@ -61,7 +61,7 @@ class _Candidate:
     def risk(self) -> float:
         """An estimate, to rank candidates by."""
         if self.results is None or not len(self.results.starts):
-            return self.checkup.risk + 1 / self.checkup.trials
+            return self.checkup.risk + 1 / max(self.checkup.trials, 1)
         return max((claim.failures + 1) / max(claim.trials, 1) for claim in self.results.claims)
 
 
@@ -77,7 +77,7 @@ class Attempts:
 
     def certify(self, max_points: int) -> Controller:
         training, risk = self.training, self.request.risk
-        best = _Candidate(Checkup(training.student, 1, training.pool.arguments[:1], 0, 0, training.pool.failed[:0], 1))
+        best = _Candidate(training.unchecked(1))
         stalled = trials = unsolved = 0
         try:
             while stalled < (_PATIENCE if training.student.size < max_points else 2):
@@ -109,14 +109,12 @@ class Attempts:
 
     def measure(self) -> Controller:
         training = self.training
-        checkup = training.check(max(training.batch // 2, 1))
+        starts = training.pool.arguments[:_RUNS]
         while self.labeller.solves < training.limit:
+            training.rehearse(starts)
             training.explore()
             training.refit()
-            training.rehearse(training.pool.arguments[: checkup.runs])
-        training.refit()
-        runs = training.rehearse(training.pool.arguments[: 4 * checkup.runs])
-        checkup = replace(checkup, student=training.student, steps=training.steps or runs.steps_needed)
+        checkup = training.unchecked(training.rehearse(starts).steps_needed)
         candidate = self._attempt(checkup, len(self.law.plant.inputs) - 1)
         if self._passed(candidate):
             return self._controller(candidate, "")
@@ -180,15 +178,15 @@ class Attempts:
             )
         lines = [cause]
         if len(pool.failed):
-            lines.append(f"The teacher failed {_where(box, pool.failed)}: {pool.reason}.")
+            lines.append(f"The teacher failed {box.locate(pool.failed)}: {pool.reason}.")
         if len(misses):
             lines.append(
-                f"The error exceeds the tolerance {_where(box, misses)}. If the law jumps there, no continuous "
+                f"The error exceeds the tolerance {box.locate(misses)}. If the law jumps there, no continuous "
                 "controller can follow it: smooth the law, or keep clear of the place with start=."
             )
         if len(failed_runs):
             lines.append(
-                f"Runs break a constraint or do not settle when they start {_where(box, failed_runs)}. Check that the "
+                f"Runs break a constraint or do not settle when they start {box.locate(failed_runs)}. Check that the "
                 "teacher's own runs do better, and tighten its constraints or allow more steps."
             )
         message = " ".join(lines)
@@ -223,6 +221,7 @@ class Attempts:
             disturbance=dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),
             has_parameters=len(law.plant.parameters) > 0,
             failed_solves=0 if results is None else results.failed_solves,
+            failed_at={} if results is None else results.places(law.start),
             unmet_conditions=[c.name for c in law.conditions if not c.holds] if law.conditions else None,
             cost=_evidence.mean_costs(loops),
             reason=reason,
@@ -234,13 +233,3 @@ class Attempts:
             problem=_verify.describe(law, training.pool),
             evidence=_evidence.Evidence(law, training.rest[0], training.pool, results, loops, slices, *seconds),
         )
-
-
-def _where(box: Signals, points: arrays.Array) -> str:
-    """A few points in words: the box that holds them all, and a typical one."""
-    if len(points) == 1:
-        return f"at {box.describe(points[0])}"
-    spans = zip(box.names, points.min(axis=0), points.max(axis=0), strict=True)
-    extent = ", ".join(f"{name} in [{low:.4g}, {high:.4g}]" for name, low, high in spans)
-    typical = points[np.argmin(np.sum(((points - np.median(points, axis=0)) / box.radius) ** 2, axis=1))]
-    return f"at {len(points)} states with {extent}, such as {box.describe(typical)}"

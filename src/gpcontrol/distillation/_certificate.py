@@ -35,6 +35,7 @@ class Certificate:
         start: The box from which the trials were drawn.
         steps, goal: Each run had this many steps to end `goal`.
         failed_solves: Trials on which the teacher gave no verdict. They are among the failures.
+        failed_at: Where the failed trials started, by claim.
         unmet_conditions: The conditions of the robust design that fail, or None if the law has no such design.
         cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None.
         reason: Why the controller is not certified.
@@ -56,6 +57,7 @@ class Certificate:
     disturbance: dict[str, float]
     has_parameters: bool
     failed_solves: int
+    failed_at: dict[str, str]
     unmet_conditions: list[str] | None
     cost: dict[str, float] | None = None
     reason: str = ""
@@ -108,6 +110,7 @@ class Certificate:
             "whole_run": f"At some step of such a run the teacher is not solved, or the error exceeds {sizes},",
         }[claim.name]
         seen = f"{claim.failures:,} of {claim.trials:,} fresh trials failed"
+        seen += f", {self.failed_at[claim.name]}" if claim.name in self.failed_at else ""
         if claim.risk_bound >= 1:
             seen = seen if claim.trials else "untested"
             return f"{claim.name}: {event} with a probability that is not bounded ({seen})."

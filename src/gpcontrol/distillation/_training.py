@@ -43,7 +43,7 @@ class Checkup:
 
     @property
     def risk(self) -> float:
-        return max(len(self.misses) / self.trials, len(self.failed_runs) / max(self.runs, 1))
+        return max(len(self.misses) / self.trials, len(self.failed_runs) / self.runs) if self.trials else 1.0
 
 
 class Training:
@@ -134,6 +134,11 @@ class Training:
         failed = runs.arguments[0, runs.failed]
         steps = self.steps or runs.steps_needed
         return Checkup(self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps)
+
+    def unchecked(self, steps: int) -> Checkup:
+        """The present student, with nothing known in its favour."""
+        nowhere = self.pool.arguments[:0]
+        return Checkup(self.student, 0, nowhere, 0, 0, nowhere, self.steps or steps)
 
     def rehearse(self, starts: Array) -> _runs.Rehearsal:
         """Run the student, and label states on its runs. Those on failed runs are fitted more closely."""

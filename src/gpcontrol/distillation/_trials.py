@@ -21,6 +21,7 @@ from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.mpc import Labels, Outcome
+from gpcontrol.plant import Signals
 
 MAX_SOLVES = 20_000_000
 _FIRST_BATCH, _LARGEST_BATCH = 500, 20_000
@@ -72,6 +73,11 @@ class Results:
     @property
     def claims(self) -> tuple[Claim, ...]:
         return tuple(self._claim(name) for name in self.design.names)
+
+    def places(self, box: Signals) -> dict[str, str]:
+        """Where the failed trials started, for each claim that has any."""
+        starts = {name: self.starts[: len(failed)][failed] for name, failed in self.failures.items()}
+        return {name: box.locate(points) for name, points in starts.items() if len(points)}
 
     def _claim(self, name: str) -> Claim:
         design, trials, failures = self.design, len(self.failures[name]), int(self.failures[name].sum())

@@ -130,5 +130,6 @@ def verify(
         risk=risk,
         confidence=confidence,
         failed_solves=results.failed_solves,
+        failed_at=results.places(teacher.start),
         reason=reason if over else "",
     )

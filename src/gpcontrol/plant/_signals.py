@@ -88,6 +88,15 @@ class Signals:
         """One point, as `name = value` pairs."""
         return ", ".join(f"{name} = {value:.5g}" for name, value in zip(self.names, point, strict=True))
 
+    def locate(self, points: Array) -> str:
+        """Where points (k, n) are, in words: the box that holds them all, and a typical one."""
+        if len(points) == 1:
+            return f"at {self.describe(points[0])}"
+        spans = zip(self.names, points.min(axis=0), points.max(axis=0), strict=True)
+        extent = ", ".join(f"{name} in [{low:.4g}, {high:.4g}]" for name, low, high in spans)
+        typical = points[np.argmin(np.sum(((points - np.median(points, axis=0)) / self.radius) ** 2, axis=1))]
+        return f"at {len(points)} states with {extent}, such as {self.describe(typical)}"
+
     @property
     def limits(self) -> dict[str, tuple[float, float]]:
         return {name: (float(a), float(b)) for name, a, b in zip(self.names, self.low, self.high, strict=True)}
