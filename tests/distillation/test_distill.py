@@ -96,6 +96,13 @@ def test_an_uncertified_controller_says_so_and_replaces_no_certified_one(control
     assert gpc.load(tmp_path / "c.gpc").certificate.certified
 
 
+def test_an_export_leaves_the_users_own_c_alone(controller, tmp_path):
+    (tmp_path / "motor.h").write_text("void motor_stop(void);")
+    with pytest.raises(gpc.Error, match="not written by gpcontrol"):
+        controller.export_c(tmp_path, name="motor")
+    assert [path.read_text() for path in tmp_path.glob("motor*")] == ["void motor_stop(void);"]
+
+
 def test_other_units_give_a_controller_of_the_same_size(controller):
     unit, gain = np.array([1e6, 1e-5]), 3e3
     plant = gpc.Plant(
