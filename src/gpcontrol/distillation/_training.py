@@ -58,7 +58,9 @@ class Training:
         self._most_points, self.steps, self.limit = most_points, steps, limit
         scale = _COARSEST_AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
         self.student = self._previous = Student.untrained(law, scale, kernel)
-        parameters = law.signature.split(law.start.sample(self._rng, 1 + 30 * len(law.plant.parameters)))[1]
+        # Stretched, so that some steady states lie on the limits of the parameters, which users will ask for too.
+        drawn = 1.2 * (law.start.sample(self._rng, 1 + 100 * len(law.plant.parameters)) - law.start.centre)
+        parameters = law.signature.split(np.clip(law.start.centre + drawn, law.start.low, law.start.high))[1]
         parameters[0] = law.signature.split(law.start.centre)[1]
         self._resting, inputs = _sampling.at_rest(law, parameters)
         self._kernel, self.feasible_share = kernel, 1.0
