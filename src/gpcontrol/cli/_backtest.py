@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gpcontrol as gpc
-from gpcontrol import parallel, storage
+from gpcontrol import parallel, report, storage
 from gpcontrol.cli import _options
 from gpcontrol.cli._problem import Problem, load_problem
 
@@ -28,7 +28,6 @@ def backtest(
 ) -> None:
     """Fit a model to logged runs, and see whether each run stays in the tube of a fit that has not seen it."""
     from gpcontrol.forecasting import identification
-    from gpcontrol.report._backtest import backtest_files
 
     loaded = load_problem(problem)
     (model,) = loaded.require("model")
@@ -45,7 +44,7 @@ def backtest(
         options = own.options(identification.fit, **flags)
         model = identification.backtested(model, logs, **({"progress": True} | options))
     typer.echo(f"{model}\n")
-    written = backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
+    written = report.backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
     for path in storage.publish(_options.folder(output, loaded.name, "backtest"), written):
         typer.echo(f"Wrote {path}")
     if model.trust != "passed":

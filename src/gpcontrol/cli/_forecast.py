@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import gpcontrol as gpc
-from gpcontrol import parallel, storage
+from gpcontrol import parallel, report, storage
 from gpcontrol.cli import _options
 from gpcontrol.cli._problem import load_problem
 
@@ -23,8 +23,6 @@ def forecast(
     scheduler: _options.Scheduler = None,
 ) -> None:
     """Forecast a closed loop on a partly known plant, as a tube with a stated probability."""
-    from gpcontrol.report._forecast import forecast_files
-
     loaded = load_problem(problem)
     model, controller, x0, steps = loaded.require("model", "controller", "x0", "steps")
     flags = {"seed": seed, "workers": workers, "rollouts": rollouts, "risk": risk, "confidence": confidence}
@@ -33,7 +31,9 @@ def forecast(
         stated = {"x0": x0, "steps": steps, "true_plant": loaded.names.get("true_plant"), "progress": True}
         result = gpc.forecast(model, controller, **(stated | options))
     typer.echo(str(result))
-    for path in storage.publish(_options.folder(output, loaded.name, "forecast"), forecast_files(result, loaded.name)):
+    for path in storage.publish(
+        _options.folder(output, loaded.name, "forecast"), report.forecast_files(result, loaded.name)
+    ):
         typer.echo(f"Wrote {path}")
     if not result.region.bounded or result.model.trust == "failed":
         raise typer.Exit(1)

@@ -13,14 +13,13 @@ from gpcontrol.distillation._certificate import Certificate, Claim
 from gpcontrol.distillation._controller import Controller
 from gpcontrol.distillation._labeller import OutOfSolvesError
 from gpcontrol.distillation._machine import Machine
-from gpcontrol.distillation._training import Checkup, Training
+from gpcontrol.distillation._training import REHEARSALS, Checkup, Training
 from gpcontrol.errors import Error
 from gpcontrol.mpc import Law
 
 _MOST_LUCK, _MOST_FAILURES = 5, 300
 _PATIENCE = 8
 _COST_SOLVES = 1000
-_RUNS = 400
 
 
 class CertificationError(Error):
@@ -109,7 +108,7 @@ class Attempts:
 
     def measure(self) -> Controller:
         training = self.training
-        starts = training.pool.arguments[:_RUNS]
+        starts = training.pool.arguments[:REHEARSALS]
         while self.labeller.solves < training.limit:
             training.rehearse(starts)
             training.explore()

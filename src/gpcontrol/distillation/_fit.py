@@ -55,8 +55,7 @@ class Targets:
     """Labels `y` (n,) at scaled arguments `z` (d, n).
 
     A label whose `side` is +1 or -1 is saturated: it means "at least" or "at most".
-    Errors are multiplied by `emphasis`, and each
-    label stands for `counts` labels.
+    Errors are multiplied by `emphasis`, and each label stands for `counts` labels.
     """
 
     z: Floats

@@ -14,10 +14,10 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Outcome
 
-LEAST_FEASIBLE_SHARE = 0.01
+_LEAST_FEASIBLE_SHARE = 0.02
 _FIRST_STARTS = 200
 _SURVEY_PER_ARGUMENT = 100
-_REHEARSALS = 400
+REHEARSALS = 400
 _LARGEST_BATCH = 12_000
 _ENOUGH_MISSES = 20
 _MIRRORED, _SAME = 100, 0.02
@@ -87,9 +87,9 @@ class Training:
                     f"The teacher failed on {len(pool.failed)} of {drawn} states, for example at "
                     f"{law.start.describe(pool.failed[0])}: {pool.reason}"
                 )
-            if stats.risk_bound(len(pool.arguments), drawn, 0.95) < 2 * LEAST_FEASIBLE_SHARE:
+            if stats.risk_bound(len(pool.arguments), drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
                 break
-        if len(pool.arguments) < min(wanted, max(2 * LEAST_FEASIBLE_SHARE * drawn, 2)):
+        if len(pool.arguments) < min(wanted, max(_LEAST_FEASIBLE_SHARE * drawn, 2)):
             raise Error(
                 f"Almost no state is feasible: {len(pool.arguments)} of {drawn} drawn from the box. Give start= a "
                 "smaller box where the plant operates, or lengthen the horizon."
@@ -132,7 +132,7 @@ class Training:
             missed = np.append(missed, self.student.errors(batch[solved], labels.inputs[solved]) > 1)
             if missed.sum() + unsolved >= _ENOUGH_MISSES:
                 break
-        runs = self.rehearse(np.vstack([starts[: max(_REHEARSALS, self.batch // 4)], self.pool.arguments[:1]]))
+        runs = self.rehearse(np.vstack([starts[: max(REHEARSALS, self.batch // 4)], self.pool.arguments[:1]]))
         failed = runs.arguments[0, runs.failed]
         steps = self.steps or runs.steps_needed
         return Checkup(self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps)

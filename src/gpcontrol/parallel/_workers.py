@@ -27,10 +27,6 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 _worker = threading.local()
 
 
-class TaskLostError(Error):
-    """A task killed or hung its worker on every try."""
-
-
 class Workers:
     """Where tasks run: `workers` local processes (all cores by default), or the user's `executor`.
 
@@ -73,7 +69,7 @@ class Workers:
 
         The job is pickled once, so it must not change. Each worker keeps it, with whatever it has built.
         A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again with twice
-        the time. After `TRIES` such losses its result is `lost(task)`, or else a `TaskLostError` is raised.
+        the time. After `TRIES` such losses its result is `lost(task)`, or else an `Error` is raised.
         """
         if self.in_process:
             yield from enumerate(map(job, tasks))
@@ -122,9 +118,7 @@ class Workers:
                     if losses[index] < TRIES:
                         waiting.appendleft(index)
                     elif lost is None:
-                        raise TaskLostError(
-                            f"A task killed or hung its worker {TRIES} times. Try workers=1 to see why."
-                        )
+                        raise Error(f"A task killed or hung its worker {TRIES} times. Try workers=1 to see why.")
                     else:
                         yield index, lost(tasks[index])
         finally:

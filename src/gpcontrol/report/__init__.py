@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING
 from gpcontrol import lazy
 
 if TYPE_CHECKING:
+    from gpcontrol.report._backtest import backtest_files
     from gpcontrol.report._distillation import distillation_files
     from gpcontrol.report._forecast import forecast_files
 
-__all__ = ["distillation_files", "forecast_files"]
+__all__ = ["backtest_files", "distillation_files", "forecast_files"]
 
-__getattr__ = lazy.exports(__name__, {"_distillation": ("distillation_files",), "_forecast": ("forecast_files",)})
+__getattr__ = lazy.exports(
+    __name__,
+    {"_backtest": ("backtest_files",), "_distillation": ("distillation_files",), "_forecast": ("forecast_files",)},
+)

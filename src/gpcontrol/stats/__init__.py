@@ -1,6 +1,6 @@
 """Finite-sample bounds, as pure functions."""
 
-from gpcontrol.stats._binomial import failures_allowed, risk_bound, risk_interval, trials_needed
+from gpcontrol.stats._binomial import risk_bound, risk_interval, trials_needed
 from gpcontrol.stats._regions import (
     Ellipsoid,
     Tube,
@@ -22,7 +22,6 @@ __all__ = [
     "chebyshev_samples_needed",
     "conformal_samples_needed",
     "conformal_tube",
-    "failures_allowed",
     "risk_bound",
     "risk_interval",
     "sample_moments",

@@ -24,8 +24,3 @@ def trials_needed(risk: float, confidence: float, failures: int = 0) -> int:
     while risk_bound(failures, enough, confidence) > risk:
         enough *= 2
     return bisect.bisect_left(range(enough), True, key=lambda n: risk_bound(failures, n, confidence) <= risk)
-
-
-def failures_allowed(trials: int, risk: float, confidence: float) -> int:
-    """The most failures that still bound the probability by `risk`, or -1 if there are too few trials."""
-    return bisect.bisect_left(range(trials + 1), True, key=lambda k: risk_bound(k, trials, confidence) > risk) - 1
