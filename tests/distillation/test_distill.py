@@ -183,3 +183,12 @@ def test_symmetry_is_used_where_it_holds_and_only_there(controller):
 
     errors = np.abs(gpc.distill(teacher(lopsided), **QUICK)(points)[:, 0] - lopsided(points.T))
     assert np.mean(errors > 0.03) <= 0.02
+
+
+def test_an_asymmetry_too_small_for_the_first_check_is_still_learnt():
+    def bumped(x):
+        return 0.5 * wavy(x) + 0.2 * max(0, 1 - ((x[0] - 0.5) ** 2 + (x[1] + 0.5) ** 2) / 0.005) ** 2
+
+    controller = gpc.distill(teacher(bumped), **QUICK | {"risk": 0.001, "max_points": 40})
+    points = [[0.5, -0.5], [-0.5, 0.5]]
+    assert controller(points)[:, 0] == pytest.approx([bumped(point) for point in points], abs=0.03)

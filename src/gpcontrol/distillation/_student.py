@@ -70,6 +70,14 @@ class Student:
         """The largest error (n,) over the inputs, in units of `scale`."""
         return np.max(np.abs(self(arguments) - inputs) / self.scale, axis=1)
 
+    @property
+    def odd(self) -> bool:
+        return isinstance(self.fits[0].basis, OddBasis)
+
+    def unfolded(self) -> Student:
+        """The same law, no longer held to be odd."""
+        return replace(self, fits=tuple(fit.unfolded() for fit in self.fits))
+
     def rescaled(self, scale: Array) -> Student:
         """The same law, with another unit of error."""
         fits = (Fit(f.affine * k, f.weights * k, f.basis) for f, k in zip(self.fits, self.scale / scale, strict=True))
@@ -115,7 +123,7 @@ class Student:
         offset = rest[1] - self.unclipped(rest[0][None])[0]
         offset[np.abs(offset) > _SATURATED * self.scale] = 0  # Beyond a limit, or too far off to mend by a shift.
         surfaces = []
-        for i, fit in enumerate(map(Fit.unfolded, self.fits)):
+        for i, fit in enumerate(self.unfolded().fits):
             affine = fit.affine * self.scale[i]
             affine[-1] += inputs.centre[i] + offset[i]
             limits, moves = self.limits[:, i].tolist(), self.moves[:, i].tolist()

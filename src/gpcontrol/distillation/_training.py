@@ -1,6 +1,7 @@
 """The rounds of labelling and fitting that come before, and between, tests."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _SURVEY_PER_ARGUMENT = 100
 REHEARSALS = 400
 _LARGEST_BATCH = 12_000
 _ENOUGH_MISSES = 20
-_MIRRORED, _SAME = 100, 0.02
+_MIRRORED, _SAME, _LOPSIDED = 100, 0.02, 0.5
 _AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
 # Without a tolerance the fit aims at its own large errors, within these shares of each input's half-range.
 _FINEST_AIM, _COARSEST_AIM = 4e-4, 0.03
@@ -103,15 +104,18 @@ class Training:
 
     def _is_odd(self) -> bool:
         """Whether mirroring the argument about the middle of its box mirrors the input, as it does on many plants."""
-        pool, scale = self.pool, self.student.scale
-        for rows in (slice(4), slice(4, _MIRRORED)):
-            mirrored, expected = 2 * self.law.start.centre - pool.arguments[rows], pool.inputs[rows]
-            if len(mirrored) > self._room:
-                return False
-            total = self.labeller(mirrored).inputs + expected - 2 * self.law.plant.inputs.centre
-            if not np.all(np.abs(total) <= _SAME * scale):
-                return False
-        return True
+        return all(
+            len(asymmetry := self._asymmetry(rows)) and np.all(asymmetry <= _SAME)
+            for rows in (slice(4), slice(4, _MIRRORED))
+        )
+
+    def _asymmetry(self, rows: Any) -> Array:
+        """How far the law is from odd at these labels, in units of the scale. Empty if the solves would not last."""
+        mirrored = 2 * self.law.start.centre - self.pool.arguments[rows]
+        if len(mirrored) > self._room:
+            return np.empty(0)
+        total = self.labeller(mirrored).inputs + self.pool.inputs[rows] - 2 * self.law.plant.inputs.centre
+        return np.abs(total) / self.student.scale
 
     def refit(self) -> None:
         self.labeller.progress.stage(f"Fitting {len(self.pool.arguments):,} labels")
@@ -165,4 +169,7 @@ class Training:
         self._label(_sampling.disputed(self.student, self._previous, pool, count, self._rng))
         self._label(_sampling.near_faces(self.law, count // 2, self._rng))
         errors = self.student.errors(pool.arguments, pool.inputs)
+        # The first check can miss a small lopsided region, which then shows among the largest errors.
+        if self.student.odd and np.any(self._asymmetry(np.argsort(-errors)[:8]) > _LOPSIDED):
+            self.student = self.student.unfolded()
         self._label(_sampling.near_errors(self.law, pool, errors, count, self._rng))
