@@ -95,8 +95,12 @@ class Law(ABC):
 
     @property
     @abstractmethod
-    def fingerprint(self) -> str:
-        """A digest of everything that the user stated and that labels depend on, the same in every process."""
+    def fingerprint(self) -> str | None:
+        """A digest of everything that labels depend on, the same in every process.
+
+        It is None if that cannot be known, as for a Python function, which may read anything. Such a law's answers must
+        never be reused by a later call.
+        """
 
     @property
     def statement(self) -> Mapping[str, Any]:

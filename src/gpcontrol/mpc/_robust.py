@@ -14,7 +14,7 @@ from gpcontrol.mpc._design import Design, Designer, Ingredients
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc._search import maximise
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Plant, to_graph
 
 # The least tolerance, in half-ranges, that is chosen without being asked for.
 _USEFUL = 2e-4
@@ -107,7 +107,12 @@ class RobustMPC(Predictive):
 
     @property
     def statement(self) -> Mapping[str, Any]:
-        return {**super().statement, "design": self.design, "given": vars(self._given)}
+        # The design itself and not its arguments, since another release of SciPy or Clarabel may find another.
+        problem = self._problem
+        ends = [
+            to_graph(function) for function in (problem.terminal.cost, problem.terminal.region) if function is not None
+        ]
+        return {**super().statement, "limits": [problem.low, problem.high], "terminal": ends}
 
     def _choose(self, designer: Designer, unit: Array) -> Design:
         """The design for the tolerance, which is found first if need be. A scale of 1 is a tolerance of `unit`."""

@@ -12,7 +12,6 @@ from scipy import optimize
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc._identity import identity
 from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._solver import interruptible
 from gpcontrol.plant import Plant
@@ -38,6 +37,8 @@ class Teacher(Law):
             distances from the equilibrium, in half-ranges.
         disturbance: The bound on what is added to each state at each step.
         start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`.
+        cache_key: Your word that the law is the one that last had this key, so that its stored answers may be reused.
+            Change it whenever the function, or anything that it reads, changes. Without it, each call starts afresh.
     """
 
     def __init__(
@@ -52,11 +53,14 @@ class Teacher(Law):
         cost: Callable[[Array, Array], float] | None = None,
         disturbance: Any = None,
         start: Limits | None = None,
+        cache_key: str | None = None,
     ) -> None:
         super().__init__(plant, previous=previous, tolerance=tolerance, disturbance=disturbance, start=start)
         if not callable(law):
             raise Error(f"law must be a function from the argument to an input, not {law!r}.")
-        self.law = law
+        if cache_key is not None and not (isinstance(cache_key, str) and cache_key):
+            raise Error(f'cache_key must be text that names this version of the law, such as "v3", not {cache_key!r}.')
+        self.law, self.cache_key = law, cache_key
         self._equilibrium, self._cost = equilibrium, cost
         self._settle = 0.05 * plant.states.radius
         if settle is not None:
@@ -111,8 +115,8 @@ class Teacher(Law):
         return np.sum((offsets / (self.plant.states + self.plant.inputs).radius) ** 2, axis=1)
 
     @property
-    def fingerprint(self) -> str:
-        return storage.digest("Teacher", dict(self.statement), identity(self.law))
+    def fingerprint(self) -> str | None:
+        return None if self.cache_key is None else storage.digest("Teacher", dict(self.statement), self.cache_key)
 
     def _given(self, p: Array) -> Array:
         point = self._equilibrium(p) if callable(self._equilibrium) else self._equilibrium
