@@ -43,13 +43,35 @@ def floats(what: str, value: Any) -> Array:
         raise Error(f"{what} must be numbers, not {value!r}.") from error
 
 
-def vector(what: str, value: Any, names: Sequence[str]) -> Array:
-    """One finite number for each name, from a sequence or a mapping. Shape (len(names),)."""
+def labels(value: Any) -> list[Any] | None:
+    """A mapping's keys, a DataFrame's columns or a Series' index. None where position alone says what is what.
+
+    That includes a pandas object with no text among its labels, such as one with the default integer index.
+    """
     if isinstance(value, Mapping):
-        if set(value) != set(names):
-            raise Error(f"{what} must name exactly {list(names)}, not {list(value)}.")
-        value = [value[name] for name in names]
-    array = np.atleast_1d(np.squeeze(floats(what, value)))
+        return list(value)
+    found = list(value.keys()) if hasattr(value, "iloc") else []
+    return found if any(isinstance(label, str) for label in found) else None
+
+
+def by_name(what: str, value: Any, names: Sequence[str]) -> Any:
+    """`value` with its last axis in the order of `names`, if it has labels. Anything else is returned as it is.
+
+    A pandas object stays one, so the rows of a labelled matrix are ordered by a second call on its transpose.
+    """
+    found = labels(value)
+    if found is None:
+        return value
+    if len(found) != len(names) or set(found) != set(names):
+        raise Error(f"{what} must name exactly {list(names)}, not {found}. Use those names, or pass an array.")
+    if isinstance(value, Mapping):
+        return np.moveaxis(floats(what, [value[name] for name in names]), 0, -1)
+    return value[list(names)]
+
+
+def vector(what: str, value: Any, names: Sequence[str]) -> Array:
+    """One finite number for each name, from a sequence or anything with labels. Shape (len(names),)."""
+    array = np.atleast_1d(np.squeeze(floats(what, by_name(what, _as_row(value), names))))
     if array.shape != (len(names),):
         raise Error(f"{what} needs one number for each of {list(names)}, but has shape {array.shape}.")
     for name, entry in zip(names, array, strict=True):
@@ -59,8 +81,9 @@ def vector(what: str, value: Any, names: Sequence[str]) -> Array:
 
 
 def magnitudes(what: str, value: Any, names: Sequence[str]) -> Array:
-    """A size of at least 0 for each name, from one number for all, a sequence, or a mapping whose omissions are 0."""
-    if isinstance(value, Mapping):
+    """A size of at least 0 for each name, from one number for all, a sequence, or labels whose omissions are 0."""
+    value = _as_row(value)
+    if labels(value) is not None:
         value = dict.fromkeys(names, 0.0) | dict(value)
     elif floats(what, value).ndim == 0:
         value = [value] * len(names)
@@ -68,3 +91,10 @@ def magnitudes(what: str, value: Any, names: Sequence[str]) -> Array:
     if np.any(array < 0):
         raise Error(f"{what} cannot be negative, but is {array.min():g} for {names[int(array.argmin())]!r}.")
     return array
+
+
+def _as_row(value: Any) -> Any:
+    """A DataFrame of one row or one column as a Series, so that its labels count whichever way it lies."""
+    if hasattr(value, "iloc") and value.ndim == 2 and 1 in value.shape:
+        return value.iloc[0] if len(value) == 1 else value.iloc[:, 0]
+    return value

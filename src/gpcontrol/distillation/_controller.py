@@ -68,21 +68,28 @@ class Controller:
     def __call__(self, x: Any) -> Array:
         """The input (n_inputs,) for one argument (n_args,), or inputs (n, n_inputs) for a batch (n, n_args).
 
+        A mapping, a Series or a DataFrame is read by name.
         Outside the box that was sampled, the input is that of the nearest point of the box.
         """
         one, pointer, count = self._binding
         u = np.empty(count)
         try:
             # The common call, at the least cost. Anything else is sorted out below.
-            if one(*(x if type(x) is list else x.tolist() if x.ndim == 1 else ()), pointer(u)) < 2:
+            if (
+                one(
+                    *(x if type(x) is list else x.tolist() if type(x) is np.ndarray and x.ndim == 1 else ()), pointer(u)
+                )
+                < 2
+            ):
                 return u
-        except (TypeError, AttributeError):
+        except TypeError:
             pass
         return self._checked(x)
 
     def _checked(self, x: Any) -> Array:
         names = self.formula.box.names
-        arguments = np.atleast_1d(arrays.floats("The controller's argument", x))
+        what = "The controller's argument"
+        arguments = np.atleast_1d(arrays.floats(what, arrays.by_name(what, x, names)))
         if arguments.ndim > 2 or arguments.shape[-1] != len(names):
             raise Error(f"The controller takes {list(names)}, or a batch of those, but got shape {arguments.shape}.")
         batch = np.atleast_2d(arguments)
