@@ -134,12 +134,19 @@ class UncertainPlant:
         return self.unknown + self.varying
 
     def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, float] | None = None) -> Worlds:
-        """Independent draws of what stays constant within a run. `given` must hold a fitted model's `conditions`."""
+        """Independent draws of what stays constant within a run.
+
+        `given` holds the parameters that the user named, among them a fitted model's `conditions`. One that the model
+        would draw is held at its value, and all else is drawn on that condition.
+        """
+        given = given or {}
         if self.posterior is not None:
-            return self.posterior.draw(rng, count, self, given or {})
+            return self.posterior.draw(rng, count, self, given)
         limits, size = self.plant.parameters, len(self.kernels)
         columns = [limits.names.index(name) for name in self.drawn]
         parameters = rng.uniform(limits.low[columns], limits.high[columns], (count, len(columns)))
+        for column, name in enumerate(self.drawn):
+            parameters[:, column] = given.get(name, parameters[:, column])
         offset, sensor_offset, start = (
             std * rng.standard_normal((count, size))
             for std in (self.offset_std, self.sensor_offset_std, self.start_std)

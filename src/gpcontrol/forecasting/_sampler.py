@@ -168,7 +168,8 @@ class Sampler:
         """Draw everything random in the batch that begins with rollout `first`, and hand it to the job."""
         model, rng, batch = self.model, self._rng(0, first), self.empty(self.batch)
         rng.standard_normal(out=batch.states)
-        worlds = model.draw(rng, self.batch, dict(zip(self.scenario.names, self.scenario.schedule[0], strict=True)))
+        opening = dict(zip(self.scenario.names, self.scenario.schedule[0], strict=True))
+        worlds = model.draw(rng, self.batch, {name: opening[name] for name in self.scenario.given})
         batch.states[:, 0] = self.scenario.x0 + worlds.start
         if batch.readings is not batch.states:
             noise = model.measurement_std * rng.standard_normal(batch.states.shape)

@@ -17,6 +17,9 @@ from gpcontrol.gp import InducingBasis
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std")
 MOST_INDUCING = 256
 _REDRAWS = 1000
+# The logs rule out a held value that is more standard deviations than this from the fitted one, so it describes a
+# changed plant. The rest of the model follows it no further, or it would undo the change that the user asks about.
+_PLAUSIBLE = 4.0
 
 
 @dataclass(frozen=True)
@@ -83,12 +86,17 @@ class FittedPosterior:
         ]
 
     def draw(self, rng: np.random.Generator, count: int, model: UncertainPlant, given: Mapping[str, float]) -> Worlds:
-        """Draw worlds under the conditions in `given`. `model` adds its uncertain start and its sensor offsets."""
+        """See `UncertainPlant.draw`. `model` adds its uncertain start and its sensor offsets."""
         effects, n = self.effects, len(model.kernels)
         if missing := [name for name in effects.conditions if name not in given]:
             raise Error(f"How a run behaves follows {missing}, so a draw needs their values.")
         parameters = np.array([[given.get(name, np.nan) for name in effects.plant.parameters.names]])
-        own, weights = self._within_limits(rng, count, effects.standardised(parameters))
+        held = {
+            i: (given[name] - effects.centre[i]) / effects.unit[i]
+            for i, name in enumerate(effects.drawn)
+            if name in given
+        }
+        own, weights = self._within_limits(rng, count, effects.standardised(parameters), held)
         physical = effects.physical(own)
         start, sensor_offset = (
             std * rng.standard_normal((count, n)) for std in (model.start_std, model.sensor_offset_std)
@@ -99,16 +107,22 @@ class FittedPosterior:
             values[:, i] = weights[:, k * len(basis.points) : (k + 1) * len(basis.points)] @ basis.factor.T
         return Worlds(physical[:, effects.parameters], physical[:, effects.offsets], sensor_offset, start, values)
 
-    def _within_limits(self, rng: np.random.Generator, count: int, conditions: Array) -> tuple[Array, Array]:
+    def _within_limits(
+        self, rng: np.random.Generator, count: int, conditions: Array, held: dict[int, float]
+    ) -> tuple[Array, Array]:
         """Draw effects and weights again until the parameters are within their limits, which keeps the correlations."""
         size, kept = self.effects.size, []
+        free = [i for i in range(len(self.effects.drawn)) if i not in held]
         # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
         freedom = max(1, len(self.runs) - 1 - conditions.size) if len(self.runs) > 1 else 1000
         for _ in range(_REDRAWS):
             theta = self.mean + rng.standard_normal((max(count, 16), len(self.mean))) @ self.factor.T
             own, weights = split(theta, size, conditions)
             own += rng.standard_t(freedom, own.shape) @ self.spread.T
-            kept.append(np.hstack([own, weights])[np.all(np.abs(own[:, self.effects.parameters]) <= 1, axis=1)])
+            drawn = np.hstack([own, weights])
+            if held:
+                drawn = self._holding(drawn, conditions, held)
+            kept.append(drawn[np.all(np.abs(drawn[:, free]) <= 1, axis=1)])
             if sum(map(len, kept)) >= count:
                 drawn = np.vstack(kept)[:count]
                 return drawn[:, :size], drawn[:, size:]
@@ -116,3 +130,19 @@ class FittedPosterior:
             f"Hardly any draw has all of {list(self.effects.drawn)} within their limits: the logs push them outside, "
             "cannot tell them apart, or were made under other conditions. Widen the limits, or fit fewer parameters."
         )
+
+    def _holding(self, drawn: Array, conditions: Array, held: dict[int, float]) -> Array:
+        """Condition draws `(count, effects + weights)` on the `held` effects, by Matheron's rule.
+
+        Each draw moves by its regression on the held effects. That is exact for constants that all runs share, and
+        treats the Student-t deviations of varying ones as normal.
+        """
+        size, columns, values = self.effects.size, list(held), np.array(list(held.values()))
+        mean = np.concatenate(split(self.mean, size, conditions[0]))[columns]
+        shared = np.hstack(split(self.factor.T, size, conditions))
+        loadings = np.vstack([shared, np.pad(self.spread.T, ((0, 0), (0, shared.shape[1] - size)))])
+        regression = np.linalg.lstsq(loadings[:, columns], loadings)[0]
+        reach = _PLAUSIBLE * np.linalg.norm(loadings[:, columns], axis=0)
+        drawn = drawn + (np.clip(values, mean - reach, mean + reach) - drawn[:, columns]) @ regression
+        drawn[:, columns] = values
+        return drawn

@@ -56,7 +56,7 @@ def belief_of(model: Any) -> Belief:
         )
     box = plant.states + plant.inputs
     middle = dict(zip(model.plant.parameters.names, model.plant.parameters.centre, strict=True))
-    worlds = model.draw(np.random.default_rng(0), _DRAWS, middle)
+    worlds = model.draw(np.random.default_rng(0), _DRAWS, {name: middle[name] for name in model.conditions})
     kernels = {}
     for state, (kernel, offset) in enumerate(
         zip(model.kernels, np.sqrt(np.mean(worlds.offset**2, axis=0)), strict=True)
