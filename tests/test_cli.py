@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import sys
@@ -5,7 +6,18 @@ import sys
 import pytest
 from teachers import PROBLEM
 
+import gpcontrol as gpc
 from gpcontrol import cli, examples
+from gpcontrol.cli._output import Output
+from gpcontrol.cli._problem import Problem
+
+FORECAST = """
+import gpcontrol as gpc
+plant = gpc.Plant(lambda x, u: 0.5 * x + u, dt=1, states={"θ": (-1, 1)}, inputs={"u": (-1, 1)})
+model, controller, x0, steps = gpc.UncertainPlant(plant, noise_std=0.01), lambda x: -0.1 * x, [0.5], 7
+logs = []
+options = {"workers": 1, "rollouts": 200, "steps": 30}
+"""
 
 
 @pytest.fixture
@@ -79,6 +91,85 @@ def test_bad_input_exits_with_2_and_writes_nothing(run, tmp_path, source, flags,
     assert status == 2
     assert message in err
     assert [path.name for path in tmp_path.iterdir()] == ["problem.py"]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_a_rerun_replaces_its_own_result_and_no_other_controller_does(run, tmp_path, monkeypatch):
+    assert run("distill", "problem.py", "-o", "out")[0] == 0
+    first = contents(tmp_path / "out")
+    assert run("distill", "problem.py", "-o", "out", "--seed", "1")[0] == 0
+    second = contents(tmp_path / "out")
+    assert second["controller.c"] != first["controller.c"]
+    assert run("export", "out/controller.gpc", "-o", "out")[0] == 0
+
+    monkeypatch.setattr(gpc, "distill", lambda *_, **__: pytest.fail("the clash was not foreseen"))
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/problem.py").write_text(PROBLEM)
+    (tmp_path / "first.gpc").write_bytes(first["controller.gpc"])
+    (tmp_path / "forecast.py").write_text(FORECAST, encoding="utf-8")
+    for command in (
+        "distill problem.py --name fan",
+        "distill other/problem.py",
+        "export first.gpc",
+        "forecast forecast.py",
+    ):
+        status, _, err = run(*command.split(), "-o", "out")
+        assert status == 2
+        assert "belongs to `distill ../problem.py --name controller`" in err
+    assert contents(tmp_path / "out").keys() == second.keys()
+    assert all(contents(tmp_path / "out")[name] == second[name] for name in second if name[0] != ".")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        *[("distill", name) for name in ("report.html", "certificate.json", "controller.gpc", "controller_selftest.c")],
+        *[("forecast", name) for name in ("report.html", "forecast.json", "region.csv")],
+        *[("backtest", name) for name in ("report.html", "backtest.json", "model.gpc")],
+    ],
+)
+def test_a_users_file_is_found_before_the_work(run, tmp_path, command, name):
+    """The work itself would be refused with another message, for its seed."""
+    (tmp_path / "problem.py").write_text(PROBLEM + FORECAST, encoding="utf-8")
+    (tmp_path / name).write_text("notes")
+    before = contents(tmp_path)
+    status, _, err = run(command, "problem.py", "-o", ".", "--seed", "-1")
+    assert status == 2
+    assert f"{name} was not written by gpcontrol" in err
+    assert contents(tmp_path) == before
+
+
+def test_a_finished_result_that_may_not_go_in_its_folder_goes_beside(tmp_path):
+    output = Output(tmp_path, Problem("tank", {}), "backtest", ["report.html"])
+    output.deliver({"report.html": "passed"}, "", passed=True)
+    output.deliver({"report.html": "failed"}, "", passed=False)
+    (tmp_path / "failed/report.html").write_text("failed, with notes")
+    output.deliver({"report.html": "failed again"}, "", passed=False)
+    assert (tmp_path / "report.html").read_text() == "passed"
+    (tmp_path / "report.html").write_text("edited during the run")
+    with pytest.raises(gpc.Error, match="was changed"):
+        output.deliver({"report.html": "passed again"}, "", passed=True)
+    assert {str(path.parent.relative_to(tmp_path)): path.read_text() for path in tmp_path.rglob("*.html")} == {
+        ".": "edited during the run",
+        "failed": "failed, with notes",
+        "failed-2": "failed again",
+        "unplaced": "passed again",
+    }
+
+
+def test_a_forecast_keeps_its_own_horizon_and_prints_in_any_encoding(run, tmp_path, monkeypatch):
+    (tmp_path / "problem.py").write_text(FORECAST, encoding="utf-8")
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal)
+        assert run("forecast", "problem.py", "-o", "out")[0] == 0
+    assert rb"\u03b8" in terminal.buffer.getvalue()
+    heading, *rows = (tmp_path / "out/region.csv").read_text(encoding="utf-8").splitlines()
+    assert "lower_θ" in heading
+    assert len(rows) == 1 + 7
 
 
 def test_examples_are_listed_and_printed(run):

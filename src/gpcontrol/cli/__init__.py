@@ -1,5 +1,6 @@
 """The `gpcontrol` command: argument parsing and printing, with no logic."""
 
+import io
 import sys
 
 import typer
@@ -23,6 +24,9 @@ for command in (examples, distill, verify, export, forecast, backtest):
 
 def main() -> None:
     """Exits with 0 for success, 1 for "ran, but not certified", 2 for bad input and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names may have letters that the terminal's encoding lacks. Standard error escapes those already.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gpcontrol")
     except Error as error:

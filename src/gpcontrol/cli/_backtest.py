@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 import gpcontrol as gpc
-from gpcontrol import parallel, report, storage
+from gpcontrol import parallel, report
 from gpcontrol.cli import _options
+from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import Problem, load_problem
 
 Logs = Annotated[
@@ -35,6 +36,7 @@ def backtest(
         raise gpc.Error(f"model in {loaded.name!r} must be a gpc.UncertainPlant, not {type(model).__name__}.")
     if not files and "logs" not in loaded.names:
         raise gpc.Error(f"Name the logs' files after {problem!r}, or define `logs` in it.")
+    destination = Output(output, loaded, "backtest", ["model.gpc", "backtest.json", "report.html"])
     read = loaded.names.get("read", lambda path: gpc.read_log(path, model.plant))
     logs = [read(path) for path in files] if files else loaded.names["logs"]
     with parallel.connect(scheduler) as executor:
@@ -43,9 +45,7 @@ def backtest(
         own = Problem(loaded.name, {"options": loaded.names.get("fit_options", {})})
         options = own.options(identification.fit, **flags)
         model = identification.backtested(model, logs, **({"progress": True} | options))
-    typer.echo(f"{model}\n")
     written = report.backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
-    for path in storage.publish(_options.folder(output, loaded.name, "backtest"), written):
-        typer.echo(f"Wrote {path}")
+    destination.deliver(written, model, passed=model.trust == "passed")
     if model.trust != "passed":
         raise typer.Exit(1)

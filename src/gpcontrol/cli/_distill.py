@@ -1,6 +1,5 @@
 """`gpcontrol distill`, `verify` and `export`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,9 @@ import typer
 import gpcontrol as gpc
 from gpcontrol import parallel, report
 from gpcontrol.cli import _options
+from gpcontrol.cli._output import Output, folder, show
 from gpcontrol.cli._problem import load_problem
-from gpcontrol.distillation import Certificate, WouldReplaceError, check_name
+from gpcontrol.distillation import Certificate, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
@@ -36,6 +36,8 @@ def distill(
     check_name(name)
     loaded = load_problem(problem)
     (mpc,) = loaded.require("mpc")
+    names = [f"{name}.c", f"{name}.h", f"{name}_selftest.c", f"{name}.gpc", "certificate.json", "report.html"]
+    destination = Output(output, loaded, "distill", names, f" --name {name}")
     flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
     with parallel.connect(scheduler) as executor:
         options = loaded.options(
@@ -47,12 +49,8 @@ def distill(
         except gpc.CertificationError as error:
             controller = error.controller
     files = report.distillation_files(controller, name=name, title=loaded.name)
-    output = _options.folder(output, loaded.name, "distill")
-    try:
-        written = controller.publish(output, files)
-    except WouldReplaceError:
-        written = controller.publish(output / "uncertified", files)
-    _finish(controller.certificate, written)
+    destination.deliver(files, controller.certificate, passed=controller.certificate.certified)
+    _finish(controller.certificate)
 
 
 def verify(
@@ -78,18 +76,17 @@ def verify(
             executor=executor,
             progress=True,
         )
-    _finish(certificate, [])
+    show(certificate)
+    _finish(certificate)
 
 
 def export(file: Saved, output: _options.Output = None, name: Name = "controller") -> None:
     """Write a saved controller's C."""
     controller = gpc.Controller.load(file)
-    _finish(controller.certificate, controller.export_c(_options.folder(output, file.stem, "export"), name=name))
+    show(controller.certificate, controller.export_c(folder(output, file.stem, "export"), name=name))
+    _finish(controller.certificate)
 
 
-def _finish(certificate: Certificate, written: Iterable[Path]) -> None:
-    typer.echo(f"{certificate}\n")
-    for path in written:
-        typer.echo(f"Wrote {path}")
+def _finish(certificate: Certificate) -> None:
     if not certificate.certified:
         raise typer.Exit(1)

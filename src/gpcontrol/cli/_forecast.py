@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 import gpcontrol as gpc
-from gpcontrol import parallel, report, storage
+from gpcontrol import parallel, report
 from gpcontrol.cli import _options
+from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import load_problem
 
 Rollouts = Annotated[int | None, typer.Option(metavar="N", help="How many runs to simulate.")]
@@ -25,15 +26,14 @@ def forecast(
     """Forecast a closed loop on a partly known plant, as a tube with a stated probability."""
     loaded = load_problem(problem)
     model, controller, x0, steps = loaded.require("model", "controller", "x0", "steps")
+    destination = Output(output, loaded, "forecast", ["region.csv", "forecast.json", "report.html"])
     flags = {"seed": seed, "workers": workers, "rollouts": rollouts, "risk": risk, "confidence": confidence}
     with parallel.connect(scheduler) as executor:
         options = loaded.options(gpc.forecast, gpc.distill, executor=executor, **flags)
-        stated = {"x0": x0, "steps": steps, "true_plant": loaded.names.get("true_plant"), "progress": True}
-        result = gpc.forecast(model, controller, **(stated | options))
-    typer.echo(str(result))
-    for path in storage.publish(
-        _options.folder(output, loaded.name, "forecast"), report.forecast_files(result, loaded.name)
-    ):
-        typer.echo(f"Wrote {path}")
+        stated = {"x0": x0, "true_plant": loaded.names.get("true_plant"), "progress": True}
+        # The horizon is the file's own `steps`. One among its options is the length of the runs that `distill` tests.
+        result = gpc.forecast(model, controller, **(stated | options | {"steps": steps}))
+    # A forecast is no test. One that diverges must replace an earlier, hopeful one.
+    destination.deliver(report.forecast_files(result, loaded.name), result, passed=True)
     if not result.region.bounded or result.model.trust == "failed":
         raise typer.Exit(1)

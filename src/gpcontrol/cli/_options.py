@@ -15,8 +15,3 @@ Workers = Annotated[int | None, typer.Option(metavar="N", help="How many process
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask scheduler at this address.")]
 Risk = Annotated[float | None, typer.Option(metavar="R", help="The probability allowed for the bad event.")]
 Confidence = Annotated[float | None, typer.Option(metavar="C", help="The trust in that bound.")]
-
-
-def folder(output: Path | None, subject: str, command: str) -> Path:
-    """By default each problem and command has its own, so that no report replaces another's."""
-    return output or Path("results", f"{subject}-{command}")

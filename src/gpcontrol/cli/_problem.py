@@ -1,6 +1,7 @@
 """Loading a problem: an example's name or a Python file."""
 
 import inspect
+import os
 import sys
 import traceback
 import types
@@ -15,10 +16,18 @@ from gpcontrol.errors import Error
 
 @dataclass(frozen=True)
 class Problem:
-    """What a problem file defined. `name` is the example's or the file's."""
+    """What a problem file defined. `name` is the example's or the file's, and an example has no `path`."""
 
     name: str
     names: Mapping[str, Any]
+    path: Path | None = None
+
+    def seen_from(self, folder: Path) -> str:
+        """What tells this problem from others of its name, and stays the same when a project is moved or cloned."""
+        if self.path is None:
+            return self.name
+        same_drive = self.path.drive == folder.resolve().drive
+        return Path(os.path.relpath(self.path, folder.resolve()) if same_drive else self.path).as_posix()
 
     def require(self, *names: str) -> list[Any]:
         missing = [name for name in names if name not in self.names]
@@ -69,9 +78,10 @@ def load_problem(name: str) -> Problem:
         raise Error(f"{name}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
     finally:
         del sys.modules[module.__name__]
-    if name not in known:
-        _send_by_value(set(sys.modules) - imported, path.parent)
-    return Problem(name if name in known else path.stem, vars(module))
+    if name in known:
+        return Problem(name, vars(module))
+    _send_by_value(set(sys.modules) - imported, path.parent)
+    return Problem(path.stem, vars(module), path)
 
 
 def _send_by_value(modules: set[str], folder: Path) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from gpcontrol import lazy
 from gpcontrol.distillation._certificate import Certificate, Claim
 from gpcontrol.distillation._codegen import check_name
-from gpcontrol.distillation._controller import Controller, WouldReplaceError
+from gpcontrol.distillation._controller import Controller
 
 if TYPE_CHECKING:
     from gpcontrol.distillation._attempts import CertificationError
@@ -17,7 +17,6 @@ __all__ = [
     "CertificationError",
     "Claim",
     "Controller",
-    "WouldReplaceError",
     "check_name",
     "distill",
     "verify",

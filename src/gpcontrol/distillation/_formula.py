@@ -85,7 +85,7 @@ class Formula:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Formula:
-        return cls(
+        formula = cls(
             Signature.from_json(content["signature"]),
             content["precision"],
             Signals.from_json(content["box"]),
@@ -93,3 +93,18 @@ class Formula:
             np.array(content["rest"], dtype=float),
             tuple(map(Surface.from_json, content["surfaces"])),
         )
+        formula._check_sizes()
+        return formula
+
+    def _check_sizes(self) -> None:
+        """The C indexes its arrays by these sizes, unchecked."""
+        names, count = self.signature.arguments.names, len(self.signature.inputs)
+        if not self.box.names == self.frame.names == names or not self.rest.shape == (len(self.surfaces),) == (count,):
+            raise ValueError("its parts disagree about the signals")
+        for surface in self.surfaces:
+            if surface.affine.shape != (len(names) + 1,) or surface.weights.ndim != 1:
+                raise ValueError("a surface has the wrong shape")
+            if surface.moves is not None and not self.signature.previous:
+                raise ValueError("a rate limit has no previous input")
+            if surface.kernel is not None:
+                surface.kernel.check(names)

@@ -1,21 +1,34 @@
-"""Compiling C into cached shared libraries, and loading them."""
+"""Compiling C into cached shared libraries, and loading them.
+
+Loading a damaged library crashes the interpreter, so each has its checksum beside it. One that matches is never
+written again, as Windows does not let a loaded library be replaced.
+"""
 
 import functools
+import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpcontrol import storage
 from gpcontrol.errors import Error
 
-_FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-shared", "-fPIC", "-g0")
+_FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-shared", "-g0")
+_WINDOWS = os.name == "nt"
+# Longer than an ordinary compile, and short enough that nobody takes the wait for a hang.
+_QUIET_SECONDS = 10.0
+_SLOW = "gpcontrol is compiling C. The first time on a machine this can take a few minutes; the result is kept."
 
 
 class Library(NamedTuple):
@@ -32,8 +45,12 @@ class Library(NamedTuple):
 
 def compiler() -> list[str]:
     """The command that compiles C: `CC` if it is set, else the compiler in the ziglang wheel."""
-    if os.environ.get("CC"):
-        return shlex.split(os.environ["CC"], posix=os.name == "posix")
+    if chosen := os.environ.get("CC", "").strip():
+        try:
+            words = [chosen] if shutil.which(chosen) else shlex.split(chosen, posix=not _WINDOWS)
+        except ValueError as error:
+            raise Error(f"Cannot read CC={chosen}: {error}. Correct or unset it.") from error
+        return [word.replace('"', "") for word in words] if _WINDOWS else words
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise Error("No C compiler: install the ziglang package, or set CC.")
@@ -46,13 +63,29 @@ def shared_library(source: str, *, libm: bool = False, flags: Sequence[str] = ()
     Without `libm` the code may call no library, which spares zig building its own C library.
     """
     bare = not libm and sys.platform == "linux" and not os.environ.get("CC")
-    command = [*compiler(), *_FLAGS, *flags]
-    linking = ["-nostdlib" if bare else "-lm"]
+    command = [*compiler(), *_FLAGS, *([] if _WINDOWS else ["-fPIC"]), *flags]
+    linking = [] if _WINDOWS else ["-nostdlib" if bare else "-lm"]
     key = storage.digest(source, command, linking, _processor())
-    path = storage.cache_folder() / "native" / f"{key[:32]}{'.dll' if os.name == 'nt' else '.so'}"
-    if not path.exists():
-        storage.write_file(path, _compile(source, command, linking, path.name))
+    path = storage.cache_folder() / "native" / f"{key[:32]}{'.dll' if _WINDOWS else '.so'}"
+    if not _intact(path):
+        from filelock import FileLock
+
+        with ExitStack() as stack:
+            stack.callback(storage.use_cached(path).release)
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+            if not _intact(path):  # Another worker may have compiled it while this one waited.
+                library = _compile(source, command, linking, path.name)
+                storage.write_files({path: library, path.with_suffix(".sha256"): hashlib.sha256(library).digest()})
+    with suppress(OSError):  # A cache that is read-only still serves what it has.
+        os.utime(path)
     return path
+
+
+def _intact(path: Path) -> bool:
+    try:
+        return path.with_suffix(".sha256").read_bytes() == hashlib.sha256(path.read_bytes()).digest()
+    except OSError:
+        return False
 
 
 def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[str] = ()) -> Library:
@@ -61,6 +94,10 @@ def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[
 
     ffi = cffi.FFI()
     ffi.cdef(declarations)
+    if _WINDOWS:
+        # MinGW exports every function. Microsoft's linker exports only those that it is told to.
+        exports = " ".join(f"/EXPORT:{name}" for name in re.findall(r"(\w+)\(", declarations))
+        source += f'\n#ifdef _MSC_VER\n#pragma comment(linker, "{exports}")\n#endif\n'
     path = shared_library(source, libm=libm, flags=flags)
     try:
         return Library(ffi, ffi.dlopen(str(path)))
@@ -71,13 +108,17 @@ def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[
 def _compile(source: str, command: list[str], linking: list[str], name: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="gpcontrol-") as folder:
         code, library = Path(folder, "code.c"), Path(folder, name)
-        storage.write_file(code, source)
+        storage.write_files({code: source.encode()})
+        notice = threading.Timer(_QUIET_SECONDS, lambda: print(_SLOW, file=sys.stderr, flush=True))
+        notice.start()
         try:
             done = subprocess.run(
                 [*command, str(code), "-o", str(library), *linking], capture_output=True, text=True, errors="replace"
             )
         except OSError as error:
             raise Error(f"Cannot run the C compiler {command[0]!r}: {error.strerror}. Correct or unset CC.") from error
+        finally:
+            notice.cancel()
         if done.returncode != 0 or not library.exists():
             raise Error(f"The C compiler {command[0]!r} failed:\n{done.stderr[-2000:]}")
         return library.read_bytes()

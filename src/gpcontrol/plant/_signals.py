@@ -142,4 +142,4 @@ class Signature:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Signature:
         states, parameters, inputs = (Signals.from_json(content[kind]) for kind in ("states", "parameters", "inputs"))
-        return cls(float(content["dt"]), states, parameters, inputs, bool(content["previous"]))
+        return cls(arrays.positive("dt", content["dt"]), states, parameters, inputs, bool(content["previous"]))

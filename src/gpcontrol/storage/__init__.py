@@ -1,0 +1,22 @@
+"""Everything that reaches the disk: whole files, saved objects, the rule on what may be replaced, and the cache."""
+
+from gpcontrol.storage._atomic import PathLike, write_files
+from gpcontrol.storage._cache import cache_folder, use_cached
+from gpcontrol.storage._documents import digest, document_kind, document_text, read_document, reading
+from gpcontrol.storage._results import WouldReplaceError, check_folder, publish, write_document
+
+__all__ = [
+    "PathLike",
+    "WouldReplaceError",
+    "cache_folder",
+    "check_folder",
+    "digest",
+    "document_kind",
+    "document_text",
+    "publish",
+    "read_document",
+    "reading",
+    "use_cached",
+    "write_document",
+    "write_files",
+]

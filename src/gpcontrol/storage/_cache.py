@@ -1,0 +1,76 @@
+"""The cache of compiled code and stored solves, and its size limit.
+
+An entry is the files in one sub-folder whose names begin with the same key of 32 hexadecimal digits. Nothing else is
+counted or deleted. A run that needs an entry holds a lease: a locked file of its own, which the system unlocks when
+the run ends, however it ends.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+import uuid
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from gpcontrol.storage._atomic import writing
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+# Room for the solves of some fifty long distillations.
+MAX_CACHE_BYTES = 10**9
+# A library is loaded just after it is looked up, with no lease. This covers the time between.
+_GRACE_SECONDS = 60
+_KEY_LENGTH = 32
+
+
+def cache_folder() -> Path:
+    """Where compiled code and stored solves live: `GPCONTROL_CACHE`, or the platform's cache folder."""
+    return Path(os.environ.get("GPCONTROL_CACHE") or platformdirs.user_cache_dir("gpcontrol"))
+
+
+def use_cached(path: Path) -> BaseFileLock:
+    """Keep the entry of `path` until `release()` is called on the result, and prune the others to the limit."""
+    from filelock import FileLock
+
+    root = path.parent.parent
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / "prune.lock"):
+            lease = FileLock(path.with_suffix(f".{uuid.uuid4().hex}.lease"), thread_local=False)
+            lease.acquire()
+            with suppress(FileNotFoundError):
+                os.utime(path)
+            _prune(root)
+    return lease
+
+
+def _prune(root: Path) -> None:
+    """Delete entries, least recently used first, until the rest fit."""
+    from filelock import FileLock
+
+    entries: dict[Path, dict[Path, os.stat_result]] = defaultdict(dict)
+    for folder in ("native", "solves"):
+        for path in (root / folder).glob("[0-9a-f]" * _KEY_LENGTH + ".*"):
+            with suppress(FileNotFoundError):
+                entries[path.with_name(path.name[:_KEY_LENGTH])][path] = path.stat()
+    sizes = {key: sum(status.st_size for status in files.values()) for key, files in entries.items()}
+    used = {key: max(status.st_mtime for status in files.values()) for key, files in entries.items()}
+    excess = sum(sizes.values()) - MAX_CACHE_BYTES
+    for key in sorted(entries, key=used.__getitem__):
+        if excess <= 0 or time.time() - used[key] < _GRACE_SECONDS:
+            return
+        # A lease that is held raises an OSError. So does, on Windows, deleting a library that is loaded.
+        with suppress(OSError):
+            with ExitStack() as leases:
+                for path in entries[key]:
+                    if path.suffix == ".lease":
+                        leases.enter_context(FileLock(path, timeout=0))
+            for path in sorted(entries[key], key=lambda path: -entries[key][path].st_size):
+                path.unlink(missing_ok=True)
+            excess -= sizes[key]
