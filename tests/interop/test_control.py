@@ -53,3 +53,74 @@ def test_python_control_simulates_the_same_closed_loop(rate_limited):
 def test_the_casadi_function_has_the_slope_of_the_law():
     function = gpc.interop.to_casadi(gpc.distill(teacher(), **QUICK))
     np.testing.assert_allclose(function.jacobian()([0, 0], 0).full(), [[-1.6, -0.7]], atol=0.1)
+
+
+def motor(dt=0.1):
+    def update(t, x, u, params):
+        return [0.9 * x[0] + params["gain"] * u[0] - params.get("drag", 0.1) * np.where(x[0] > 0, x[0] ** 2, 0)]
+
+    return ct.nlsys(
+        update, lambda t, x, u, p: 2 * x, states="w", inputs="v", outputs="speed", params={"gain": 1}, dt=dt
+    )
+
+
+def drive(dt=0.1):
+    """A nested interconnection, with a static part, feedthrough, feedback and parameters at two levels."""
+    amplifier = ct.nlsys(None, lambda t, x, u, p: np.clip(p["boost"] * u, -1, 1), inputs="e", outputs="v", dt=dt)
+    inner = ct.interconnect([motor(dt), amplifier], inputs="e", outputs="speed", params={"boost": 3, "gain": 0.5})
+    sensor = ct.ss(-0.5, 1, 1, 0.2, dt, inputs="speed", outputs="seen")
+    return ct.interconnect([inner, sensor, ct.summing_junction(["u", "-seen"], "e")], inputs="u", outputs="seen")
+
+
+def test_an_interconnection_with_parameters_steps_as_python_control_does():
+    system = drive()
+    plant = gpc.interop.from_control(system, **LIMITS, parameters={"drag": (0, 1), "boost": (1, 2), "goal": (0, 1)})
+    box = plant.states + plant.inputs + plant.parameters
+    for x, y, u, drag, boost, goal in box.sample(np.random.default_rng(2), 20):
+        expected = system.dynamics(0, [x, y], [u], {"drag": drag, "boost": boost})
+        np.testing.assert_allclose(plant.step([x, y], [u], [drag, boost, goal]), expected, atol=1e-12)
+
+
+def test_a_continuous_system_takes_its_parameter_from_the_plant():
+    system = ct.nlsys(lambda t, x, u, p: u - p["k"] * x, None, states="x", inputs="u", params={"k": 1})
+    plant = gpc.interop.from_control(
+        system, dt=0.1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)}, parameters={"k": (1, 4)}
+    )
+    assert plant.step([1], [0], [3]) == pytest.approx([np.exp(-0.3)], abs=1e-4)
+    assert system.params == {"k": 1}
+
+
+def two_states(update, **options):
+    return ct.nlsys(update, None, states=2, inputs="u", dt=0.1, **options)
+
+
+def with_a_loop():
+    gate = ct.nlsys(None, lambda t, x, u, p: np.maximum(u[0] + u[1] - 50, 0), inputs=["u", "v"], outputs="v", dt=0.1)
+    return ct.interconnect([ct.ss(A, B, B.T, 0, 0.1, inputs="v", outputs="z"), gate], inputs="u", outputs="z")
+
+
+@pytest.mark.parametrize(
+    ("build", "options", "message"),
+    [
+        (lambda: two_states(lambda t, x, u, p: x + u * np.cos(t)), {}, "depends on the time"),
+        (lambda: two_states(lambda t, x, u, p: x + u if t < 1e7 else x), {}, "depends on the time"),
+        (lambda: two_states(lambda t, x, u, p: p["k"] * x, params={"k": [1, 1]}), {"k[0]": (0, 1)}, "is an array"),
+        (lambda: ct.ss(A, B, B.T, 0, 0.1, params={"k": 1}), {"k": (0, 1)}, "matrices are fixed"),
+        (lambda: ct.ss(A, B, np.diag([1, 100]), 0, 0.1, outputs=["x", "y"]), {}, "'y' is an output"),
+        (lambda: ct.ss(A, B, np.eye(2), 0, 0.1, outputs=["y", "x"]), {}, "'x' is an output"),
+        (with_a_loop, {}, "algebraic loop"),
+    ],
+)
+def test_what_a_plant_cannot_hold_is_refused(build, options, message):
+    with pytest.raises(gpc.Error, match=message):
+        gpc.interop.from_control(build(), **LIMITS, parameters=options)
+
+
+def test_an_output_that_is_a_state_may_name_it():
+    plant = gpc.interop.from_control(ct.ss(A, B, np.eye(2), 0, 0.1, outputs=["x", "y"]), **LIMITS)
+    np.testing.assert_allclose(plant.step([1, 2], [3]), A @ [1, 2] + B @ [3])
+
+
+def test_only_a_controller_becomes_a_system():
+    with pytest.raises(gpc.Error, match="takes a Controller"):
+        gpc.interop.to_control(teacher())

@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.distillation import Controller
 from gpcontrol.errors import Error
-from gpcontrol.plant import Plant
+from gpcontrol.interop._checks import misplaced, timeless
+from gpcontrol.plant import Plant, Signals, trace
 from gpcontrol.plant._signals import Limits
+from gpcontrol.plant._symbols import UntraceableError, expression, symbols
+from gpcontrol.plant._trace import _entries
 
 
 def _control() -> Any:
@@ -26,7 +30,8 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
 
     `states` and `inputs` give the limits: by the system's own signal names in any order, or under new names in the
     system's order. A continuous system needs `dt`, and is sampled with its input held: exactly if it is linear, else by
-    `Plant.from_ode`. Other options go to `Plant` or `Plant.from_ode`.
+    `Plant.from_ode`. Other options go to `Plant` or `Plant.from_ode`. Each of their `parameters` takes the place of the
+    entry of that name in the system's `params`.
     """
     control = _control()
     if not isinstance(system, control.NonlinearIOSystem):
@@ -43,12 +48,91 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
     if system.dt is None or (not own and dt is None):
         raise Error("The system has no time step. Give it a timebase, and pass dt= unless that is the step.")
     dt = arrays.positive("dt", own or dt)
-    if isinstance(system, control.StateSpace):
+    names = Signals.parse("parameters", options.get("parameters") or {}).names
+    linear = isinstance(system, control.StateSpace)
+    for name in names:
+        entry = name.partition("[")[0]
+        if entry in system.params and (linear or np.ndim(system.params[entry])):
+            cause = "its matrices are fixed numbers" if linear else f"its params[{entry!r}] is an array"
+            raise Error(f"{name!r} cannot vary in this system, as {cause}. Write an nlsys that reads it as one number.")
+
+    def update(t: Any, x: Any, u: Any, p: Any = ()) -> Any:
+        params = dict(zip(names, p, strict=True))
+        # Numbers take python-control's own path, so the trace is checked against that.
+        return _update(system, t[0], x, u, params) if x.dtype == object else system.dynamics(t[0], x, u, params)
+
+    if linear:
         sampled = system.sample(dt) if system.dt == 0 else system
         a, b = np.asarray(sampled.A), np.asarray(sampled.B)
-        return Plant(lambda x, u, *_: a @ x + b @ u, dt=dt, **limits, **options)
-    build: Any = Plant.from_ode if system.dt == 0 else Plant
-    return build(lambda x, u, *_: system.updfcn(0.0, x, u, system.params), dt=dt, **limits, **options)
+        plant = Plant(lambda x, u, *_: a @ x + b @ u, dt=dt, **limits, **options)
+    else:
+        build: Any = Plant.from_ode if system.dt == 0 else Plant
+        plant = build(lambda *signals: update([0.0], *signals), dt=dt, **limits, **options)
+    boxes = [plant.states, plant.inputs, plant.parameters]
+    if not linear and not timeless(update, boxes):
+        raise Error(
+            "The system's update depends on the time, and a plant has no clock. Make what varies an input, or an "
+            "entry of params that you name in parameters=."
+        )
+    for i, name in enumerate(plant.states.names):
+        if name in system.output_labels and name not in system.state_labels:
+            _check_is_state(system, name, i, boxes)
+    return plant
+
+
+def _check_is_state(system: Any, name: str, index: int, boxes: list[Signals]) -> None:
+    """Refuse an output's name for a state that is something else, since the limits were meant for the output."""
+
+    def output(x: Any, u: Any, p: Any = ()) -> Any:
+        params = dict(zip(boxes[2].names, p, strict=True))
+        y = _output(system, 0.0, x, u, params) if x.dtype == object else system.output(0.0, x, u, params)
+        return y[system.output_labels.index(name)] - x[index]
+
+    difference = trace(output, boxes, what="The system's output function")
+    if not difference(*difference.sx_in()).is_zero():
+        raise Error(
+            f"{name!r} is an output of the system, and is not its state {system.state_labels[index]!r}. Give limits "
+            f"for the states {system.state_labels}, and limit outputs with constraints=."
+        )
+
+
+def _update(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> Any:
+    """`system.dynamics` for symbols, which python-control would force into arrays of floats."""
+    params = system.params | params
+    if not hasattr(system, "syslist"):
+        return _flat(system.updfcn(t, x, u, params))
+    return _flat([_update(part, t, *signals, params) for part, *signals in _wired(system, t, x, u, params)])
+
+
+def _output(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> Any:
+    """`system.output` for symbols."""
+    params = system.params | params
+    if not hasattr(system, "syslist"):
+        return x[: system.noutputs] if system.outfcn is None else _flat(system.outfcn(t, x, u, params))
+    parts = _wired(system, t, x, u, params)
+    outputs = [_output(part, t, *signals, params) for part, *signals in parts]
+    return system.output_map @ _flat([outputs, [inputs for _, _, inputs in parts]])
+
+
+def _wired(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> list[tuple[Any, Any, Any]]:
+    """Each part of an interconnection, with its states and its inputs.
+
+    The inputs start as unknowns, and each pass settles those of one more part, unless they form a loop.
+    """
+    unknown = ca.SX.sym("unknown", len(system.connect_map))
+    inputs, states = symbols(unknown), np.split(x, system.state_offset[1:])
+    for _ in range(len(system.syslist) + 2):
+        parts = list(zip(system.syslist, states, np.split(inputs, system.input_offset[1:]), strict=True))
+        if not ca.depends_on(ca.SX(inputs), unknown):
+            return parts
+        outputs = _flat([_output(part, t, *signals, params) for part, *signals in parts])
+        inputs = _flat([system.connect_map @ outputs + system.input_map @ u])
+    raise UntraceableError(f"{system.name!r} has an algebraic loop. Solve it within one system, or put a state in it.")
+
+
+def _flat(value: Any) -> Any:
+    """Numbers and symbols, however they are nested, as one array of symbols."""
+    return symbols(ca.vertcat(ca.SX(0, 1), *map(expression, _entries(value))))
 
 
 def _ordered(limits: Limits, labels: Sequence[str]) -> Limits:
@@ -56,7 +140,7 @@ def _ordered(limits: Limits, labels: Sequence[str]) -> Limits:
         raise Error(f"Give limits as {{name: (low, high)}} for each of the system's {list(labels)}, not {limits!r}.")
     if set(limits) == set(labels):
         return {label: limits[label] for label in labels}
-    if any(name in labels and name != label for name, label in zip(limits, labels, strict=True)):
+    if misplaced(list(limits), labels):
         raise Error(f"{list(limits)} mixes new names with the system's {list(labels)}, in another order. Use either.")
     return limits
 
@@ -67,6 +151,8 @@ def to_control(controller: Controller, *, name: str = "controller") -> Any:
     Its inputs are the plant's states and parameters, and its outputs the plant's inputs, under their names. If the
     controller reads its previous inputs, they are the system's states.
     """
+    if not isinstance(controller, Controller):
+        raise Error(f"to_control takes a Controller, as distill gives, not {controller!r}.")
     signature = controller.signature
 
     def output(t: float, previous: Array, measured: Array, params: Any) -> Array:

@@ -4,7 +4,10 @@ Its `make_step` returns an input after a failed solve and remembers earlier call
 out of the object and solves that.
 """
 
-from collections.abc import Mapping
+import inspect
+import numbers
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import casadi as ca
@@ -12,12 +15,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.interop._checks import misplaced, timeless
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
-from gpcontrol.mpc import Teacher
 from gpcontrol.plant import Plant, Signals, Signature
-
-# The steps ahead at which a time-varying parameter is read, to see whether it does vary.
-_LATER = (1, 10, 100, 1000)
 
 
 def from_do_mpc(
@@ -27,43 +27,69 @@ def from_do_mpc(
     parameters: Mapping[str, Any] | None = None,
     plant: Plant | None = None,
     **options: Any,
-) -> Teacher:
+) -> NlpTeacher:
     """The law of a do-mpc `MPC` that has been set up. The object is left as it is.
 
     Args:
         limits: `{name: (low, high)}` for states and inputs that have no bounds. Entry 0 of a vector `x` is "x[0]".
-        parameters: `{name: (low, high)}` for the `_tvp` and `_p` that become run-time parameters.
-        plant: The plant to certify on, in place of one made from the model, `limits` and `parameters`.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance` and `start`.
+        parameters: `{name: (low, high)}` for the `_tvp` and `_p` that become run-time parameters, and
+            `{name: value}` for those that are held at one value.
+        plant: The plant to certify on, in place of one made from the model, `limits` and the run-time `parameters`.
+        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `start` and `cache_key`.
     """
     if not hasattr(mpc, "lterm_fun") or not mpc.flags.get("setup"):
         raise Error(f"from_do_mpc takes a do_mpc.controller.MPC on which setup() has been called, not {mpc!r}.")
-    if mpc.flags.get("MINLP"):
-        raise Error("This MPC has integer inputs, so its law jumps and cannot be distilled.")
-    model = mpc.model
-    if plant is not None and (limits is not None or parameters is not None):
+    if mpc.flags.get("MINLP") or mpc.S.class_name() == "BonminInterface":
+        raise Error("This MPC has integer inputs, so its law jumps and cannot be distilled. Make them real.")
+    for method in ("make_step", "solve"):
+        if not str(getattr(getattr(mpc, method), "__module__", "")).startswith("do_mpc."):
+            raise Error(
+                f"This MPC has its own {method}, which is no part of its program. Pass a plain do_mpc.controller.MPC, "
+                "or distil your function with gpcontrol.Teacher(function, plant)."
+            )
+    for name in ("t_step", "n_horizon"):
+        if getattr(mpc.settings, name) != mpc.data.meta_data[name]:
+            raise Error(f"{name} was changed after setup(), so the MPC's program lacks it. Set it before setup().")
+    if not isinstance(parameters, Mapping | None):
+        raise Error(f"parameters must map names to (low, high) or to one value, not {parameters!r}.")
+    held = {name: value for name, value in (parameters or {}).items() if isinstance(value, numbers.Real)}
+    ranges = {name: value for name, value in (parameters or {}).items() if name not in held}
+    if plant is not None and (limits is not None or ranges):
         raise Error("A plant brings its own limits and parameters. Give either plant=, or limits= and parameters=.")
     if plant is not None and not isinstance(plant, Plant):
         raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.")
-    box = Signals.parse("parameters", parameters or {}) if plant is None else plant.parameters
-    constants = _Constants(mpc, box)
-    plant = plant or _plant(mpc, limits or {}, constants)
-    if (len(plant.states), len(plant.inputs)) != (model.n_x, model.n_u):
-        raise Error(
-            f"plant must have the model's states {_names(model.x)} and inputs {_names(model.u)}, in that order."
-        )
+    constants = _Constants(mpc, Signals.parse("parameters", ranges) if plant is None else plant.parameters, held)
+    problem = problem_function(*(mpc.nlp[part] for part in "xpfg"))
+    if plant is None:
+        _refuse_unwatched(mpc, problem)
+        plant = _plant(mpc, limits or {}, constants)
+    states, inputs = _names(mpc.model.x), _names(mpc.model.u)
+    sizes_differ = (len(plant.states), len(plant.inputs)) != (len(states), len(inputs))
+    if sizes_differ or misplaced((plant.states + plant.inputs).names, states + inputs):
+        raise Error(f"plant must have the model's states {states} and inputs {inputs}, in that order.")
 
-    nlp = mpc.nlp
-    problem = problem_function(nlp["x"], nlp["p"], nlp["f"], nlp["g"])
-    before = mpc.opt_p.f["_u_prev"]
-    moves = any(np.asarray(problem.which_depends("p", ["f", "g"], 1, False))[before])
+    moves = any(np.asarray(problem.which_depends("p", ["f", "g"], 1, False))[mpc.opt_p.f["_u_prev"]])
     if np.isfinite(plant.rate_limits).any() and not moves:
         raise Error("The plant has rate limits, but this MPC does not look at the previous input.")
     signature = Signature(plant.dt, plant.states, plant.parameters, plant.inputs, moves)
-    x, p = ca.MX.sym("x", problem.numel_in(0)), ca.MX.sym("p", problem.numel_in(1))
-    first_input = ca.Function("first_input", [x, p], [x[mpc.opt_x.f["_u", 0, 0]] * mpc._u_scaling.cat])
-    law = NlpLaw(problem, _setup(mpc, signature, constants), first_input, mpc.settings.nlpsol_opts)
-    return NlpTeacher(law, plant, previous=moves, **options)
+    # Options that are not IPOPT's choose how CasADi evaluates the program, and leave its solution as it is.
+    ipopt = {name: value for name, value in mpc.settings.nlpsol_opts.items() if name.startswith("ipopt")}
+    law = NlpLaw(problem, _setup(mpc, signature, constants), _plan(mpc), ipopt)
+    teacher = NlpTeacher(law, plant, previous=moves, **options)
+
+    def theirs(argument: Array, guess: ca.DM) -> Array | None:
+        """What `make_step` computes, without its record of the call."""
+        (x, p, u), data = signature.split(argument), mpc.opt_p(0)
+        data["_x0"], data["_u_prev"] = x, u if moves else 0
+        for kind, table in zip(("_tvp", "_p"), constants.tables(ca.DM(p)), strict=True):
+            data[kind] = ca.horzsplit(table)
+        found = mpc.S(x0=guess, p=data, lbx=mpc._lb_opt_x, ubx=mpc._ub_opt_x, lbg=mpc.nlp_cons_lb, ubg=mpc.nlp_cons_ub)
+        return (
+            np.ravel((mpc.opt_x(found["x"])["_u", 0, 0] * mpc._u_scaling).full()) if mpc.S.stats()["success"] else None
+        )
+
+    teacher.compare(theirs, mpc.S)
+    return teacher
 
 
 def _names(structure: Any) -> list[str]:
@@ -73,38 +99,34 @@ def _names(structure: Any) -> list[str]:
 
 
 class _Constants:
-    """The model's `_tvp` and `_p`: each is a run-time parameter in `box`, or keeps the value that the MPC gives it."""
+    """The model's `_tvp` and `_p`: each is a run-time parameter in `box`, is `held`, or keeps the MPC's own value."""
 
-    def __init__(self, mpc: Any, box: Signals) -> None:
+    def __init__(self, mpc: Any, box: Signals, held: Mapping[str, Any]) -> None:
         self.box, self._names = box, (_names(mpc.model.tvp), _names(mpc.model.p))
-        for name in box.names:
+        for name in (*box.names, *held):
             if name not in self._names[0] + self._names[1]:
                 raise Error(f"{name!r} is not among the model's _tvp and _p: {self._names[0] + self._names[1]}.")
-
-        def values(step: int) -> tuple[Array, Array]:
-            """One row for each step of the horizon, and one for each scenario."""
-            time = np.array([step * mpc.settings.t_step])
-            return (
-                mpc.tvp_fun(time).cat.full().reshape(mpc.settings.n_horizon + 1, len(self._names[0])),
-                mpc.p_fun(time).cat.full().reshape(mpc.n_combinations, len(self._names[1])),
-            )
-
-        self._values = values(0)
-        for step in _LATER:
-            try:
-                later = values(step)
-            except IndexError:  # the user's table has run out
-                break
-            varying = np.any(later[0] != self._values[0][0], axis=0) | np.any(self._values[0] != later[0], axis=0)
-            changes = np.append(varying, np.any(later[1] != self._values[1], axis=0))
-            for name, changing in zip(self._names[0] + self._names[1], changes, strict=True):
-                if changing and name not in box.names:
+        # One row for each step of the horizon, or for each scenario.
+        self._values = []
+        for kind, names, rows in zip(
+            ("tvp_fun", "p_fun"), self._names, (mpc.settings.n_horizon + 1, mpc.n_combinations), strict=True
+        ):
+            schedule = getattr(mpc, kind)
+            others = [name for name in names if name not in (*box.names, *held)]
+            steady = not others or _steady(mpc, schedule)
+            values = schedule(np.zeros(1)).cat.full().reshape(rows, len(names))
+            for name, column in zip(names, values.T, strict=True):
+                if name in others and (not steady or (kind == "tvp_fun" and np.ptp(column) > 0)):
+                    cause = "differs along the horizon" if steady else f"comes from a {kind} that depends on the time"
                     raise Error(
-                        f"{name!r} changes with time. Make it an argument: parameters={{{name!r}: (low, high)}}."
+                        f"{name!r} {cause}, and a controller has no clock. If {name!r} changes with time, make it an "
+                        f"argument: parameters={{{name!r}: (low, high)}}. If not, hold it: "
+                        f"parameters={{{name!r}: {column[0]}}}."
                     )
-        for name, column in zip(self._names[1], self._values[1].T, strict=True):
-            if name in box.names and np.ptp(column) > 0:
-                raise Error(f"{name!r} differs between the MPC's scenarios, so it cannot also be a run-time parameter.")
+                if name not in others and kind == "p_fun" and np.ptp(column) > 0:
+                    raise Error(f"{name!r} differs between the MPC's scenarios, so it cannot be among parameters=.")
+                column[:] = held.get(name, 0 if name in box.names else column)
+            self._values.append(values)
 
     def tables(self, p: Any) -> list[Any]:
         """The `_tvp` and the `_p` for the run-time parameters `p`, with a column for each step or scenario."""
@@ -115,6 +137,53 @@ class _Constants:
         return tables
 
 
+def _steady(mpc: Any, schedule: Callable[[Any], Any]) -> bool:
+    """Whether a `tvp_fun` or `p_fun` is shown not to depend on the time, be it its argument or `mpc.t0`."""
+    if inspect.isfunction(schedule):
+        # Schedules count steps with int(), which must let the symbol through for the trace to see if it is used.
+        scope = schedule.__globals__ | {"int": lambda value: np.floor(value) if hasattr(value, "sx") else int(value)}
+        keywords = schedule.__kwdefaults__
+        schedule = types.FunctionType(schedule.__code__, scope, None, schedule.__defaults__, schedule.__closure__)
+        schedule.__kwdefaults__ = keywords
+
+    def values(t: Any) -> Any:
+        mpc._t0 = t
+        return schedule(t).cat
+
+    def memory() -> str:
+        """The variables that it reads, which show if it keeps time by counting its calls."""
+        if inspect.isfunction(schedule):
+            return repr(inspect.getclosurevars(schedule)[:2])
+        return repr(getattr(getattr(schedule, "__self__", schedule), "__dict__", ""))
+
+    now = mpc._t0
+    try:
+        schedule(np.zeros(1))
+        before = memory()
+        return timeless(values) and memory() == before
+    finally:
+        mpc._t0 = now
+
+
+def _refuse_unwatched(mpc: Any, problem: ca.Function) -> None:
+    """Refuse a constraint added by hand that limits the applied step, since the plant made here would lack it.
+
+    Those that involve later steps, such as a terminal set, only shape the plan.
+    """
+    model, tree, nodes = mpc.model, mpc.scenario_tree, len(mpc.opt_x["_x", 0, 0]) - 1
+    checks = nodes if mpc.settings.nl_cons_check_colloc_points else 1
+    per_step = (nodes + 1) * model.n_x + max(nodes, 1) * model.n_z + checks * mpc._nl_cons_ub.cat.numel()
+    own = model.n_x + per_step * np.dot(tree["n_scenarios"][:-1], tree["n_branches"])
+    later = np.zeros(problem.numel_in("x"))
+    later[mpc.opt_x.f["_x", 2:] + mpc.opt_x.f["_u", 1:] + mpc.opt_x.f["_z", 1:]] = 1
+    reaches_later = ca.mtimes(ca.DM.ones(problem.jac_sparsity(1, 0)), later).full().ravel() > 0
+    for row in np.flatnonzero(~reaches_later[own:])[:1]:
+        raise Error(
+            f"Row {own + row} of nlp_cons is a constraint that was added by hand and limits the first step, so the "
+            "certificate must watch it. Pass plant=, a gpcontrol.Plant that states it in rate_limits or constraints."
+        )
+
+
 def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
     """The model of the first scenario, with the MPC's bounds and its hard nonlinear constraints."""
     model, settings = mpc.model, mpc.settings
@@ -123,11 +192,15 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
     for name in set(limits) - {*_names(model.x), *_names(model.u)}:
         raise Error(f"limits names {name!r}, which is not one of {_names(model.x) + _names(model.u)}.")
     boxes = {}
-    for kind, structure, low, high in (
-        ("states", model.x, mpc._x_lb, mpc._x_ub),
-        ("inputs", model.u, mpc._u_lb, mpc._u_ub),
+    for kind, structure, low, high, first in (
+        ("states", model.x, mpc._x_lb, mpc._x_ub, mpc.opt_x.f["_x", 1, 0, -1]),
+        ("inputs", model.u, mpc._u_lb, mpc._u_ub, mpc.opt_x.f["_u", 0, 0]),
     ):
-        bounds = zip(_names(structure), low.cat.elements(), high.cat.elements(), strict=True)
+        # The first step's bounds in the program may have been narrowed by hand.
+        scale, least, most = (v.cat[first] for v in (mpc.opt_x_scaling, mpc._lb_opt_x, mpc._ub_opt_x))
+        low = ca.if_else(least > low.cat / scale, least * scale, low.cat)
+        high = ca.if_else(most < high.cat / scale, most * scale, high.cat)
+        bounds = zip(_names(structure), low.elements(), high.elements(), strict=True)
         boxes[kind] = {name: limits.get(name, pair) for name, *pair in bounds}
         for name, pair in boxes[kind].items():
             if name not in limits and not np.isfinite(pair).all():
@@ -137,9 +210,12 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
     arguments = [x, u, ca.MX(0, 1), *(table[:, 0] for table in constants.tables(p))]
     symbols = [x, u, p] if len(constants.box) else [x, u]
     rhs = model._rhs_fun(*arguments, np.zeros(model.n_w))
-    excess = mpc._nl_cons_fun(*arguments, np.zeros(mpc.n_eps)) - mpc._nl_cons_ub.cat
-    soft = {row for slack in mpc.slack_vars_list for row in mpc._nl_cons_ub.f[slack["slack_name"]]}
-    hard = [row for row, bound in enumerate(mpc._nl_cons_ub.cat.elements()) if np.isfinite(bound) and row not in soft]
+    # A soft constraint turns hard at its maximum_violation.
+    excess = mpc._nl_cons_fun(*arguments, mpc._eps_ub.cat) - mpc._nl_cons_ub.cat
+    room = mpc._nl_cons(mpc._nl_cons_ub.cat)
+    for name in mpc._eps_ub.keys():  # noqa: SIM118 (it is not a dict)
+        room[name] += mpc._eps_ub[name]
+    hard = np.flatnonzero(np.isfinite(room.cat.full())).tolist()
 
     def function(expression: ca.MX) -> ca.Function:
         try:
@@ -164,11 +240,12 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
 
 
 def _setup(mpc: Any, signature: Signature, constants: _Constants) -> ca.Function:
-    """The solver's inputs from the argument. The first guess holds the current state, the second the middle one."""
+    """The solver's inputs from the argument. The guess holds the current state, and the previous input or `u0`."""
     states, inputs, count = signature.states, signature.inputs, len(signature.parameters)
     argument = ca.MX.sym("argument", len(signature.arguments))
     x, p = argument[: len(states)], argument[len(states) : len(states) + count, 0]
-    u = argument[len(states) + count :] if signature.previous else inputs.centre
+    initial = inputs.centre if mpc.u0.cat.is_zero() else mpc.u0.cat
+    u = argument[len(states) + count :] if signature.previous else initial
 
     def filled(structure: Any, **parts: Any) -> ca.MX:
         """A vector laid out as `structure`, with each part repeated over the entries of its name."""
@@ -179,16 +256,20 @@ def _setup(mpc: Any, signature: Signature, constants: _Constants) -> ca.Function
         return vector
 
     varying, uncertain = constants.tables(p)
-    guesses = [
-        filled(mpc.opt_x, _x=ca.MX(state), _u=ca.MX(held), _z=mpc.z0.cat) / mpc.opt_x_scaling.cat
-        for state, held in ((x, u), (states.centre, inputs.centre))
-    ]
     return setup_function(
         argument,
+        x0=filled(mpc.opt_x, _x=x, _u=ca.MX(u), _z=mpc.z0.cat) / mpc.opt_x_scaling.cat,
         p=filled(mpc.opt_p, _x0=x, _tvp=varying, _p=uncertain, _u_prev=ca.MX(u)),
         lbx=mpc._lb_opt_x.cat,
         ubx=mpc._ub_opt_x.cat,
         lbg=mpc.nlp_cons_lb,
         ubg=mpc.nlp_cons_ub,
-        guesses=ca.horzcat(*guesses),
     )
+
+
+def _plan(mpc: Any) -> ca.Function:
+    """The inputs and states of the first scenario, in the user's units."""
+    x, p = ca.MX.sym("x", mpc.n_opt_x), ca.MX.sym("p", mpc.n_opt_p)
+    unscaled = x * mpc.opt_x_scaling.cat
+    inputs, states = unscaled[mpc.opt_x.f["_u", :, 0]], unscaled[mpc.opt_x.f["_x", :, 0, -1]]
+    return ca.Function("plan", [x, p], [inputs.reshape((mpc.model.n_u, -1)), states.reshape((mpc.model.n_x, -1))])

@@ -1,59 +1,125 @@
-"""Somebody else's nonlinear program as a teacher."""
+"""Somebody else's nonlinear program as a teacher.
 
+The user's solver object prints, may remember earlier calls and is seldom the fastest form of its problem. So the
+program is solved afresh with IPOPT, and the user's solver serves to check that nothing was lost on the way.
+"""
+
+import contextlib
 import functools
+import io
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpcontrol import storage
+from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
-from gpcontrol.mpc import Teacher
+from gpcontrol.errors import Error
+from gpcontrol.mpc import Outcome, Plan, Teacher
 from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
 from gpcontrol.plant import Plant
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.
 _SLACK = 1e-4
+# Random guesses to try, beside three fixed ones. Each makes a wrong "infeasible" rarer, and a right one slower.
+_RANDOM_GUESSES = 2
+# The arguments at which a new teacher is compared with the user's solver. Each costs two solves.
+_COMPARISONS = 6
+# The kinds of CasADi function whose serialised form says all that they compute, unlike a callback or a library.
+_SELF_CONTAINED = {"SXFunction", "MXFunction", "Map", "LinearInterpolant", "BSplineInterpolant", "RungeKutta"}
 
 
 class NlpLaw:
-    """Solves with IPOPT, always from a guess that depends on the argument alone.
+    """Solves with IPOPT, always from guesses that depend on the argument alone.
 
     Args:
         problem: From `(x, p)` to `(f, g)`.
-        setup: From the argument to `p`, `lbx`, `ubx`, `lbg`, `ubg` and `guesses`, which has a column for each attempt.
-        first_input: From `(x, p)` to the input.
+        setup: From the argument to `x0`, `p`, `lbx`, `ubx`, `lbg` and `ubg`.
+        plan: From `(x, p)` to the planned inputs and, if they are known, the states, with a column for each step.
         options: The user's options for `casadi.nlpsol`.
     """
 
-    def __init__(
-        self, problem: ca.Function, setup: ca.Function, first_input: ca.Function, options: Mapping[str, Any]
-    ) -> None:
-        self.functions, self.options = (problem, setup, first_input), dict(options)
+    def __init__(self, problem: ca.Function, setup: ca.Function, plan: ca.Function, options: Mapping[str, Any]) -> None:
+        self.problem, self.setup, self.plan = problem, setup, plan
+        self.options = dict(options)
+        self.options |= {f"ipopt.{name}": value for name, value in self.options.pop("ipopt", {}).items()}
+        self.options.pop("ipopt.output_file", None)  # Every worker would overwrite the user's log.
         self._threads = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NlpLaw, (*self.functions, self.options)
+        return NlpLaw, (self.problem, self.setup, self.plan, self.options)
+
+    @property
+    def solver(self) -> ca.Function:
+        if not hasattr(self._threads, "solver"):
+            options = self.options | QUIET_IPOPT | {"error_on_fail": False}
+            self._threads.solver = ca.nlpsol("teacher", "ipopt", self.problem, options)
+        return self._threads.solver
+
+    @property
+    def latest(self) -> tuple[ca.DM, ca.DM]:
+        """The `x` and `p` of this thread's last solution."""
+        latest: tuple[ca.DM, ca.DM] = self._threads.latest
+        return latest
 
     def __call__(self, argument: Array) -> Array | None:
-        """The input, or None where IPOPT finds the problem infeasible. Any other failure raises."""
-        problem, setup, first_input = self.functions
-        if not hasattr(self._threads, "solver"):
-            self._threads.solver = ca.nlpsol("teacher", "ipopt", problem, self.options | QUIET_IPOPT)
-        solver, data = self._threads.solver, setup(argument=argument)
-        for guess in ca.horzsplit(data.pop("guesses")):
+        """The input, or None if no guess leads to a plan and IPOPT finds the problem infeasible. Failures raise."""
+        data, statuses = self.setup(argument=argument), []
+        for guess in self._guesses(data):
             with interruptible():
-                result = solver(x0=guess, **data)
-            status = solver.stats()["return_status"]
-            if solver.stats()["success"]:
-                if all(_within(result[name], data[f"lb{name}"], data[f"ub{name}"]) for name in "xg"):
-                    return np.asarray(first_input(result["x"], data["p"])).ravel()
-                status = "a solution that breaks its constraints"
-            elif status == "Infeasible_Problem_Detected":
-                return None
-        raise RuntimeError(f"IPOPT ended with {status}")
+                result = self.solver(**(data | {"x0": guess}))
+            statistics = self.solver.stats()
+            if statistics["success"] and all(_within(result[v], data[f"lb{v}"], data[f"ub{v}"]) for v in "xg"):
+                self._threads.latest = result["x"], data["p"]
+                return np.asarray(self.plan.call(self.latest)[0])[:, 0]
+            statuses.append(
+                "a plan that breaks its constraints" if statistics["success"] else statistics["return_status"]
+            )
+            if statuses[-1] == "Infeasible_Problem_Detected" and self._linear:
+                break
+        if "Infeasible_Problem_Detected" in statuses:
+            return None
+        raise RuntimeError(f"IPOPT ended with {statuses[0]}")
+
+    def _guesses(self, data: dict[str, ca.DM]) -> Iterator[Any]:
+        """The user's guess, and then others across each variable's bounds, or around that guess if it lacks one."""
+        yield data["x0"]
+        guess, (low, high) = data["x0"].full().ravel(), self._bounds(data)
+        reach = 1 + np.abs(guess)
+        bounded = np.isfinite(low) & np.isfinite(high)
+        low, high = np.where(bounded, low, guess - reach), np.where(bounded, high, guess + reach)
+        for share in (0.55, 0.95, 0.05, *np.random.default_rng(0).random((_RANDOM_GUESSES, len(guess)))):
+            yield low + share * (high - low)
+
+    def _bounds(self, data: dict[str, ca.DM]) -> tuple[Array, Array]:
+        """The bounds of the variables, with those that are written as constraints, as all of Opti's are."""
+        low, high = self._simple_bounds(data["p"], data["lbg"], data["ubg"])
+        return np.fmax(low.full(), data["lbx"].full()).ravel(), np.fmin(high.full(), data["ubx"].full()).ravel()
+
+    def _symbols(self) -> tuple[Any, Any, Any]:
+        x, p = self.problem.sx_in() if self.problem.is_a("SXFunction") else self.problem.mx_in()
+        return x, p, self.problem(x, p)[1]
+
+    @functools.cached_property
+    def _simple_bounds(self) -> ca.Function:
+        x, p, g = self._symbols()
+        low, high = (type(x).sym(name, g.numel()) for name in ("low", "high"))
+        return ca.Function("bounds", [p, low, high], ca.detect_simple_bounds(x, p, g, low, high)[1:3])
+
+    @functools.cached_property
+    def _linear(self) -> bool:
+        """Whether the constraints are linear, so that one solve settles feasibility."""
+        x, _, g = self._symbols()
+        steps = (ca.OP_SIGN, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_FMOD, ca.OP_CALL)
+        # These have a constant slope wherever they have one, so a test of derivatives passes them.
+        plain = isinstance(x, ca.SX) and all(
+            self.problem.instruction_id(k) not in steps for k in range(self.problem.n_instructions())
+        )
+        return plain and not ca.depends_on(ca.jacobian(g, x), x)
 
 
 def _within(values: ca.DM, low: ca.DM, high: ca.DM) -> bool:
@@ -67,7 +133,7 @@ def problem_function(x: Any, p: Any, f: Any, g: Any) -> ca.Function:
     problem = ca.Function("problem", [x, p], [f, g], ["x", "p"], ["f", "g"])
     try:
         return problem.expand()
-    except RuntimeError:  # it calls an integrator or an interpolant
+    except RuntimeError:  # it calls a function that has no scalar form
         return problem
 
 
@@ -78,13 +144,67 @@ def setup_function(argument: Any, **outputs: Any) -> ca.Function:
 
 
 class NlpTeacher(Teacher):
-    """A teacher whose fingerprint is that of its program."""
+    """A teacher that solves like an MPC, and whose fingerprint is that of its program."""
+
+    law: NlpLaw
 
     def __init__(self, law: NlpLaw, plant: Plant, **options: Any) -> None:
         super().__init__(law, plant, **options)
-        self._program = law
+        try:
+            _ = law.solver
+        except RuntimeError as error:
+            raise Error(f"IPOPT does not accept this problem with the options {law.options}: {error}") from error
+
+    def solve(self, argument: ArrayLike) -> Plan:
+        """Plan from one argument, as `MPC.solve` does. Only the first step of an Opti problem's plan is known."""
+        argument = arrays.vector("The argument", argument, self.signature.arguments.names)
+        labels = self.label(argument[None])
+        if labels.outcomes[0] != Outcome.SOLVED:
+            return Plan(Outcome(labels.outcomes[0]).name.lower(), reason=labels.reason)
+        inputs, *states = (part.full().T for part in self.law.plan.call(self.law.latest))
+        inputs[0], (x, p, _) = labels.inputs[0], self.signature.split(argument)
+        return Plan("solved", states[0] if states else np.array([x, self.plant.step(x, inputs[0], p)]), inputs)
+
+    def compare(self, theirs: Callable[[Array, ca.DM], Array | None], solver: ca.Function) -> None:
+        """Refuse unless the user's `solver` agrees. `theirs(argument, guess)` gives its input, or None if it fails."""
+        inputs, arguments = self.plant.inputs, self.signature.arguments
+        allowed = 0.01 * inputs.radius if self.tolerance is None else self.tolerance / 2
+
+        def ask(argument: Array, guess: ca.DM) -> Array | None:
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(RuntimeError), interruptible():
+                return theirs(argument, guess)
+            return None
+
+        for argument in self.start.sample(np.random.default_rng(0), _COMPARISONS):
+            if (expected := ask(argument, self.law.setup(argument=argument)["x0"])) is None:
+                continue
+            try:
+                found = self.law(argument)
+            except RuntimeError:  # A failure is counted as one, so it misleads nobody.
+                continue
+            if found is not None and np.all(np.abs(found - expected) <= allowed):
+                continue
+            # Rounding alone can lead two long runs of IPOPT to different minima. Then each keeps the other's.
+            if found is not None and solver.class_name() == "IpoptInterface":
+                again = ask(argument, self.law.latest[0])
+                if again is not None and np.all(np.abs(found - again) <= allowed):
+                    continue
+            raise Error(
+                f"At {arguments.describe(argument)} your solver gives {inputs.describe(expected)}, but IPOPT on the "
+                f"same problem gives {'no plan' if found is None else inputs.describe(found)}. Solve it with IPOPT "
+                "too, or distil your solver as it is, with gpcontrol.Teacher(function, plant)."
+            )
 
     @functools.cached_property
-    def fingerprint(self) -> str:
-        functions = [function.serialize() for function in self._program.functions]
-        return storage.digest("NlpTeacher", dict(self.statement), functions, repr(self._program.options))
+    def fingerprint(self) -> str | None:
+        law = self.law
+        functions = (law.problem, law.setup, law.plan)
+        exact = (
+            all(called.class_name() in _SELF_CONTAINED for f in functions for called in f.find_functions())
+            and all(isinstance(value, str | int | float) for value in law.options.values())
+            and not Path(law.options.get("ipopt.option_file_name", "ipopt.opt")).is_file()
+        )
+        if not exact and self.cache_key is None:
+            return None
+        program = [function.serialize() for function in functions], repr(law.options), ca.__version__
+        return storage.digest("NlpTeacher", dict(self.statement), program, self.cache_key)

@@ -1,15 +1,18 @@
 """An MPC written with CasADi's Opti as a teacher."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
+from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
-from gpcontrol.mpc import Teacher
 from gpcontrol.plant import Plant
+
+_INTEGERS = "This problem has integer variables, so its law jumps and cannot be distilled. Make them real."
 
 
 def from_opti(
@@ -22,15 +25,15 @@ def from_opti(
     previous: ca.MX | None = None,
     solver_options: Mapping[str, Any] | None = None,
     **options: Any,
-) -> Teacher:
+) -> NlpTeacher:
     """The law of an `Opti` problem, which is left as it is.
 
     Args:
         state, parameters, previous: The `opti.parameter`s that hold the current state, the plant's parameters and the
             previous input. Any other keeps the value that `set_value` gave it.
         input: The expression for the input to apply, such as `U[:, 0]`.
-        solver_options: Options for `casadi.nlpsol` with IPOPT.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance` and `start`.
+        solver_options: Options for `casadi.nlpsol` with IPOPT, on top of the IPOPT options given to `opti.solver`.
+        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `start` and `cache_key`.
     """
     if not isinstance(opti, ca.Opti):
         raise Error(f"from_opti takes a casadi.Opti, not {opti!r}.")
@@ -38,6 +41,9 @@ def from_opti(
         raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.")
     if previous is None and np.isfinite(plant.rate_limits).any():
         raise Error("The plant has rate limits, so the problem must know the previous input. Name it with previous=.")
+    opti = opti.copy()
+    opti.callback()
+    _refuse_unsupported(opti)
     roles = {"state": (state, plant.states), "parameters": (parameters, plant.parameters)}
     if previous is not None:
         roles["previous"] = (previous, plant.inputs)
@@ -55,21 +61,80 @@ def from_opti(
         raise Error(f"input= must be an expression with one entry for each of {list(plant.inputs.names)}.")
 
     given = [symbol for symbol, _ in roles.values() if symbol is not None]
+    if len(ca.symvar(ca.veccat(*given))) < len(given):
+        raise Error("state=, parameters= and previous= must each be a different opti.parameter.")
     argument = ca.MX.sym("argument", sum(symbol.numel() for symbol in given))
-    parts = ca.vertsplit(argument, np.cumsum([0, *(symbol.numel() for symbol in given)]).tolist())
-    p = ca.vertcat(*(_value(opti, symbol, given, parts) for symbol in known))
-    low, high = ca.Function("bounds", [opti.p], [opti.lbg, opti.ubg])(p)
-    guess = np.atleast_1d(opti.value(opti.x, opti.initial()))
-    # Opti starts every variable at zero unless told otherwise, which is where many models are singular.
-    guesses = np.column_stack([guess, guess + 0.1 * (1 + np.abs(guess))])
-    free = np.full(opti.nx, np.inf)
+    offsets = np.cumsum([0, *(symbol.numel() for symbol in given)]).tolist()
+    p = ca.vertcat(*(_value(opti, symbol, given, ca.vertsplit(argument, offsets)) for symbol in known))
+
+    # The solver sees the variables, the cost and the constraints in the user's scales, as Opti's own does.
+    scale, offset, rows = opti.x_linear_scale, opti.x_linear_scale_offset, opti.g_linear_scale
+    x, q = ca.MX.sym("x", opti.nx), ca.MX.sym("p", opti.np)
+    f, g = ca.Function("problem", [opti.x, opti.p], [opti.f, opti.g])(x * scale + offset, q)
+    low, high = ca.Function("bounds", [opti.p], [opti.lbg / rows, opti.ubg / rows])(p)
+    guess, free = (ca.DM(opti.value(opti.x, opti.initial())) - offset) / scale, np.full(opti.nx, np.inf)
+    solver = _solver(opti)
     law = NlpLaw(
-        problem_function(opti.x, opti.p, opti.f, opti.g),
-        setup_function(argument, p=p, lbx=-free, ubx=free, lbg=low, ubg=high, guesses=guesses),
-        _first_input(opti, input),
-        solver_options or {},
+        problem_function(x, q, f / opti.f_linear_scale, g / rows),
+        setup_function(argument, x0=guess, p=p, lbx=-free, ubx=free, lbg=low, ubg=high),
+        ca.Function("plan", [x, q], [_first_input(opti, input)(x * scale + offset, q)]),
+        ({} if solver is None else _ipopt_options(solver)) | dict(solver_options or {}),
     )
-    return NlpTeacher(law, plant, previous=previous is not None, **options)
+    teacher = NlpTeacher(law, plant, previous=previous is not None, **options)
+
+    def theirs(argument: Array, guess: ca.DM) -> Array:
+        for symbol, value in zip(given, np.split(argument, offsets[1:-1]), strict=True):
+            opti.set_value(symbol, ca.reshape(value, symbol.shape))
+        opti.set_initial(opti.x, guess * scale + offset)
+        return np.ravel(opti.solve().value(ca.vec(input)))
+
+    if solver is not None:
+        teacher.compare(theirs, solver)
+    return teacher
+
+
+def _refuse_unsupported(opti: ca.Opti) -> None:
+    inner = opti.advanced
+    if any(inner.get_meta_con(constraint).type == ca.OPTI_PSD for constraint in inner.constraints()):
+        raise Error(
+            "This problem has a conic constraint or a matrix inequality, which IPOPT cannot solve. Write a cone with "
+            "sumsqr in a plain Opti(), and a limit on each entry of a matrix with casadi.vec."
+        )
+    if any(inner.get_meta(variable).domain == ca.OPTI_DOMAIN_INTEGER for variable in ca.symvar(opti.x)):
+        raise Error(_INTEGERS)
+
+
+def _solver(opti: ca.Opti) -> ca.Function | None:
+    """The solver that `opti.solver` chose, if it was called."""
+    try:
+        return opti.to_function("own", [], [opti.x]).find_function("solver")
+    except RuntimeError as error:
+        if "You must call 'solver'" in str(error):
+            return None
+        raise Error(f"Opti cannot build the solver that opti.solver chose: {error}") from error
+
+
+def _ipopt_options(solver: ca.Function) -> dict[str, Any]:
+    """The options of a solver that is IPOPT, and none for another. One that is told of integers is refused.
+
+    CasADi shows options only in a solver's serialised form, which has two letters for each byte and, for debugging,
+    a name before each field. IPOPT's are put in the place of an empty dict's entries, for CasADi to read back.
+    """
+
+    def letters(text: bytes) -> str:
+        return "".join(chr(ord("a") + half) for byte in text for half in (byte % 16, byte // 16))
+
+    stored = solver.serialize({"debug": True})
+    no, yes = letters(b"b\0"), letters(b"b\1")
+    if re.search(f"{letters(b'::discreteVJ')}.{{16}}({no})*{yes}", stored):
+        raise Error(_INTEGERS)
+    if solver.class_name() != "IpoptInterface":
+        return {}
+    empty = ca.StringSerializer({"debug": True})
+    empty.pack({})
+    head = "".join(empty.encode().partition(letters(b"GenericType::d"))[:2])
+    options = ca.StringDeserializer(head + stored.rpartition(letters(b"IpoptInterface::opts"))[2]).unpack()
+    return {f"ipopt.{name}": value for name, value in options.items()}
 
 
 def _value(opti: ca.Opti, symbol: ca.MX, given: list[ca.MX], parts: list[ca.MX]) -> Any:
