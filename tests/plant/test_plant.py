@@ -3,6 +3,7 @@ import pickle
 
 import casadi as ca
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -159,3 +160,19 @@ def test_parameters_batches_and_fingerprints():
     np.testing.assert_allclose(b[0, 0], B)
     assert pickle.loads(pickle.dumps(plant)).fingerprint == plant.fingerprint != plant.fix({"g": 1}).fingerprint
     assert plant.fix({"g": 1}).fingerprint != plant.fix({"g": 1 + 1e-15}).fingerprint
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_labelled_values_go_by_name(kind):
+    def dynamics(x, u, p):
+        return kind({"b": p[1] * x[1], "a": p[0] * x[0] ** 2 + u[0]})
+
+    plant = gpc.Plant(dynamics, parameters={"g": (0, 2), "h": (0, 2)}, rate_limits=kind({"u": 0.5}), **LIMITS)
+    x, u, p = kind({"b": 3, "a": 1}), kind({"u": 0.5}), kind({"h": 0.5, "g": 2})
+    assert plant.step(x, u, p).tolist() == [2.5, 1.5]
+    assert plant.step(pd.DataFrame({"b": [3, 0], "a": [1, 0]}), u, p).tolist() == [[2.5, 1.5], [0.5, 0]]
+    assert plant.linearise(x, u, p)[0].tolist() == [[4, 0], [0, 0.5]]
+    assert plant.equilibrium(kind({"a": 0.75}), parameters=p)[1] == pytest.approx([-0.375])
+    assert plant.fix(kind({"h": 1})).step(x, u, [2]).tolist() == [2.5, 3]
+    with pytest.raises(gpc.Error, match="must name exactly"):
+        plant.step(kind({"a": 1, "c": 3}), u, p)

@@ -1,5 +1,6 @@
 """CasADi SX functions as plain lists of operations: to save, to compare, and to write as C."""
 
+from collections.abc import Callable
 from typing import Any
 
 import casadi as ca
@@ -73,8 +74,11 @@ def to_graph(function: ca.Function) -> dict[str, Any]:
     return {"inputs": [function.nnz_in(i) for i in range(function.n_in())], "nodes": nodes, "outputs": outputs}
 
 
-def from_graph(graph: dict[str, Any]) -> ca.Function:
-    """The inverse of `to_graph`. Only the elementary operations above can come out of it."""
+def from_graph(graph: dict[str, Any], rewrite: Callable[..., ca.SX | None] = lambda *_: None) -> ca.Function:
+    """The inverse of `to_graph`. Only the elementary operations above can come out of it.
+
+    `rewrite(index, columns, name, *operands)` may return an expression to stand in for the operation at a node.
+    """
     columns = [ca.SX.sym(f"a{i}", size) for i, size in enumerate(graph["inputs"])]
     values: list[ca.SX] = []
     for name, *operands in graph["nodes"]:
@@ -84,7 +88,9 @@ def from_graph(graph: dict[str, Any]) -> ca.Function:
             values.append(ca.SX(float(operands[0])))
         else:
             build = ca.SX.binary if "{1}" in _C[name] else ca.SX.unary
-            values.append(build(_CODES[name], *(values[i] for i in operands)))
+            operands = [values[i] for i in operands]
+            other = rewrite(len(values), columns, name, *operands)
+            values.append(build(_CODES[name], *operands) if other is None else other)
     results = [ca.densify(ca.vertcat(ca.SX(0, 1), *(values[i] for i in output))) for output in graph["outputs"]]
     return ca.Function("restored", columns, results)
 

@@ -17,6 +17,7 @@ from gpcontrol.plant._equilibrium import find_equilibrium
 from gpcontrol.plant._graph import evaluate, from_graph, to_graph
 from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
 from gpcontrol.plant._signals import Limits, Signals
+from gpcontrol.plant._symbols import call, holds_symbols
 from gpcontrol.plant._trace import trace
 
 _FUNCTIONS = ("function", "constraints", "collocation")
@@ -60,10 +61,10 @@ class Plant:
         for name in names:
             if names.count(name) > 1:
                 raise Error(f"The name {name!r} is used for two signals. Each needs its own.")
-        if not isinstance(rate_limits, Mapping | None):
+        if rate_limits is not None and arrays.labels(rate_limits) is None:
             raise Error(f"rate_limits must map input names to the largest change in one step, not {rate_limits!r}.")
         self.rate_limits = np.full(len(self.inputs), np.inf)
-        for name, limit in (rate_limits or {}).items():
+        for name, limit in () if rate_limits is None else rate_limits.items():
             self.rate_limits[self.inputs.index(name)] = arrays.positive(f"The rate limit of {name!r}", limit)
         dynamics = (lambda x, *_: x) if dynamics is None else dynamics
         constraints = (lambda *_: []) if constraints is None else constraints
@@ -118,6 +119,9 @@ class Plant:
 
     def _call(self, function: ca.Function, x: ArrayLike, u: ArrayLike, p: ArrayLike | None) -> list[Array]:
         given: list[Any] = [x, u, [] if p is None else p]
+        given = [arrays.by_name(what, v, box.names) for what, v, box in zip("xup", given, self._boxes, strict=True)]
+        if holds_symbols(given):  # this plant is a part of a function that is being traced
+            return call(function, *given)
         values = [np.atleast_1d(arrays.floats("Signals", value)) for value in given]
         for box, value in zip(self._boxes, values, strict=True):
             if value.shape[-1] != len(box):
@@ -135,8 +139,9 @@ class Plant:
         `pinned` fixes some states or inputs by name. Among several it takes the origin, or else one near the middle of
         the limits. Parameters default to the middle of theirs.
         """
-        p = self.parameters.centre if parameters is None else arrays.floats("parameters", parameters)
-        return find_equilibrium(self, pinned or {}, p)
+        box = self.parameters
+        p = box.centre if parameters is None else arrays.vector("parameters", parameters, box.names)
+        return find_equilibrium(self, {} if pinned is None else pinned, p)
 
     def fix(self, values: Mapping[str, float]) -> Plant:
         """This plant with the named parameters turned into constants."""

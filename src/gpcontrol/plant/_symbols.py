@@ -6,6 +6,7 @@ because they live in NumPy arrays, and raise where an expression cannot stand in
 
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,13 +38,26 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "expit": lambda a: (1 + ca.tanh(a / 2)) / 2,
     "remainder": lambda a, b: a - b * ca.floor(a / b),
     "floor_divide": lambda a, b: ca.floor(a / b),
+    "rint": lambda a: a - ca.remainder(a, 1),
+    "trunc": lambda a: a - ca.fmod(a, 1),
+    "logical_xor": lambda a, b: ca.ne(a != 0, b != 0),
     "heaviside": lambda a, b: (a > 0) + b * (a == 0),
     "clip": lambda a, low, high: ca.fmin(ca.fmax(a, low), high),
 }
+# These give a condition, which is true or false, and these keep one. NumPy's sum of two conditions is their `or`.
+_TESTS = ("less", "greater", "equal", "not_equal", "logical")
+_ON_CONDITIONS = {
+    "add": "logical_or", "maximum": "logical_or", "bitwise_or": "logical_or", "multiply": "logical_and",
+    "minimum": "logical_and", "bitwise_and": "logical_and", "bitwise_xor": "logical_xor", "invert": "logical_not",
+}  # fmt: skip
 
 
 class UntraceableError(Exception):
     """The code asked a symbol for something that only a number has. The message says what to write."""
+
+
+class NumberNeededError(UntraceableError):
+    """The code turned a symbol into a plain number. What to write depends on the code that did."""
 
 
 def expression(value: Any) -> ca.SX:
@@ -56,6 +70,19 @@ def expression(value: Any) -> ca.SX:
 def symbols(column: ca.SX) -> "SymbolArray":
     """A CasADi column as a one-dimensional array."""
     return _wrap(_objects(column).reshape(-1))
+
+
+def holds_symbols(value: Any) -> bool:
+    """Whether a scalar, an array or a nested list has any entry that is not known yet."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return any(map(holds_symbols, value.flat))
+    return any(map(holds_symbols, value)) if isinstance(value, list | tuple) else isinstance(value, Symbol | ca.SX)
+
+
+def call(function: ca.Function, *arguments: Any) -> list[Any]:
+    """The results of a CasADi function of vectors that hold symbols. A matrix comes by columns."""
+    columns = [ca.vertcat(ca.SX(0, 1), *map(expression, _objects(argument).flat)) for argument in arguments]
+    return [symbols(ca.vec(result)) for result in function.call(columns)]
 
 
 def _objects(value: Any) -> np.ndarray:
@@ -72,25 +99,49 @@ def _wrap(value: Any) -> Any:
     return value
 
 
-def _elementwise(function: Callable[..., Any], count: int) -> np.ufunc:
-    return np.frompyfunc(lambda *values: Symbol(function(*map(expression, values))), count, 1)
+def _is_condition(value: Any) -> bool:
+    return value.is_condition if isinstance(value, Symbol) else isinstance(value, bool | np.bool_)
+
+
+def _apply(name: str, *values: Any, counting: bool = False) -> "Symbol":
+    """One ufunc on scalars. With `counting`, conditions are the numbers 0 and 1."""
+    if not counting and all(map(_is_condition, values)):
+        name = _ON_CONDITIONS.get(name, name)
+    if name not in _UFUNCS:
+        raise UntraceableError(f"{name} cannot be traced. Write it with NumPy's elementary functions.")
+    return Symbol(_UFUNCS[name](*map(expression, values)), is_condition=name.startswith(_TESTS))
 
 
 def _ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    """NumPy's own loop over objects. That loop takes or refuses each option that is not dealt with here."""
+    name, operands = ufunc.__name__, list(map(_objects, inputs))
+    dtype, mask = options.pop("dtype", None), options.pop("where", True)
+    if dtype is not None and np.dtype(dtype) not in (float, object, bool if name.startswith(_TESTS) else float):
+        raise UntraceableError(f"Signals are float64, so dtype={np.dtype(dtype)} cannot be traced. Leave it out.")
+    if method == "reduce":
+        if ufunc.identity is not None:
+            options.setdefault("initial", ufunc.identity)
+        if mask is not True:
+            operands[0] = _where(mask, operands[0], options["initial"] if ufunc.identity is None else ufunc.identity)
     if ufunc is not np.matmul:
-        if ufunc.__name__ not in _UFUNCS:
-            raise UntraceableError(f"{ufunc.__name__} cannot be traced. Write it with NumPy's elementary functions.")
-        ufunc = _elementwise(_UFUNCS[ufunc.__name__], ufunc.nin)
-    options = {name: value for name, value in options.items() if name in ("axis", "keepdims")}
-    result = getattr(ufunc, method)(*map(_objects, inputs), **options)
-    if out is None or isinstance(out[0], Symbol):
+        counting = dtype is not None or (name == "add" and method in ("reduce", "accumulate"))
+        ufunc = np.frompyfunc(functools.partial(_apply, name, counting=counting), ufunc.nin, 1, identity=None)
+    result = getattr(ufunc, method)(*operands, **options)
+    if mask is not True and method != "reduce":
+        if out is None:
+            raise UntraceableError("where= without out= leaves the other entries undefined. Write np.where.")
+        result = _where(mask, result, out[0])
+    if out is None or not isinstance(out[0], np.ndarray):
         return _wrap(result)
     out[0][...] = result
     return out[0]
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
-    return _elementwise(ca.if_else, 3)(_objects(condition), _objects(a), _objects(b))
+    def choose(*values: Any) -> Symbol:
+        return Symbol(ca.if_else(*map(expression, values)), is_condition=all(map(_is_condition, values[1:])))
+
+    return np.frompyfunc(choose, 3, 1)(_objects(condition), _objects(a), _objects(b))
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
@@ -103,9 +154,41 @@ def _solve(a: Any, b: Any) -> Any:
     return _objects(ca.solve(_wrap(_objects(a)).__SX__(), _wrap(_objects(b)).__SX__())).reshape(np.shape(b))
 
 
-def _interp(x: Any, xp: Any, fp: Any) -> Any:
-    slopes = np.diff(fp) / np.diff(xp)
-    return fp[0] + sum(s * (_clip(x, a, b) - a) for s, a, b in zip(slopes, xp, xp[1:], strict=False))
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    x, xp, fp = _wrap(_objects(x)), _objects(xp), _objects(fp)
+    if period is not None:
+        x, xp, left, right = x % abs(period), xp % abs(period), None, None
+        order = np.argsort(xp)[np.arange(-1, len(xp) + 1) % len(xp)]
+        xp, fp = xp[order] + abs(period) * np.r_[-1, np.zeros(len(xp)), 1], fp[order]
+    fixed, value = not holds_symbols(xp), fp[0] + 0 * x
+    if fixed and np.any(np.diff(xp) < 0):
+        raise UntraceableError("np.interp gives nonsense unless its points increase. Sort the table by them.")
+    for a, b, rise in zip(xp[:-1], xp[1:], np.diff(fp), strict=True):
+        value = value + (rise * (x >= a) if fixed and a == b else rise / (b - a) * (_clip(x, a, b) - a))
+    value = value if left is None else _where(x < xp[0], left, value)
+    return value if right is None else _where(x > xp[-1], right, value)
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x, along = np.asanyarray(x).view(SymbolArray), {"axis": axis, "keepdims": keepdims}
+    if ord not in (None, "fro") and (x.ndim if axis is None else np.size(axis)) != 1:
+        raise UntraceableError(f"The matrix norm of order {ord} cannot be traced. Write it with sums and np.max.")
+    if ord in (None, "fro", 2):
+        return np.sqrt(np.sum(x * x, **along))
+    if np.isinf(ord):
+        return (np.max if ord > 0 else np.min)(abs(x), **along)
+    return np.sum(abs(x) ** ord, **along) ** (1 / ord) if ord else np.sum(x != 0, **along)
+
+
+def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    most = sys.float_info.max
+    value = _where(x > most, most if posinf is None else posinf, nan)
+    return _where(abs(x) <= most, x, _where(x < -most, -most if neginf is None else neginf, value))
+
+
+def _round(a: Any, decimals: int | None = None) -> Any:
+    scale = 10.0 ** (decimals or 0)
+    return np.rint(a * scale) / scale
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -114,7 +197,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.interp: _interp,
     np.linalg.solve: _solve,
     np.linalg.inv: lambda a: _solve(a, np.eye(len(a))),
-    np.linalg.norm: lambda a: np.sqrt(np.sum(a * a)),
+    np.linalg.norm: _norm,
+    np.zeros_like: lambda a, *args, **options: np.zeros_like(_objects(a), *args, **options),
+    np.nan_to_num: _nan_to_num,
+    **dict.fromkeys((np.round, np.around), _round),
 }
 
 
@@ -127,9 +213,15 @@ class Symbol(NDArrayOperatorsMixin):
 
     __array_ufunc__ = _ufunc
     __array_function__ = _function
+    __round__ = round = _round
 
-    def __init__(self, sx: ca.SX) -> None:
-        self.sx = sx
+    def __init__(self, sx: ca.SX, *, is_condition: bool = False) -> None:
+        self.sx, self.is_condition = sx, is_condition
+
+    def __add__(self, other: Any) -> Any:
+        """NumPy's own code adds the entries of a list in `np.sum` and its like, where conditions are counted."""
+        counted = self.is_condition and sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.")
+        return np.add(1.0 * self if counted else self, other)
 
     def __SX__(self) -> ca.SX:
         return self.sx
@@ -138,7 +230,7 @@ class Symbol(NDArrayOperatorsMixin):
         """NumPy's loop over a plain array of objects calls `np.sin` as the method `sin`."""
         if name not in _UFUNCS:
             raise AttributeError(name)
-        return functools.partial(_elementwise(_UFUNCS[name], getattr(np, name).nin), _objects(self))
+        return functools.partial(_apply, name, self)
 
     def __bool__(self) -> bool:
         raise UntraceableError(
@@ -147,10 +239,7 @@ class Symbol(NDArrayOperatorsMixin):
         )
 
     def __float__(self) -> float:
-        raise UntraceableError(
-            "It turns a signal into a plain number, as math.sin, float() and filling np.zeros(n) do. "
-            "Write np.sin and its like, leave out float(), and return a list or fill np.zeros_like(x)."
-        )
+        raise NumberNeededError
 
     __int__ = __index__ = __float__
 
@@ -160,6 +249,7 @@ class SymbolArray(np.ndarray):
 
     __array_ufunc__ = _ufunc
     __array_function__ = _function
+    round = _round  # type: ignore[assignment]
 
     def __SX__(self) -> ca.SX:
         rows = np.asarray(self).reshape(len(self), -1) if self.size else [[]]

@@ -1,6 +1,6 @@
 """Turning a NumPy-style function into a CasADi one, and checking that the two agree."""
 
-import traceback
+import contextlib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +8,16 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from gpcontrol import arrays
 from gpcontrol.errors import Error
-from gpcontrol.plant._graph import evaluate, to_graph
+from gpcontrol.plant._faults import explanation, watching
+from gpcontrol.plant._graph import evaluate, from_graph, to_graph
 from gpcontrol.plant._signals import Signals
 from gpcontrol.plant._symbols import Symbol, UntraceableError, expression, symbols
 
 _CHECKS = 64
+# Added under a root. It is too small to change a value, and large enough that second derivatives do not overflow.
+_TINY = 1e-150
 
 
 def trace(
@@ -29,25 +33,39 @@ def trace(
     used = max((i + 1 for i, box in enumerate(arguments) if len(box)), default=0)
     if not callable(function):
         raise Error(f"{what} must be a function, not {function!r}.")
-    try:
-        with warnings.catch_warnings():
+
+    def run(values: Any) -> list[Any]:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", FutureWarning)
-            entries = _entries(function(*map(symbols, columns[:used])))
+            return _entries(function(*values[:used]), outputs)
+
+    # Errors that the function also meets on numbers are its own affair. One that escapes is reported by `_compare`.
+    with watching() as usual, contextlib.suppress(Exception):
+        run([box.centre.copy() for box in arguments])
+    try:
+        with watching() as met:
+            entries = run(list(map(symbols, columns)))
         traced = ca.Function("traced", columns, [ca.vertcat(ca.SX(0, 1), *map(expression, entries))])
     except Exception as error:
-        raise Error(f"{what} cannot be traced{_place(error)}. {_remedy(error)}") from error
+        raise Error(f"{what} cannot be traced{explanation(error)}") from error
+    for caught in [error for place, error in met.items() if place not in usual][-1:]:
+        raise Error(f"{what} cannot be traced{explanation(caught)} Catching the error only hides it.") from caught
     if outputs is not None and len(entries) != len(outputs):
         raise Error(f"{what} must return {len(outputs)} value(s), for {list(outputs)}, but returned {len(entries)}.")
     try:
-        to_graph(traced)
+        traced = from_graph(to_graph(traced), _with_slope_at_zero)
     except Error as error:
         raise Error(f"{what} cannot be traced. {error}") from error
-    _compare(function, traced, arguments, used, what, outputs or [f"result {i}" for i in range(len(entries))])
+    _compare(run, traced, arguments, what, outputs or [f"result {i}" for i in range(len(entries))])
     return traced
 
 
-def _entries(value: Any) -> list[Any]:
-    """The scalars of a result, however it is nested."""
+def _entries(value: Any, names: Sequence[str] | None = None) -> list[Any]:
+    """The scalars of a result, however it is nested. One with labels is put in the order of `names`."""
+    if names is not None and (labels := arrays.labels(value)) is not None:
+        if set(labels) != set(names):
+            raise UntraceableError(f"It returned values for {labels}. Label them {list(names)}, or return a list.")
+        value = [value[name] for name in names]
     if value is None:
         raise UntraceableError("It returned None. Is `return` missing?")
     if isinstance(value, ca.SX | ca.DM):
@@ -59,31 +77,23 @@ def _entries(value: Any) -> list[Any]:
     return [value if isinstance(value, Symbol) else float(value)]
 
 
-def _remedy(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, UntraceableError):
-            return str(cause)
-        cause = cause.__cause__ or cause.__context__
-    return (
-        f"It raised {type(error).__name__}: {error}. It is called with one-dimensional arrays, "
-        "and may use arithmetic and NumPy's or CasADi's elementary functions."
-    )
+def _with_slope_at_zero(_: int, columns: list[ca.SX], name: str, a: ca.SX, b: Any = 0.5) -> ca.SX | None:
+    """A root or fractional power, with the same values but derivatives that are numbers where its argument is zero.
 
-
-def _place(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames[1:] if not any(part in frame.filename for part in ("_symbols.py", "-packages"))]
-    return f" at line {own[-1].lineno} of {own[-1].filename}" if own else ""
+    For a norm at zero the chain rule gives 0 times infinity. The root of a signal itself keeps its infinite slope.
+    """
+    if name == "hypot":
+        a, b = a * a + b * b, 0.5
+    elif name not in ("sqrt", "pow", "constpow") or not ca.SX(b).is_constant() or not 0.1 <= float(b) < 2:
+        return None
+    done = a.is_op(ca.OP_ADD) and any(a.dep(i).is_constant() and float(a.dep(i)) == _TINY for i in (0, 1))
+    if done or ca.is_linear(a, ca.vertcat(*columns)):
+        return None
+    return (a + _TINY) ** b - ca.SX(_TINY) ** b
 
 
 def _compare(
-    function: Callable[..., Any],
-    traced: ca.Function,
-    arguments: Sequence[Signals],
-    used: int,
-    what: str,
-    outputs: Sequence[str],
+    run: Callable[..., Any], traced: ca.Function, arguments: Sequence[Signals], what: str, outputs: Sequence[str]
 ) -> None:
     rng = np.random.default_rng(0)
     points = [box.sample(rng, _CHECKS) for box in arguments]
@@ -93,12 +103,12 @@ def _compare(
     def where(row: int) -> str:
         return ", ".join(box.describe(values[row]) for box, values in zip(arguments, points, strict=True) if len(box))
 
+    def numeric(row: int) -> list[float]:
+        return [float(entry) for entry in run([values[row].copy() for values in points])]
+
     for row in range(_CHECKS):
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore", FutureWarning)
-                result = function(*(values[row].copy() for values in points[:used]))
-            expected[row] = [float(entry) for entry in _entries(result)]
+            expected[row] = numeric(row)
         except Exception as error:
             raise Error(f"{what} raised {type(error).__name__} at {where(row)}: {error}") from error
     for row, column in np.argwhere(~np.isfinite(expected))[:1]:
@@ -107,9 +117,17 @@ def _compare(
             "It must be finite within the limits: narrow them, or guard the expression with np.maximum."
         )
     size = np.abs(expected) + np.median(np.abs(expected), axis=0)
-    for row, column in np.argwhere(~(np.abs(found - expected) <= 1e-8 * size + 1e-300))[:1]:
+    for row, column in np.argwhere(~(np.abs(found - expected) <= 1e-8 * size + 1e-70))[:1]:
+        if np.isnan(found[row, column]):
+            cause = (
+                "A CasADi expression turns into NaN where a plain number is needed, as in float(), the math module "
+                "or an array of floats. Write np.sin and its like, and return a list."
+            )
+        elif numeric(row)[column] != expected[row, column]:
+            cause = "A second call gave another value. It must have no randomness or memory."
+        else:
+            cause = "It treats symbols unlike numbers, or has memory. Look for a test of types, or an integer array."
         raise Error(
             f"{what} gives {expected[row, column]:.9g} for {outputs[column]!r} at {where(row)}, but its trace gives "
-            f"{found[row, column]:.9g}. It must depend on its arguments alone, with no randomness or memory, and use "
-            "np.sin in place of math.sin, no float(), and a list in place of a filled np.zeros(n)."
+            f"{found[row, column]:.9g}. {cause}"
         )
