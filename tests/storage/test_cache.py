@@ -45,6 +45,20 @@ def test_the_least_recently_used_entries_go_first_but_none_that_is_in_use(tmp_pa
     leases["a"].release()
 
 
+def test_an_entry_is_kept_until_the_last_run_lets_go(tmp_path, monkeypatch):
+    monkeypatch.setattr(_cache, "MAX_CACHE_BYTES", 0)
+    shared, other = (tmp_path / "solves" / f"{digit * 32}.sqlite" for digit in "ab")
+    leases = [storage.use_cached(shared) for _ in range(2)]
+    shared.write_text("solves")
+    for lease in leases:
+        assert shared.exists()
+        lease.release()
+        age(shared, 1)
+        storage.use_cached(other).release()
+    assert not shared.exists()
+    assert len(list(shared.parent.iterdir())) <= 1
+
+
 def test_a_library_that_is_used_outlives_one_that_is_not(monkeypatch):
     used, idle = native.shared_library(SOURCE), native.shared_library(SOURCE + "\n")
     age(used, 2)

@@ -7,9 +7,9 @@ the run ends, however it ends.
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
-import uuid
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -36,14 +36,17 @@ def cache_folder() -> Path:
 
 def use_cached(path: Path) -> BaseFileLock:
     """Keep the entry of `path` until `release()` is called on the result, and prune the others to the limit."""
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     root = path.parent.parent
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(root / "prune.lock"):
-            lease = FileLock(path.with_suffix(f".{uuid.uuid4().hex}.lease"), thread_local=False)
-            lease.acquire()
+            for number in itertools.count():
+                lease = FileLock(path.with_suffix(f".{number}.lease"), timeout=0, thread_local=False)
+                with suppress(Timeout):
+                    lease.acquire()
+                    break
             with suppress(FileNotFoundError):
                 os.utime(path)
             _prune(root)
