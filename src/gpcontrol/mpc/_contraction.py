@@ -119,13 +119,17 @@ def _minimise(cost: Array, matrices: list[Array]) -> Callable[[Array], Array] | 
         i, j = np.tril_indices(matrix.shape[1])
         packed.append(matrix[:, i, j] * np.where(i == j, 1, np.sqrt(2)))
     stacked = np.hstack(packed).T
+    # With its zeros stored, every variable looks coupled to every cone, so the factorisation takes the cones one by one
+    # and the variables last. Otherwise it takes the variables first, which fills in everything.
+    coefficients = sparse.csc_matrix(np.ones_like(stacked[:, 1:]))
+    coefficients.data = -stacked[:, 1:].ravel(order="F")
     settings = clarabel.DefaultSettings()
     settings.verbose = False
     settings.max_threads = 1
     solution = clarabel.DefaultSolver(
         sparse.csc_matrix((len(cost), len(cost))),
         cost,
-        sparse.csc_matrix(-stacked[:, 1:]),
+        coefficients,
         stacked[:, 0],
         [clarabel.PSDTriangleConeT(matrix.shape[1]) for matrix in matrices],
         settings,
