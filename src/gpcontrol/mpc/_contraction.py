@@ -13,6 +13,11 @@ from gpcontrol.arrays import Array
 _GAPS = 0.0005 * 1.5 ** np.arange(19)
 _FIRST = 10
 _ROUNDS = 12
+# A program takes time in proportion to its Jacobians and to the fourth power of the states. After this much of that,
+# some twenty seconds, the best feedback so far is good enough. After ten times as much, none is taken to exist.
+_EFFORT = 1e6
+# The most states for which a feedback is sought. A program's memory grows with their fourth power too.
+MAX_TUBE_STATES = 20
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Feedback:
 
 
 def contracting_feedback(jacobians: Array, rows: Array, pushes: Array) -> Feedback | None:
-    """The feedback whose tube takes the smallest share of any limit, or None if no feedback contracts.
+    """The feedback whose tube takes the smallest share of any limit, or None if none was found to contract.
 
     `jacobians` are samples of [A B], (m, n, n + n_inputs). Each of `rows`, (k, n + n_inputs), is the gradient of a
     limited quantity over the room that it has. One step's disturbance is `pushes @ s`, (n, j), for |s| <= 1.
@@ -42,41 +47,39 @@ def contracting_feedback(jacobians: Array, rows: Array, pushes: Array) -> Feedba
     rows = rows / np.linalg.norm(rows, axis=1).max()
     flat = jacobians.reshape(len(jacobians), -1)
     working = {0, int(np.abs(flat - flat[0]).sum(axis=1).argmax())}
-    tried: dict[int, tuple[float, Feedback | None]] = {}
+    tried: dict[int, float] = {}
+    best, least, spent = None, np.inf, 0
 
     def share(index: int) -> float:
-        if not 0 <= index < len(_GAPS):
-            return np.inf
-        if index not in tried:
-            tried[index] = _for_rate(1 - _GAPS[index], jacobians, working, rows, pushes)
-        return tried[index][0]
+        """Solve for the Jacobians in `working`, adding those that contract too slowly until none is left."""
+        nonlocal best, least, spent
+        if index in tried or not 0 <= index < len(_GAPS):
+            return tried.get(index, np.inf)
+        rate, tried[index] = 1 - _GAPS[index], np.inf
+        for _ in range(_ROUNDS):
+            if spent > (10 * _EFFORT if best is None else _EFFORT):
+                break
+            spent += len(working) * jacobians.shape[1] ** 4
+            if (feedback := _solve(rate, jacobians[sorted(working)], rows, pushes)) is None:
+                break
+            rates = feedback.rates(jacobians)
+            if rates.max() < 1:
+                width = np.linalg.norm(rows @ feedback.lift, axis=1).max() * box_norm(feedback.root @ pushes)
+                tried[index] = width / (1 - rates.max())
+                if tried[index] < least:
+                    best, least = feedback, tried[index]
+            worst = int(rates.argmax())
+            if rates[worst] <= rate + 0.02 * (1 - rate) or worst in working:
+                break
+            working.add(worst)
+        return tried[index]
 
     index = _FIRST
     while share(index) == np.inf and index > 0:
         index = max(index - 2, 0)
     while (step := min((0, -1, 1), key=lambda move: share(index + move))) != 0:
         index += step
-    return tried[index][1]
-
-
-def _for_rate(
-    rate: float, jacobians: Array, working: set[int], rows: Array, pushes: Array
-) -> tuple[float, Feedback | None]:
-    """Solve for the Jacobians in `working`, adding those that contract too slowly until none is left."""
-    found: tuple[float, Feedback | None] = (np.inf, None)
-    for _ in range(_ROUNDS):
-        feedback = _solve(rate, jacobians[sorted(working)], rows, pushes)
-        if feedback is None:
-            break
-        rates = feedback.rates(jacobians)
-        if rates.max() < 1:
-            width = np.linalg.norm(rows @ feedback.lift, axis=1).max() * box_norm(feedback.root @ pushes)
-            found = (width / (1 - rates.max()), feedback)
-        worst = int(rates.argmax())
-        if rates[worst] <= rate + 0.02 * (1 - rate) or worst in working:
-            break
-        working.add(worst)
-    return found
+    return best
 
 
 def box_norm(matrices: Array) -> Array:

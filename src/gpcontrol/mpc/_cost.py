@@ -17,9 +17,13 @@ from gpcontrol.plant import evaluate, trace
 
 def weights(what: str, value: Any, names: Sequence[str], radius: Array) -> Array:
     """A positive semidefinite matrix (n, n) on scaled signals, from the user's matrix, diagonal, number or mapping."""
-    if isinstance(value, Mapping) or arrays.floats(what, value).ndim < 2:
-        value = np.diag(arrays.magnitudes(what, value, names))
-    matrix = arrays.floats(what, value)
+    if isinstance(value, Mapping) or (matrix := arrays.floats(what, value)).ndim < 2:
+        matrix = np.diag(arrays.magnitudes(what, value, names))
+    elif hasattr(value, "iloc") and matrix.shape == (len(names),) * 2:
+        rows, columns = arrays.labels(value.T), arrays.labels(value)
+        if rows or columns:  # An axis without labels is in the order of the other.
+            value = value.set_axis(rows or columns).set_axis(columns or rows, axis=1)
+            matrix = arrays.floats(what, arrays.by_name(what, arrays.by_name(what, value, names).T, names))
     if matrix.shape != (len(names),) * 2 or not np.isfinite(matrix).all():
         raise Error(f"{what} must be a finite square matrix, or its diagonal, over {list(names)}; got {matrix.shape}.")
     matrix = (matrix + matrix.T) / 2 * np.outer(radius, radius)
@@ -106,10 +110,30 @@ def linearisation(system: System, anchors: Sequence[Array]) -> tuple[Array, Arra
     return step.full(), limited.full()
 
 
-def regulator(jacobian: Array, hessian: Array) -> tuple[Array, Array]:
+def weakest_mode(jacobians: Array) -> tuple[Array, Array]:
+    """For each [A B] of (m, n, n + nu), how well the inputs reach the hardest mode that does not decay by itself.
+
+    This is the Hautus test. Returns the least singular value (m,), which is infinite if every mode decays, and each
+    state's part in that mode (m, n).
+    """
+    count, n, width = jacobians.shape
+    least, parts = np.full(count, np.inf), np.zeros((count, n))
+    for rates in np.linalg.eigvals(jacobians[:, :, :n]).T:
+        rows = np.flatnonzero((np.abs(rates) >= 1 - 1e-9) & (rates.imag >= 0))
+        shifted = jacobians[rows] - rates[rows, None, None] * np.eye(n, width)
+        vectors, sizes, _ = np.linalg.svd(shifted, full_matrices=False)
+        lower = sizes[:, -1] < least[rows]
+        least[rows[lower]], parts[rows[lower]] = sizes[lower, -1], np.abs(vectors[lower, :, -1])
+    return least, parts
+
+
+def regulator(jacobian: Array, hessian: Array, states: Sequence[str] = ()) -> tuple[Array, Array]:
     """The gain (nu, nz) and cost matrix (nz, nz) of the linear quadratic regulator for [A B] and a cost on (z, u)."""
     n = len(jacobian)
     a, b = jacobian[:, :n], jacobian[:, n:]
+    for what, matrix in (("model has no finite slope", jacobian), ("cost has no finite curvature", hessian)):
+        if not np.isfinite(matrix).all():
+            raise Error(f"The {what} at the equilibrium. Smooth it there, or use MPC with a terminal_cost of your own.")
     hessian = hessian + 1e-9 * np.eye(len(hessian))
     try:
         riccati = linalg.solve_discrete_are(a, b, hessian[:n, :n], hessian[n:, n:], s=hessian[:n, n:])
@@ -117,13 +141,20 @@ def regulator(jacobian: Array, hessian: Array) -> tuple[Array, Array]:
         stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-9
     except (np.linalg.LinAlgError, ValueError):
         stable = False
-    if not stable:
+    if stable:
+        return gain, riccati
+    (reach,), (parts,) = weakest_mode(jacobian[None])
+    if reach > 1e-6:
         raise Error(
-            "The plant cannot be stabilised at its equilibrium: the inputs do not reach a mode that does not decay by "
-            "itself. Check the dynamics or choose another equilibrium=. If only the linearisation is at fault, as for "
-            "a car at rest, use MPC with a terminal_cost of your own."
+            "The inputs can stabilise the plant, but the Riccati equation has no solution for this cost. Weigh every "
+            "state, with weights of more alike sizes, or use MPC with a terminal_cost of your own."
         )
-    return gain, riccati
+    names = "".join(f", in {name}" for name, part in zip(states, parts, strict=False) if part > 0.1 * parts.max())
+    raise Error(
+        "The plant cannot be stabilised at its equilibrium: the inputs do not reach a mode that does not decay by "
+        f"itself{names}. Check the dynamics or choose another equilibrium=. If only the linearisation is at fault, as "
+        "for a car at rest, use MPC with a terminal_cost of your own."
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Choosing a robust MPC's tolerance, tightening and terminal ingredients, and checking them. Everything is scaled."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ _LARGEST_DEFAULT, _DEFAULT_SHARE = 0.05, 0.5
 _COMFORTABLE = 0.25
 # A tolerance below this many half-ranges is lost in the solver's own accuracy.
 _SMALLEST = 1e-6
+# The least tolerance, in half-ranges, that is chosen without being asked for.
+USEFUL = 2e-4
 
 
 @dataclass(frozen=True)
@@ -140,20 +143,32 @@ class Designer:
     @property
     def obstacle(self) -> str:
         """Why no tolerance works, and what to try."""
-        if self._disturbance.any():
-            nothing = 0 * self._direction
-            shares = [self._share(each.tightening(nothing, self._disturbance)) for each in self._deviations()]
+        given, calm = self._given, copy.copy(self)
+        calm._disturbance = 0 * self._disturbance
+        if self._disturbance.any() and calm.best(USEFUL) is not None:
+            share, name = self._tightest(0)
             return (
-                f"The disturbance alone takes {min(shares, default=np.inf):.0%} of the room to a limit, and must also "
-                "fit in the terminal set. Lower it, widen the limits, or shorten the horizon."
+                f"The disturbance alone takes {share:.0%} of the room to the limit of {name}, and must also fit in the "
+                "terminal set. Lower it, widen the limits, or shorten the horizon."
             )
-        if self._given.explicit:
+        if given.explicit:
             return "The given ingredients meet the conditions for none. Give tolerance= to see which of them fail."
+        if given.method != "lipschitz" and self._tube is None:
+            growing = "Without feedback, errors grow too much along the horizon. " if given.method == "auto" else ""
+            return (growing or "A tube must make errors shrink. ") + self._slopes.why_no_tube()
+        share, name = calm._tightest(USEFUL)
+        fixed = ["design="] * (given.method != "auto") + ["terminal_gain="] * (given.gain is not None)
         return (
-            "Errors grow too fast along the horizon, and no single feedback makes them shrink everywhere within the "
-            "limits. Shorten the horizon, narrow the limits of the states and inputs to where the plant "
-            "operates, or use MPC."
+            f"An input error of {USEFUL / 2:.2%} of the range adds up to {share:.1%} of the room to the limit of "
+            f"{name}, and must also fit in the terminal set. Widen that limit, change the horizon, "
+            f"{''.join(f'leave out {option}, ' for option in fixed)}or use MPC."
         )
+
+    def _tightest(self, scale: float) -> tuple[float, str]:
+        """The largest share of any room that the better design takes, and the name of that limit."""
+        taken = (each.tightening(scale * self._direction, self._disturbance)[-1] for each in self._deviations())
+        shares = min((tightening / self._room for tightening in taken), key=np.max)
+        return float(shares.max()), self._system.names[shares.argmax()]
 
     def terminal_cost(self, design: Design) -> Array:
         given = self._given.matrix
@@ -167,6 +182,7 @@ class Designer:
         covered = self._covered(design.deviation, error, design.low, design.high)
         spare = np.minimum(survey.low - design.low[-2], design.high[-2] - survey.high) / self._room
         slopes = self._slopes.method
+        rests = f"at {len(self._rest)} sampled values of the parameters, which is not a proof" if system.np else slopes
 
         def within(what: str, rows: Array) -> Condition:
             tightest = np.flatnonzero(rows)[spare[rows].argmin()]
@@ -175,7 +191,7 @@ class Designer:
         return [
             *design.deviation.conditions(),
             Condition("The tightening covers the effect of the input error and the disturbance", covered, slopes),
-            Condition("The tightened limits leave room around the equilibrium", 1 - design.share, slopes),
+            Condition("The tightened limits leave room around the equilibrium", 1 - design.share, rests),
             Condition("A pushed plan ends in the outer set", 1 - (design.inner + push) / design.outer, slopes),
             within("The outer set lies within the tightened state limits", system.of_state),
             within("On the outer set, the local controller keeps to the tightened input limits", ~system.of_state),
@@ -198,7 +214,7 @@ class Designer:
         # The set must be bounded in every direction, and a rate limit calls for a gentler gain.
         moves = limited[system.nx + system.nu :][np.isfinite(system.low[system.nx + system.nu :])]
         hessian = self._cost.hessian + 1e-4 * np.eye(system.nz + system.nu) + 0.1 * moves.T @ moves
-        gain, shape = regulator(step, hessian)
+        gain, shape = regulator(step, hessian, system.box.names)
         if given.gain is not None:
             gain, lifted = given.gain, np.vstack([np.eye(system.nz), -given.gain])
             if np.abs(np.linalg.eigvals(step @ lifted)).max() >= 1:

@@ -4,7 +4,7 @@ Everything is scaled. `error` (nu,) bounds the input error and `disturbance` (nz
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import casadi as ca
 import numpy as np
@@ -12,15 +12,17 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._condition import Condition
-from gpcontrol.mpc._contraction import Feedback, box_norm, contracting_feedback
+from gpcontrol.mpc._contraction import MAX_TUBE_STATES, Feedback, box_norm, contracting_feedback
+from gpcontrol.mpc._cost import weakest_mode
+from gpcontrol.mpc._jumps import find_jump, switches
 from gpcontrol.mpc._search import SAMPLES, maximise
 from gpcontrol.mpc._system import System
 from gpcontrol.plant import evaluate
 
 # Keeps a bound that has exploded finite.
 _VAST = 1e50
-# The smallest jump of the model, in half-ranges, that is not taken for rounding.
-_JUMP = 1e-5
+# Control counts as lost where the inputs have lost this share of their effect at the equilibrium.
+_LOST = 0.97
 
 
 class Slopes:
@@ -36,11 +38,12 @@ class Slopes:
         self.system = system
         z, u, p = system.symbols()
         both = ca.vertcat(z, u)
-        jacobian = ca.jacobian(ca.vertcat(system.step(z, u, p), system.limited(z, u, p)), both)
+        model = ca.vertcat(system.step(z, u, p), system.limited(z, u, p))
+        jacobian = ca.jacobian(model, both)
         self._function = system.function("slopes", jacobian.T)
         self.method = (
             "exactly, as the model is linear"
-            if jacobian.is_constant()
+            if jacobian.is_constant() and not switches(system, model).numel()
             else f"from Jacobians at {SAMPLES:,} sampled points of the box and a local search, which is not a proof"
         )
         points = np.vstack([np.hstack(anchors), system.samples()])
@@ -52,32 +55,43 @@ class Slopes:
             )
         self.points = np.vstack([points, np.unique(where, axis=0)])
         self.step, self.limited = np.split(largest.reshape(-1, both.numel()), [system.nz])
-        self._refuse_jumps()
-
-    def _refuse_jumps(self) -> None:
-        """Slopes say nothing of a jump. Halve some segments repeatedly, keeping the half that they explain worst."""
-        system = self.system
-        both = system.function("both", ca.vertcat(*(f(*system.symbols()) for f in (system.step, system.limited))))
-        width = system.nz + system.nu
-
-        def unexplained(a: Array, b: Array) -> Array:
-            (start,), (end,) = evaluate(both, *system.split(a)), evaluate(both, *system.split(b))
-            predicted = np.concatenate(self.at((a + b) / 2), axis=1) @ (b - a)[:, :width, None]
-            return np.nan_to_num(np.abs(end - start - predicted[:, :, 0]).max(axis=1, keepdims=True))
-
-        a, b = np.random.default_rng(0).uniform(-1, 1, (2, 128, width + system.np))
-        b[:, width:] = a[:, width:]
-        # Many short segments, in which a small jump is not hidden by the model's curvature.
-        b[::2] = a[::2] + (b[::2] - a[::2]) / 4
-        for _ in range(24):
-            middle = (a + b) / 2
-            first = unexplained(a, middle) > unexplained(middle, b)
-            a, b = np.where(first, a, middle), np.where(first, middle, b)
-        if (left := unexplained(a, b)).max() > _JUMP:
+        if (point := find_jump(system, model)) is not None:
+            defined = np.isfinite(system.function("model", model)(*system.split(point[None])).full()).all()
             raise Error(
-                f"The model jumps near {system.describe(a[left.argmax()])}, so no bound on the effect of an input "
-                "error exists. Smooth it (np.tanh for np.sign), move the jump into disturbance=, or use MPC."
+                f"The model {'jumps' if defined else 'is undefined'} near {system.describe(point)}, so no bound on the "
+                "effect of an input error exists. Smooth it there (np.tanh for np.sign), narrow the limits, or use MPC."
             )
+
+    def why_no_tube(self) -> str:
+        """Where in the box a single feedback fails, and what to try."""
+        if self.system.nz > MAX_TUBE_STATES:
+            return (
+                f"A tube is sought for at most {MAX_TUBE_STATES} states, counting previous inputs, and there are "
+                f"{self.system.nz}. Shorten the horizon, reduce the model, or use MPC."
+            )
+        at_rest = self.at(self.points[:1])[0]
+        grip = min(weakest_mode(at_rest)[0][0], 1)
+        loss, place = self._worst(lambda step: 1 - np.minimum(weakest_mode(step)[0] / grip, 1))
+        if loss > _LOST:
+            return (
+                f"Control is lost near {place}: there the inputs hardly reach a mode that does not decay by itself. "
+                "Narrow the limits to keep clear of that, or use MPC."
+            )
+        place = self._worst(lambda step: np.linalg.norm(step - at_rest, axis=(1, 2)))[1]
+        return (
+            "No single feedback was found that makes them shrink everywhere within the limits. The slopes differ most "
+            f"from those at the equilibrium at {place}. Narrow the limits there, shorten the horizon, or use MPC."
+        )
+
+    def _worst(self, score: Callable[[Array], Array]) -> tuple[float, str]:
+        """The largest score of the step's Jacobians, and the signals that must leave the equilibrium to reach it."""
+        (worst,), (point,) = maximise(lambda at: score(self.at(at)[0])[:, None], self.points)
+        rest = self.points[0]
+        for i in range(len(point)):
+            trial = np.where(np.arange(len(point)) == i, rest, point)
+            if score(self.at(trial[None])[0])[0] >= _LOST * worst:
+                point = trial
+        return worst, self.system.describe(point, apart_from=rest)
 
     def at(self, points: Array) -> list[Array]:
         """Both Jacobians at points (n, nz + nu + np): (n, nz, nz + nu) and (n, n_limited, nz + nu)."""
@@ -189,6 +203,8 @@ class Tube(Deviation):
     @classmethod
     def find(cls, slopes: Slopes, horizon: int, room: Array, error: Array, disturbance: Array) -> "Tube | None":
         """The tube that is narrowest beside `room` (n_limited,) for pushes of this kind, or None if there is none."""
+        if slopes.system.nz > MAX_TUBE_STATES:
+            return None
         step, limited = slopes.at(slopes.points)
         n, steepest = slopes.system.nz, np.linalg.norm(limited, axis=2).argmax(axis=0)
         rows = limited[steepest, np.arange(len(room))] / room[:, None]

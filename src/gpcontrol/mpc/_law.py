@@ -89,6 +89,19 @@ class Law(ABC):
     def goal(self) -> str:
         """That set, in words that complete "the run ends ...", such as "in the terminal set"."""
 
+    def _goal_near_rest(self, distances: Mapping[str, float]) -> str:
+        """The `goal` of ending within `distances` of the steady state, by the names of states, and where that is."""
+        states, parameters = self.plant.states, self.plant.parameters
+        ends = self.signature.split(np.array([self.start.low, self.start.high]))[1][: 2 if len(parameters) else 1]
+        places = []
+        for x, p in zip(self.steady_state(ends)[0], ends, strict=True):
+            # Digits far below the distance allowed are those of the search, not of the law.
+            shown = {n: round(x[states.index(n)], 2 - int(np.floor(np.log10(size)))) for n, size in distances.items()}
+            place = ", ".join(f"{name} = {value + 0.0:.12g}" for name, value in shown.items())
+            places.append(f"{place} for {parameters.describe(p)}" if len(p) else place)
+        sizes = ", ".join(f"{size:.3g} in {name}" for name, size in distances.items())
+        return f"within {sizes} of the steady state ({'; '.join(places)})"
+
     @abstractmethod
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
         """The cost (n,) of applying `inputs` (n, n_inputs) at `arguments` (n, n_args)."""

@@ -1,4 +1,4 @@
-"""Where an MPC's closed loop comes to rest, and how far from there a disturbance keeps it."""
+"""Where a law's closed loop comes to rest, and how far from there a disturbance keeps it."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ from scipy import interpolate
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._law import Law
+from gpcontrol.mpc._search import box_samples
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 
@@ -14,6 +15,33 @@ from gpcontrol.mpc._system import System, physical, scaled
 _STILL, _SETTLING_STEPS = 1e-6, 500
 # The step for the law's slope, in half-ranges, and the allowance for what a linearised loop leaves out.
 _PROBE, _ALLOWANCE = 1e-3, 1.1
+# How well an MPC's rest is interpolated, in half-ranges, and the most runs to rest that are spent on that.
+_ACCURACY, _MOST_RUNS = 0.005, 128
+
+
+class Interpolant:
+    """A costly function `find`, from scaled parameters (n, dimension) to (n, m), known from its values at some points.
+
+    The middle is one of them. They are doubled until the new ones were all predicted within `accuracy` (m,), which
+    makes it `accurate`, or until `most` have been drawn.
+    """
+
+    def __init__(self, find: Callable[[Array], Array], dimension: int, accuracy: Array, most: int) -> None:
+        self._points = np.zeros((1, dimension))
+        self._values, self.accurate = find(self._points), not dimension
+        count = 12 + 4 * dimension
+        while not self.accurate and (len(self._points) == 1 or count <= most):
+            # The samples only grow, and those on the corners repeat.
+            drawn = box_samples(dimension, count)
+            new = drawn[np.sort(np.unique(drawn, axis=0, return_index=True)[1])][len(self._points) - 1 :]
+            found = find(new)
+            self.accurate = len(self._points) > 1 and bool(np.all(np.abs(self(new) - found) <= accuracy))
+            self._points, self._values = np.vstack([self._points, new]), np.vstack([self._values, found])
+            self._spline = interpolate.RBFInterpolator(self._points, self._values, kernel="cubic")
+            count *= 2
+
+    def __call__(self, p: Array) -> Array:
+        return np.asarray(self._spline(p)) if p.size else np.repeat(self._values[:1], len(p), axis=0)
 
 
 def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[Array], Array]:
@@ -22,9 +50,13 @@ def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[
     With a cost of the user's own and a finite horizon, an MPC need not hold the best steady state. So it is run from
     there, for some values of the parameters, and the places where it rests are interpolated.
     """
+    accuracy = np.append(np.full(system.nx, _ACCURACY), np.full(system.nu, np.inf))
+    return Interpolant(lambda p: _run_to_rest(law, system, steady, p), system.np, accuracy, _MOST_RUNS)
+
+
+def _run_to_rest(law: Law, system: System, steady: SteadyState, p: Array) -> Array:
     plant = law.plant
     box = plant.states + plant.inputs
-    p = np.unique(steady.anchors[2][: 1 + 12 * system.np], axis=0)
     parameters, start = physical(plant.parameters, p), np.hstack(steady.in_units(p))
     rest, moving = start.copy(), np.arange(len(p))
     for _ in range(_SETTLING_STEPS):
@@ -36,10 +68,7 @@ def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[
         going = np.abs((following - rest[moving]) / box.radius).max(axis=1) > _STILL  # not so after a NaN
         moving = moving[going]
         rest[moving] = np.clip(following[going], box.low, box.high)
-    offsets = scaled(box, rest) - scaled(box, start)
-    if not system.np:
-        return lambda at: np.repeat(offsets, len(at), axis=0)
-    return interpolate.RBFInterpolator(p, offsets, kernel="cubic")
+    return np.asarray(scaled(box, rest) - scaled(box, start))
 
 
 def wandering(law: Law, system: System) -> Array:

@@ -10,14 +10,14 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._cost import Terminal, weights
-from gpcontrol.mpc._design import Design, Designer, Ingredients
+from gpcontrol.mpc._design import USEFUL, Design, Designer, Ingredients
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
-from gpcontrol.mpc._search import maximise
+from gpcontrol.mpc._tracking import only_rest, require_tracking
 from gpcontrol.plant import Plant, to_graph
 
-# The least tolerance, in half-ranges, that is chosen without being asked for.
-_USEFUL = 2e-4
+# The most states and inputs together. The search for the largest slopes grows with the fourth power of this.
+MAX_SIGNALS = 48
 
 
 class RobustMPC(Predictive):
@@ -36,7 +36,7 @@ class RobustMPC(Predictive):
 
     Attributes:
         design: "lipschitz" or "tube".
-        conditions: What the guarantee rests on. Only ingredients that you gave can make one fail.
+        conditions: What the guarantee rests on. Only your own ingredients, or your cost, can make one fail.
     """
 
     def __init__(
@@ -60,6 +60,11 @@ class RobustMPC(Predictive):
         terminal_level: float | None = None,
         outer_level: float | None = None,
     ) -> None:
+        if isinstance(plant, Plant) and (size := len(plant.states + plant.inputs)) > MAX_SIGNALS:
+            raise Error(
+                f"The plant has {size} states and inputs, but the limit of a robust design is {MAX_SIGNALS}. Reduce "
+                "the model, or use MPC."
+            )
         super().__init__(
             plant,
             horizon=horizon,
@@ -73,7 +78,7 @@ class RobustMPC(Predictive):
             start=start,
         )
         if callable(cost):
-            self._require_tracking_cost()
+            require_tracking(self._system, self._steady.anchors, self._cost)
         method, constants = _method(design, lipschitz)
         limits = None if tightening is None else self._tightened(tightening)
         matrix = self._matrix(terminal_cost)
@@ -93,7 +98,13 @@ class RobustMPC(Predictive):
         self.conditions = tuple(designer.conditions(chosen, matrix))
         failed = [condition for condition in self.conditions if not condition.holds]
         if failed and not self._given.explicit:
-            raise Error(f"No robust design was found. {failed[0]} Check that the model and the cost are smooth.")
+            raise Error(f"No robust design was found. {failed[0]} Give a terminal_cost of your own, or use MPC.")
+        # Weights on every state meet this by themselves.
+        if (
+            callable(cost)
+            or np.linalg.matrix_rank(weights("Q", Q, plant.states.names, plant.states.radius)) < system.nx
+        ):
+            self.conditions += (only_rest(system, self._steady.anchors, self._cost),)
         root = chosen.local.feedback.root / chosen.inner
         terminal = Terminal.from_matrices(system, matrix, self._cost.root, root.T @ root)
         self._problem = Problem(system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False)
@@ -119,7 +130,7 @@ class RobustMPC(Predictive):
         if self.tolerance is None:
             if (scale := designer.default()) is None:
                 raise Error(f"No tolerance works for this problem. {designer.obstacle}")
-            if scale < _USEFUL and not self._given.explicit:
+            if scale < USEFUL and not self._given.explicit:
                 raise Error(
                     f"Only a tolerance of {self.plant.inputs.describe(_rounded_down(scale * unit))} works, which is "
                     f"too small to distil to. {designer.obstacle} To keep this design anyway, give that as tolerance=."
@@ -140,32 +151,6 @@ class RobustMPC(Predictive):
             "feasible. Leave tolerance= out to have a useful one chosen."
         )
 
-    def _require_tracking_cost(self) -> None:
-        """Stability of the steady state follows only if the cost is least there."""
-        system, (steady_z, steady_u, parameters) = self._system, self._steady.anchors
-        for z, u, p in list(zip(steady_z, steady_u, parameters, strict=True))[:8]:
-            rest = np.concatenate([z, u])
-
-            def gain(points: Array, z: Array = z, u: Array = u, p: Array = p) -> Array:
-                fixed = (np.tile(part, (len(points), 1)) for part in (p, z, u))
-                return -self._cost(points[:, : system.nz], points[:, system.nz :], *fixed)[:, None]
-
-            axes = np.vstack([np.eye(len(rest)), -np.eye(len(rest))])
-            near = np.clip(rest + 1e-3 * axes, -1, 1)
-            best, where = maximise(gain, np.vstack([near, system.samples()[:, : len(rest)]]))
-            if best[0] > gain(rest[None])[0, 0] + 1e-9 * self._cost.unit:
-                raise Error(
-                    f"The cost is lower at {system.describe(np.append(where[0], p))} than at the steady state, "
-                    f"{system.describe(np.append(rest, p))}, so the steady state need not be stable. Measure each "
-                    "state and input from its steady value, as Q and R do, or use MPC."
-                )
-
-            if np.any(gain(rest[None]) - gain(rest + 1e-6 * axes) > 1e-9 * self._cost.unit):
-                raise Error(
-                    "The cost has a kink at the steady state, as abs() has, and no quadratic terminal cost can pay for "
-                    'that. Square it, use cost="norm" with Q and R, or use MPC.'
-                )
-
     def _matrix(self, given: Any) -> Array | None:
         if given is None:
             return None
@@ -179,7 +164,10 @@ class RobustMPC(Predictive):
     def _gain(self, given: Any) -> Array | None:
         if given is None:
             return None
-        gain, system = np.atleast_2d(arrays.floats("terminal_gain", given)), self._system
+        given, system = arrays.by_name("terminal_gain", given, self._state_names), self._system
+        if hasattr(given, "columns"):
+            given = arrays.by_name("terminal_gain", given.T, self.plant.inputs.names).T
+        gain = np.atleast_2d(arrays.floats("terminal_gain", given))
         if gain.shape != (system.nu, system.nz) or not np.isfinite(gain).all():
             raise Error(
                 f"terminal_gain needs a finite row for each input and a column for each of {self._state_names}."

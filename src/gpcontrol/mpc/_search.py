@@ -1,5 +1,6 @@
 """Largest values of functions over a set, from samples and a local search around the best of them."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from gpcontrol.arrays import Array
 
 SAMPLES = 2048
+# This many scores climb at once. Each trial yields every score, so all at once would need their square in memory.
+_GROUP = 64
 
 
 def box_samples(dimension: int, count: int = SAMPLES) -> Array:
@@ -37,8 +40,9 @@ def maximise(
     # A score that is the same everywhere needs no search.
     varying = np.flatnonzero(best > values.min(axis=0))
     rng = np.random.default_rng(1)
-    for step in np.geomspace(0.3, 0.003, 14) if len(varying) else ():
-        trials = where[varying, None] + step * rng.standard_normal((len(varying), 32, points.shape[1]))
+    groups = [varying[first : first + _GROUP] for first in range(0, len(varying), _GROUP)]
+    for step, group in itertools.product(np.geomspace(0.3, 0.003, 14), groups):
+        trials = where[group, None] + step * rng.standard_normal((len(group), 32, points.shape[1]))
         trials = project(trials.reshape(-1, points.shape[1]))
         values = values_at(trials)
         better = values.max(axis=0) > best

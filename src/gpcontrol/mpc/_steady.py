@@ -184,8 +184,8 @@ def _pins(plant: Plant, equilibrium: Any) -> tuple[list[str], ca.Function]:
 
     def named(*p: Any) -> Mapping[str, Any]:
         point = equilibrium(*p) if callable(equilibrium) else {} if equilibrium is None else equilibrium
-        if isinstance(point, Mapping):
-            return point
+        if arrays.labels(point) is not None:
+            return dict(point)
         if not np.iterable(point) or len(list(point)) not in (len(plant.states), len(names)):
             raise Error(
                 f"equilibrium= must give the states {list(plant.states.names)}, those and then the inputs, "

@@ -101,10 +101,12 @@ class System:
         """The `z`, `u` and `p` of such points."""
         return np.split(points, [self.nz, self.nz + self.nu], axis=1)
 
-    def describe(self, point: Array) -> str:
-        """One such point, in the user's names and units."""
-        box = self.plant.states + self.plant.inputs + self.plant.parameters
-        return box.describe(physical(box, np.delete(point, np.s_[self.nx : self.nz])))
+    def describe(self, point: Array, *, apart_from: Array | None = None) -> str:
+        """One such point, in the user's names and units. Signals that it shares with `apart_from` are left out."""
+        box, previous = self.plant.states + self.plant.inputs + self.plant.parameters, np.s_[self.nx : self.nz]
+        values = physical(box, np.delete(point, previous))
+        shown = np.flatnonzero(np.delete(point != apart_from, previous))
+        return ", ".join(f"{box.names[i]} = {values[i]:.5g}" for i in shown) or "the equilibrium"
 
     def from_arguments(self, arguments: Array) -> tuple[Array, Array]:
         """The `z` (n, nz) and `p` (n, np) of a controller's arguments."""

@@ -1,7 +1,6 @@
 """Any function as a law to distil."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +12,17 @@ from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.mpc._rest import Interpolant
 from gpcontrol.mpc._solver import interruptible
+from gpcontrol.mpc._system import physical, scaled
 from gpcontrol.plant import Plant
-from gpcontrol.plant._signals import Limits
+from gpcontrol.plant._signals import Limits, Signals
 
 _AT_REST = 1e-6
 _SETTLING_STEPS = 1000
+# Rests are interpolated if this many of them predict others within this share of `settle`. Otherwise each is found.
+_MOST_RESTS, _ACCURACY = 400, 0.1
+_REMEMBERED = 200_000
 
 
 class Teacher(Law):
@@ -62,6 +66,7 @@ class Teacher(Law):
             raise Error(f'cache_key must be text that names this version of the law, such as "v3", not {cache_key!r}.')
         self.law, self.cache_key = law, cache_key
         self._equilibrium, self._cost = equilibrium, cost
+        self._found: dict[bytes, Array] = {}
         self._settle = 0.05 * plant.states.radius
         if settle is not None:
             given = arrays.magnitudes("settle", settle, plant.states.names)
@@ -82,7 +87,7 @@ class Teacher(Law):
                 if answer is None:
                     outcomes[row] = Outcome.INFEASIBLE
                     continue
-                u = np.asarray(answer, dtype=float).reshape(-1)
+                u = np.asarray(arrays.by_name("Its answer", answer, limits.names), dtype=float).reshape(-1)
                 if u.shape == low.shape and ((u >= low) & (u <= high)).all():
                     inputs[row] = u
                     continue
@@ -93,8 +98,14 @@ class Teacher(Law):
         return Labels(outcomes, np.clip(inputs, limits.low, limits.high), reason)
 
     def steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        n = len(self.plant.states)
-        rest = self._monomials(parameters) @ self._rest
+        n, parameters = len(self.plant.states), arrays.floats("parameters", parameters)
+        rest = self._rests(at := scaled(self._parameters, parameters))
+        if len(self._found) > _REMEMBERED:
+            self._found = {}
+        for row in np.flatnonzero((np.abs(at) > 1 + 1e-9).any(axis=1) | (not self._rests.accurate)):
+            if (key := parameters[row].tobytes()) not in self._found:
+                self._found[key] = self._find_rest(parameters[row], rest[row])
+            rest[row] = self._found[key]
         x = np.array([self._given(p) for p in parameters]) if callable(self._equilibrium) else rest[:, :n]
         return x.reshape(len(parameters), n), np.clip(rest[:, n:], self.plant.inputs.low, self.plant.inputs.high)
 
@@ -104,8 +115,7 @@ class Teacher(Law):
 
     @property
     def goal(self) -> str:
-        sizes = ", ".join(f"{size:.4g} in {n}" for n, size in zip(self.plant.states.names, self._settle, strict=True))
-        return f"within {sizes} of the equilibrium"
+        return self._goal_near_rest(dict(zip(self.plant.states.names, self._settle, strict=True)))
 
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
         x, p, _ = self.signature.split(arguments)
@@ -122,36 +132,41 @@ class Teacher(Law):
         point = self._equilibrium(p) if callable(self._equilibrium) else self._equilibrium
         return arrays.vector("equilibrium", point, self.plant.states.names)
 
-    def _monomials(self, parameters: Array) -> Array:
-        box = self.plant.parameters
-        lifted = np.column_stack([np.ones(len(parameters)), (parameters - box.centre) / box.radius])
-        powers = itertools.combinations_with_replacement(lifted.T, 3)
-        return np.column_stack([a * b * c for a, b, c in powers])
+    @functools.cached_property
+    def _parameters(self) -> Signals:
+        """The parameters with which runs start."""
+        _, (low, high), _ = self.signature.split(np.array([self.start.low, self.start.high]))
+        return Signals(self.plant.parameters.names, low, high)
 
     @functools.cached_property
-    def _rest(self) -> Array:
-        """The steady state and input as a cubic in the parameters, since finding one costs many calls of the law."""
-        box = self.plant.parameters
-        count = 2 * self._monomials(box.centre[None]).shape[1] if len(box) else 0
-        parameters = np.vstack([box.centre, box.sample(np.random.default_rng(0), count)])
-        found = [self._find_rest(parameters[0], None)]
-        found += [self._find_rest(p, found[0]) for p in parameters[1:]]
-        return np.linalg.lstsq(self._monomials(parameters), np.array(found))[0] if count else np.array(found)
+    def _rests(self) -> Interpolant:
+        """The steady state and input over those parameters, since finding one costs many calls of the law."""
+        box = self._parameters
+        middle = self._find_rest(box.centre, None)
+
+        def find(points: Array) -> Array:
+            return np.array([self._find_rest(p, middle) for p in physical(box, points)])
+
+        accuracy = np.full(len(middle), np.inf)
+        if self._equilibrium is None:
+            accuracy[: len(self._settle)] = _ACCURACY * self._settle
+        return Interpolant(find, len(box), accuracy, _MOST_RESTS)
 
     def _find_rest(self, p: Array, guess: Array | None) -> Array:
         """A state and input, as one vector, that the closed loop maps to themselves."""
         plant, n = self.plant, len(self.plant.states)
         box = plant.states + plant.inputs
-        reasons = []
+        reasons: list[str] = []
 
         def following(w: Array) -> Array:
             labels = self.label(self.signature.join(w[:n], p, w[n:])[None])
-            reasons.append(labels.reason)
+            if labels.outcomes[0] != Outcome.SOLVED:
+                reasons.append(f"At {plant.states.describe(w[:n])}, {labels.reason or 'it returned None'}")
             return np.append(plant.step(w[:n], labels.inputs[0], p), labels.inputs[0])
 
-        def drift(scaled: Array) -> Array:
-            w = box.centre + box.radius * np.clip(scaled, -1, 1)
-            return np.nan_to_num((following(w) - box.centre) / box.radius - scaled, nan=10.0)
+        def drift(point: Array) -> Array:
+            w = box.centre + box.radius * np.clip(point, -1, 1)
+            return np.nan_to_num((following(w) - box.centre) / box.radius - point, nan=10.0)
 
         pinned = {} if self._equilibrium is None else dict(zip(plant.states.names, self._given(p), strict=True))
         try:
@@ -165,17 +180,17 @@ class Teacher(Law):
             return w
         for start in (w, *box.sample(np.random.default_rng(0), 3)):
             for step in range(_SETTLING_STEPS):
-                scaled = (start - box.centre) / box.radius
+                point = (start - box.centre) / box.radius
                 if step % 200 == 0:
-                    if np.abs(drift(scaled)).max() <= _AT_REST * 1e-3:
+                    if np.abs(drift(point)).max() <= _AT_REST * 1e-3:
                         return start
-                    root = optimize.least_squares(drift, scaled, max_nfev=20, xtol=1e-12, gtol=1e-12)
+                    root = optimize.least_squares(drift, point, max_nfev=20, xtol=1e-12, gtol=1e-12)
                     if np.abs(root.fun).max() <= _AT_REST and np.abs(root.x).max() <= 1 + _AT_REST:
                         return box.centre + box.radius * np.clip(root.x, -1, 1)
                 if not box.contains(start := following(start)):
                     break
         at = f" at {plant.parameters.describe(p)}" if len(p) else ""
-        fault = next((f" The law failed: {reason}." for reason in reasons if reason), "")
+        fault = f" The law gave no input on the way. {reasons[0]}." if reasons else ""
         raise Error(
             f"Found no equilibrium at which the teacher holds the plant{at}.{fault} Give one with equilibrium=."
         )
