@@ -16,7 +16,7 @@ def line(kind="nlp", thrust=lambda u: u, end=2.0):
     opti = ca.Opti(kind)
     x, u, now = opti.variable(5), opti.variable(4), opti.parameter()
     opti.subject_to([x[0] == now, x[1:] == x[:-1] + 0.2 * thrust(u), opti.bounded(-1, u, 1)])
-    opti.subject_to(opti.bounded(-end, x[-1], end))
+    opti.subject_to([opti.bounded(-3, x, 3), opti.bounded(-end, x[-1], end)])
     opti.minimize(ca.sumsqr(x) + ca.sumsqr(u))
     plant = gpc.Plant(lambda x, u: x + 0.2 * u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
 

@@ -97,29 +97,28 @@ class NlpLaw:
 
     def _bounds(self, data: dict[str, ca.DM]) -> tuple[Array, Array]:
         """The bounds of the variables, with those that are written as constraints, as all of Opti's are."""
-        low, high = self._simple_bounds(data["p"], data["lbg"], data["ubg"])
-        return np.fmax(low.full(), data["lbx"].full()).ravel(), np.fmin(high.full(), data["ubx"].full()).ravel()
-
-    def _symbols(self) -> tuple[Any, Any, Any]:
-        x, p = self.problem.sx_in() if self.problem.is_a("SXFunction") else self.problem.mx_in()
-        return x, p, self.problem(x, p)[1]
-
-    @functools.cached_property
-    def _simple_bounds(self) -> ca.Function:
-        x, p, g = self._symbols()
-        low, high = (type(x).sym(name, g.numel()) for name in ("low", "high"))
-        return ca.Function("bounds", [p, low, high], ca.detect_simple_bounds(x, p, g, low, high)[1:3])
+        x0, low, high = (data[name].full().ravel() for name in ("x0", "lbx", "ubx"))
+        g, jacobian = self.solver.get_function("nlp_jac_g")(x0, data["p"])
+        (rows, columns), slopes = np.array(jacobian.sparsity().get_triplet(), int), np.array(jacobian.nonzeros())
+        alone = (np.bincount(rows)[rows] == 1) & (slopes != 0)
+        rows, columns = rows[alone], columns[alone]
+        ends = x0[columns] + ca.horzcat(data["lbg"] - g, data["ubg"] - g).full()[rows].T / slopes[alone]
+        np.fmax.at(low, columns, ends.min(axis=0))
+        np.fmin.at(high, columns, ends.max(axis=0))
+        return low, high
 
     @functools.cached_property
     def _linear(self) -> bool:
         """Whether the constraints are linear, so that one solve settles feasibility."""
-        x, _, g = self._symbols()
-        steps = (ca.OP_SIGN, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_FMOD, ca.OP_CALL)
-        # These have a constant slope wherever they have one, so a test of derivatives passes them.
-        plain = isinstance(x, ca.SX) and all(
-            self.problem.instruction_id(k) not in steps for k in range(self.problem.n_instructions())
-        )
-        return plain and not ca.depends_on(ca.jacobian(g, x), x)
+        if not self.problem.is_a("SXFunction"):
+            return False
+        x, p = self.problem.sx_in()
+        g = self.problem(x, p)[1]
+        constraints = ca.Function("constraints", [x, p], [g])
+        # Comparisons and rounding have no slope, so a test of derivatives alone would pass them.
+        arithmetic = {ca.OP_INPUT, ca.OP_OUTPUT, ca.OP_CONST, ca.OP_ADD, ca.OP_SUB, ca.OP_MUL, ca.OP_DIV, ca.OP_NEG}
+        used = set(map(constraints.instruction_id, range(constraints.n_instructions())))
+        return used <= arithmetic and ca.is_linear(g, x)
 
 
 def _within(values: ca.DM, low: ca.DM, high: ca.DM) -> bool:
