@@ -57,9 +57,11 @@ class Slopes:
         self.step, self.limited = np.split(largest.reshape(-1, both.numel()), [system.nz])
         if (point := find_jump(system, model)) is not None:
             defined = np.isfinite(system.function("model", model)(*system.split(point[None])).full()).all()
+            place = system.describe(point)
+            fault = f"jumps near {place}, or is infinitely steep" if defined else f"is undefined near {place}"
             raise Error(
-                f"The model {'jumps' if defined else 'is undefined'} near {system.describe(point)}, so no bound on the "
-                "effect of an input error exists. Smooth it there (np.tanh for np.sign), narrow the limits, or use MPC."
+                f"The model {fault}, so no bound on the effect of an input error exists. Smooth it there (np.tanh for "
+                "np.sign), narrow the limits, or use MPC."
             )
 
     def why_no_tube(self) -> str:
