@@ -131,3 +131,11 @@ def test_where_an_mpc_rests_is_followed_between_parameters():
     # The input is (target - x / 2) / 2, and the plant rests where it is x / 2.
     r = np.linspace(-1, 1, 101)[:, None]
     assert mpc.steady_state(r)[0] == pytest.approx(np.sin(7 * r) / 1.5, abs=0.01)
+
+
+def test_the_fingerprint_is_that_of_the_design():
+    changes = [{}, {"design": "tube"}, {"disturbance": 1e-3}, {"terminal_gain": [0.3]}, {"horizon": 4}, {"R": 2}]
+    plant, options = boxed(lambda x, u: 0.9 * x + u, "x"), {"horizon": 3, "Q": 1, "R": 1, "tolerance": 0.01}
+    keys = [gpc.RobustMPC(plant, **options | change).fingerprint for change in [*changes, {}]]
+    assert len(set(keys)) == len(changes)
+    assert keys[0] == keys[-1]
