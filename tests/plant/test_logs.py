@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpcontrol as gpc
@@ -85,6 +87,23 @@ SAME = {
     "month names": timed(lambda t: f"5 Mar 2024 10:00:0{t}"),
     "sums below": CLEAN + ",8088,190,11",
     "epoch seconds": timed(lambda t: str(1_700_000_000 + t)),
+    "no final newline": CLEAN.rstrip(),
+    "thousands": each(lambda t, row: row.replace(",10", ',"1,0').replace(".5,", '.5",', 1)),
+    "spaces, with units": lines("time (s) level (mm) temp valve", *(row.replace(",", " ") for row in ROWS)),
+    "unit after an underscore": lines("time_s,level,temp,valve", *ROWS),
+    "descriptions and units": lines(HEADER, "Since the start,Tank 2,Outlet,Valve 1", "s,mm,°C,0-10 V", ",AI", *ROWS),
+    "T beside the time": each(lambda t, row: f"{30 + t / 4},{row}", "T,Time [s],level,temp,valve"),
+    "T beside dates": each(lambda t, row: f"{t / 4},2024-05-06 07:08:0{row}", "T,Date,level,temp,valve"),
+    "a demand beside the reading": each(lambda t, row: f"9,{row}", "temp (demand),time,level,Temp [°C],valve"),
+    "raw beside the reading": each(lambda t, row: f"9,{row}", "temp (raw),time,level,TEMP,valve"),
+    "a duration beside the stamp": each(lambda t, row: f"{t / 2},{row}", "Time (on),Timestamp,level,temp,valve"),
+    "dotted dates and decimal commas": timed(lambda t: f"25_03_2024,{t}", "Date," + HEADER).translate(
+        str.maketrans("_.,", ".,;")
+    ),
+    "the date alone at midnight": timed(lambda t: "25/03/2024" + f" 00:00:0{t}" * (t > 0)),
+    "a day beside the seconds": each(lambda t, row: f"6.5.2024,{row}", "Date,Time [s],level,temp,valve"),
+    "a switch at one time": lines(HEADER, *ROWS[:4], "4,1012.5,24.25,0.5", *ROWS[4:]),
+    "a switch within rounding": lines(HEADER, *ROWS[:4], "3.99999999999997,1012.499,24.25,0.5", *ROWS[4:]),
 }
 
 
@@ -96,12 +115,16 @@ def test_saved_forms_give_the_clean_log(read, form):
 @pytest.mark.parametrize(
     ("text", "message", "option"),
     [
-        (CLEAN.encode("utf-16"), "encoding=", {"encoding": "utf-16"}),
         (
-            CLEAN.replace("temp", "temp °C").encode("cp1252"),
+            CLEAN.replace("temp", "темп").encode("cp1251"),
             "encoding=",
-            {"encoding": "cp1252", "columns": {"temp": "temp °C"}},
+            {"encoding": "cp1251", "columns": {"temp": "темп"}},
         ),
+        (lines("time,level (mm),Level (raw),valve", *ROWS), "could each be", {"columns": {"level": 1, "temp": 2}}),
+        (lines("time,level (target),temp,valve", *ROWS), "no column", {"columns": {"level": "level (target)"}}),
+        (timed(lambda t: str(91556 + t + 40 * (t > 3))), "line 6.*hhmmss", {"time_format": "%H%M%S"}),
+        (timed(lambda t: f"12:{2 * t:02}"), "hours or minutes", {"time_format": "%M:%S", "time_scale": 0.5}),
+        (timed(lambda t: f"{t / 4}", HEADER + "\nClock,,,\nmin,mm,K,V"), "'min'.*time_scale", {"time_scale": 4}),
         (CLEAN.replace("level", "h"), r"no column for \['level'\].*unlogged", {"columns": {"level": "h"}}),
         (lines(*ROWS), "no headings", {"columns": HEADER.split(",")}),
         (CLEAN.replace("time", "Zeit"), "period=", {"period": 1}),
@@ -114,13 +137,11 @@ def test_saved_forms_give_the_clean_log(read, form):
         ),
         (timed(lambda t: str(t // 2)), "line 3, column 'time'.*same time", {"period": 1}),
         (each(lambda t, row: row + ",0", HEADER + ",temp"), "columns 3 .* and 5", {"columns": {"temp": 2}}),
-        (each(lambda t, row: row.replace(",10", ',"1,0').replace(".5,", '.5",', 1)), None, {}),
     ],
 )
 def test_an_option_settles_what_is_refused(read, text, message, option):
-    if message:
-        with pytest.raises(gpc.Error, match=message):
-            read(text)
+    with pytest.raises(gpc.Error, match=message):
+        read(text)
     assert_clean(read(text, **option))
 
 
@@ -144,6 +165,13 @@ def test_an_option_settles_what_is_refused(read, text, message, option):
         (CLEAN + CLEAN, "line 10, column"),
         (each(lambda t, row: f"{t},1,,1"), "'temp' holds no numbers"),
         (each(lambda t, row: f"{t},1,2,{'' if t < 7 else 1}"), "no whole step"),
+        (each(lambda t, row: row + ",5", HEADER + ",supply").replace("1006.5,", ""), "line 4: 4 fields for 5"),
+        (each(lambda t, row: f"{t},1,{293 + t},1"), "line 2, column 'temp'.*far outside the limits, 0 to 100"),
+        (each(lambda t, row: f"{t},1,{max(0, t - 4) * 200},1"), "line 9, column 'temp'.*far outside"),
+        (CLEAN + "7,1021.5,50,1.5\n", "line 10, column 'time'.*same time"),
+        (timed(lambda t: f"{t} sec").replace("3 sec", "3"), "line 5, column 'time'"),
+        (timed(lambda t: f"24-03-{15 + t // 4} 10:00:0{t}"), "line 6.*year first"),
+        (each(lambda t, row: f"0{1 + t // 4}/02/2024,0:00:0{row}", "Date," + HEADER), "line 6, column 'Date'.*month"),
     ],
 )
 def test_refusals_name_the_place(read, text, message):
@@ -160,6 +188,123 @@ def test_a_mark_before_three_digits_is_not_guessed(read, mark, other):
     assert read(text, decimal=other).states[:, 0].tolist() == [1250, 1500]
 
 
+STAMPS = [
+    *("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y/%m/%d %H:%M:%S", "%Y.%m.%d %H:%M:%S", "%Y-%m-%d %I:%M:%S %p"),
+    *("%Y%m%d%H%M%S", "%Y%m%d%H%M%S.%f", "%Y%m%d_%H%M%S", "%Y%m%dT%H%M%S", "%Y-%m-%d_%H-%M-%S", "%Y%m%d %H:%M:%S"),
+    *("%m/%d/%Y %I:%M:%S %p", "%m/%d/%y %I:%M:%S%p", "%d.%m.%y %H:%M:%S", "%d/%m/%Y %H:%M:%S:000", "%H:%M:%S %d.%m.%Y"),
+    *("%d-%b-%y %H:%M:%S.%f", "%d %B %Y %H:%M:%S", "%b %d, %Y %I:%M:%S %p", "%a %b %d %H:%M:%S %Y"),
+    *("%Y-%m-%d %H:%M:%S UTC", "%d.%m.%Y %H:%M:%S +0100", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%d %H:%M:%S,%f"),
+    *("%H:%M:%S", "%I:%M:%S %p", "%M:%S", "%M:%S.%f", "%Y-%m-%d;%H:%M:%S", "%m/%d/%Y;%I:%M:%S %p"),
+]
+
+
+@pytest.mark.parametrize("layout", STAMPS)
+def test_dates_give_the_same_seconds_in_every_spelling(read, layout):
+    rng = np.random.default_rng(STAMPS.index(layout))
+    header = "date;" * (";" in layout) + HEADER.replace(",", ";")
+    for hour in (0, 13):  # Each log runs across that hour.
+        start = datetime(rng.integers(1999, 2040), rng.integers(1, 13), rng.integers(14, 29), hour)
+        stamps = [start + timedelta(seconds=t - 4) for t in range(8)]
+        rows = [f"{stamp:{layout}}" + row[1:].replace(",", ";") for stamp, row in zip(stamps, ROWS, strict=True)]
+        assert_clean(read(lines(header, *rows)))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        *(str, pd.Timedelta, lambda d: pd.Timedelta(d).isoformat(), lambda d: f"{d.total_seconds():.0f} secs"),
+        *(lambda d: f"{1000 * d.total_seconds():.0f}ms", lambda d: f'"{d.total_seconds():.1f} s"'.replace(".", ",")),
+        lambda d: f"{d // timedelta(hours=1)}:{d.seconds // 60 % 60:02}:{d.seconds % 60:02}",
+    ],
+)
+def test_durations_give_the_same_seconds_in_every_spelling(read, spell):
+    for start in (0, 86396):
+        assert_clean(read(timed(lambda t, s=start: '"' + str(spell(timedelta(seconds=s + t))).strip('"') + '"')))
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]),
+    separator=st.sampled_from(";\t|"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    state=st.sampled_from(["temp", "température", "Höhe", "año"]),
+    unit=st.sampled_from(["", " (°C)", " [µm]", " (m³/h)"]),
+    decimal=st.sampled_from(".,"),
+)
+def test_ways_of_saving_combine(tmp_path_factory, encoding, separator, ending, state, unit, decimal):
+    text = CLEAN.replace(",", separator).replace(".", decimal).replace("temp", state + unit).replace("\n", ending)
+    path = tmp_path_factory.mktemp("saved") / "run.txt"
+    path.write_bytes(text.encode(encoding))
+    assert_clean(gpc.read_log(path, make_plant(states={"level": (0, 2000), state: (0, 100)})))
+
+
+@pytest.mark.parametrize("options", [{}, {"time_format": "%H:%M:%S"}])
+def test_a_date_column_shows_a_missing_day(read, options):
+    log = read(each(lambda t, row: f"{20 + t // 4}.03.2024,10:00:0{row}", "Date," + HEADER), **options)
+    assert log.time.tolist() == [0, 1, 2, 3, 86404, 86405, 86406, 86407]
+    assert log.steps == 6
+
+
+def test_hours_and_minutes(read):
+    for stamp in (lambda t: f"9:0{t}", lambda t: f"9:0{t} pm", lambda t: f"3/25/24 9:0{t}", "20240325090{}".format):
+        assert read(timed(stamp), make_plant(dt=60.0)).time.tolist() == list(range(0, 480, 60))
+
+
+@pytest.mark.parametrize("kept", ["2", "27", "27.", "27.2"])
+def test_a_last_cell_that_was_cut_off_is_not_read(read, kept):
+    text = lines("time,valve,level,temp", *(f"{t},1,5,{20.25 + t}" for t in range(7))) + "7,1,5,"
+    np.testing.assert_array_equal(read(text + kept).states[:, 1], [*STATES[:7, 1], np.nan])
+    assert read(text + kept + "\n").states[-1, 1] == float(kept)
+    assert read(text + "27.25").states[-1, 1] == 27.25
+
+
+def test_an_input_that_is_written_when_it_changes_is_held_up_to_a_gap(read):
+    written = {0: 2, 3: 7, 12: 4}
+    log = read(lines(HEADER, *(f"{t},5,20,{written.get(t, '')}" for t in [*range(6), *range(10, 15)])))
+    assert log.time.tolist() == [0, 1, 2, 3, 4, 5, 12, 13, 14]
+    np.testing.assert_array_equal(log.inputs[:, 0], [2, 2, 2, 7, 7, np.nan, 4, 4, np.nan])
+
+
+def test_an_input_whose_channel_fails_is_not_held(read):
+    assert read(each(lambda t, row: f"{t},5,20,{t if t < 3 else ''}")).steps == 3
+
+
+def test_a_switch_within_a_step_is_averaged(read):
+    time = [*range(41), 40.25, 40.25, *range(41, 100)]
+    log = read(lines(HEADER, *(f"{t},{t},20,{8 * (row > 41)}" for row, t in enumerate(time))))
+    assert log.steps == 99
+    np.testing.assert_allclose(log.inputs[39:42, 0], [0, 6, 8])
+
+
+def test_a_run_may_leave_the_limits(read):
+    assert read(each(lambda t, row: f"{t},5,{30 * t},1")).states[-1, 1] == 210
+
+
+def test_workbooks(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "run.XLSX"
+    book.active.append(["The level and the temp were recorded on Monday"])
+    sheet = book.create_sheet("Run")
+    for row in (["Tank test"], [], [None, "Date", *HEADER.split(",")], [None, None, None, "mm", "°C", "V"]):
+        sheet.append(row)
+    for t, row in enumerate(ROWS):
+        now = datetime(2024, 2, 1, 23, 59, 57) + timedelta(seconds=t)
+        sheet.append([None, now.date(), now.time(), *map(float, row.split(",")[1:])])
+    book.save(path)
+    assert_clean(gpc.read_log(path, PLANT))
+
+    sheet["E7"] = "#DIV/0!"
+    book.save(path)
+    with pytest.raises(gpc.Error, match="row 7, column 'temp'"):
+        gpc.read_log(path, PLANT)
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(gpc.Error, match="each of the sheets"):
+        gpc.read_log(path, PLANT)
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(gpc.Error, match="not a readable workbook"):
+        gpc.read_log(path, PLANT)
+
+
 def test_tables_in_memory():
     values = np.array([row.split(",") for row in ROWS], dtype=float)
     frame = pd.DataFrame(values, columns=HEADER.split(","))
@@ -168,6 +313,8 @@ def test_tables_in_memory():
         assert_clean(gpc.read_log(table, PLANT))
     assert_clean(gpc.read_log(values, PLANT, columns=HEADER.split(",")))
     assert_clean(gpc.read_log(values[:, ::-1], PLANT, columns={"time": 3, "level": 2, "temp": 1, "valve": 0}))
+    assert_clean(gpc.read_log(frame.set_axis(list("abcd"), axis=1), PLANT, columns=HEADER.split(",")))
+    assert_clean(gpc.read_log(frame.assign(time=pd.to_timedelta(frame.time, unit="s")).convert_dtypes(), PLANT))
     with pytest.raises(gpc.Error, match="no headings"):
         gpc.read_log(values, PLANT)
 

@@ -1,4 +1,8 @@
-"""Matching a table's headings with the signals that are wanted from it."""
+"""Matching a table's headings with the signals that are wanted from it.
+
+A heading fits a signal if they differ at most in letter case, spaces and a unit. Of several
+that fit, one wins only if it is plainly closer; otherwise the user has to choose.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,14 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gpcontrol.errors import Error
+
 TIME = "time"
-_TIME_HEADINGS = ("time", "timestamp", "datetime", "t", "times", "elapsed", "elapsedtime", "seconds", "date")
-_UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]\s*$")
-
-
-def unit(heading: str) -> str:
-    """Return the unit in a heading such as `Time (ms)`, or an empty string."""
-    found = _UNIT.search(heading)
-    return found.group(1).strip() if found else ""
+DATE = "the date"  # A column of days beside the time of day.
+_CLOCKS = ("time", "timestamp", "datetime", "date/time", "times", "elapsed", "elapsedtime", "seconds")
+_LAST_RESORTS = ("t", "date", "T")  # For the clock, best first: a capital T is more often a temperature.
+_NO_UNIT = r"(?!set|sp\b|ref|target|desired|demand|cmd|command|error|predict|sim|model)"
+UNIT = re.compile(rf"\s*[(\[]{_NO_UNIT}([^()\[\]]*)[)\]]$|(?<=^time)[ _/](s|sec|ms|us|min|h)$", re.IGNORECASE)
 
 
 def _fold(heading: str) -> str:
@@ -24,39 +27,57 @@ def _fold(heading: str) -> str:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The signals to look for, and the columns that the user chose for some of them."""
+    """The signals to look for, and the heading or position that the user chose for some of them."""
 
-    names: tuple[str, ...]
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
     chosen: Mapping[str, str | int]
 
     def match(self, headings: Sequence[str]) -> dict[str, list[int]]:
-        """Return the columns that fit each signal; more than one means that it is ambiguous.
-
-        The closest spelling wins, so that `t` and `T` can be different signals.
-        """
-        found = {
-            name: [column]
-            for name, column in self.chosen.items()
-            if isinstance(column, int) and 0 <= column < len(headings)
-        }
-        searches = [(name, spelling) for name in self.names for spelling in self._spellings(name)]
-        for on_heading, on_name in (
-            (str.strip, str.strip),
-            (lambda heading: _UNIT.sub("", heading).strip(), str.strip),
-            (_fold, _fold),
-            (lambda heading: _fold(_UNIT.sub("", heading)), _fold),
-        ):
-            forms = [on_heading(heading) for heading in headings]
-            # The time's many spellings come last, so that they take no signal's column.
-            for name, spelling in sorted(searches, key=lambda search: search[0] == TIME):
-                taken = {column for columns in found.values() for column in columns}
-                columns = [i for i, form in enumerate(forms) if form == on_name(spelling) and i not in taken]
-                if columns and name not in found:
-                    found[name] = columns
+        """Return the columns that fit each signal best; more than one means that it is ambiguous."""
+        names = [*self.required, *self.optional]
+        bare = [UNIT.sub("", heading) for heading in headings]
+        forms = [(_fold(heading), _fold(short)) for heading, short in zip(headings, bare, strict=True)]
+        found = {name: [i] for name, i in self.chosen.items() if isinstance(i, int) and 0 <= i < len(headings)}
+        searches = [(name, heading.strip()) for name, heading in self.chosen.items() if isinstance(heading, str)]
+        if TIME in names and TIME not in self.chosen:
+            clocks = sorted(_CLOCKS, key=lambda clock: all(clock != whole for whole, _ in forms))
+            searches += [(TIME, spelling) for spelling in (*clocks, *_LAST_RESORTS)]
+        searches += [(name, name) for name in names if name not in (TIME, *self.chosen)] + [(DATE, "date")]
+        for name, spelling in searches:
+            folded = _fold(spelling)
+            taken = {i for columns in found.values() for i in columns}
+            others = set() if name in self.chosen else set(names) - {name, *self.chosen}
+            fits = [i for i, form in enumerate(forms) if folded in form and i not in taken and bare[i] not in others]
+            if name == TIME and spelling == "t":
+                fits = [i for i in fits if "T" not in bare[i]]
+            exact = [i for i in fits if headings[i] == spelling]
+            # In a name of one letter the case has a meaning, so `V` is no closer to `v` than `v (m/s)` is.
+            without_unit = [i for i in fits if forms[i][0] == folded and len(folded) > 1]
+            if fits:
+                found.setdefault(name, exact or without_unit or fits)
         return found
 
-    def _spellings(self, name: str) -> tuple[str, ...]:
-        chosen = self.chosen.get(name)
-        if chosen is None:
-            return _TIME_HEADINGS if name == TIME else (name,)
-        return (chosen,) if isinstance(chosen, str) else ()
+    def choose(self, table: str, headings: Sequence[str]) -> dict[str, int]:
+        """Return each signal's column, or refuse where one is missing or ambiguous."""
+        found = self.match(headings)
+        for signal, columns in found.items():
+            if len(columns) > 1 and signal != DATE:
+                listed = " and ".join(f"{i + 1} ({headings[i]!r})" for i in columns[:5])
+                raise Error(
+                    f"{table}: columns {listed} could each be {signal!r}. Choose one by its position "
+                    f"from 0, as in columns={{{signal!r}: {columns[0]}}}."
+                )
+        if missing := [signal for signal in dict.fromkeys([*self.required, *self.chosen]) if signal not in found]:
+            remedies = {
+                "If a state was not recorded, name it in `unlogged`.": missing != [TIME],
+                "If there is no clock and no sample is missing, give the time between rows as period=.": TIME
+                in missing,
+                "If there are no headings, list a name for each column as columns=[...].": not found,
+                "If the headings look garbled, give the file's encoding=.": not "".join(headings).isascii(),
+            }
+            raise Error(
+                f"{table} has no column for {missing}: its headings are {[h[:30] for h in headings[:20]]}. Name the "
+                f"column, as in columns={{{missing[0]!r}: 'its heading'}}. {' '.join(filter(remedies.get, remedies))}"
+            )
+        return {signal: columns[0] for signal, columns in found.items()}

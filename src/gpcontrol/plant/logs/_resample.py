@@ -2,46 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.errors import Error
 
-_MAX_DISPLACEMENT = 3  # Rows further out of order than this suggest a clock that was set back.
 _JITTER = 0.25  # Of a step: how far off a time stamp may be in a log with one row a step.
 _DRIFT = 0.02  # The relative error of such a log's mean period.
-
-Piece = tuple[Array, Array, Array]
-
-
-def chronological(time: Array, values: Array, place: Callable[[int], str]) -> NDArray[np.intp]:
-    """Return the rows in order of time, without those that have no time or repeat another."""
-    rows = np.flatnonzero(np.isfinite(time))
-    if np.all(np.diff(time[rows]) <= 0):
-        rows = rows[::-1]
-    _, first = np.unique(np.nan_to_num(np.column_stack([time, values])[rows], nan=np.inf), axis=0, return_index=True)
-    rows = rows[np.sort(first)]
-    order = np.argsort(time[rows], kind="stable")
-    if np.any(np.abs(order - np.arange(len(rows))) > _MAX_DISPLACEMENT):
-        back = int(np.argmin(np.diff(time[rows])))
-        raise Error(
-            f"{place(rows[back + 1])}: the time goes back from {time[rows[back]]:.10g} to "
-            f"{time[rows[back + 1]]:.10g}. If a new run starts there, give it a log of its own; "
-            "otherwise sort the rows."
-        )
-    rows = rows[order]
-    repeated = np.flatnonzero(np.diff(time[rows]) == 0)
-    if len(repeated):
-        raise Error(
-            f"{place(rows[repeated[0] : repeated[0] + 2].max())}: an earlier row has the same time "
-            "and other values. Remove one of them or, if the clock is coarse and no sample is "
-            "missing, give the time between rows as period=."
-        )
-    return rows
 
 
 def typical_period(time: Array) -> float:
@@ -58,24 +27,24 @@ def is_one_row_a_step(time: Array, dt: float) -> bool:
         len(intervals) >= 0.25 * (len(time) - 1)
         and abs(intervals.mean() - 1) < _DRIFT + _JITTER / len(intervals)
         and np.mean(np.abs(intervals - 1) < _JITTER) > 0.95
+        and not np.any(np.abs(time[2:] - time[:-2] - dt) < 1e-6 * dt)  # A simulator's extra row, within a step.
     )
 
 
-def resample(time: Array, readings: Array, held: Array, dt: float) -> Iterator[Piece]:
+def resample(time: Array, readings: Array, held: Array, dt: float) -> Iterator[tuple[Array, Array, Array]]:
     """Yield the time, readings and held signals of each stretch of whole steps.
 
-    Args:
-        time: `(rows,)`, increasing.
-        readings: `(rows, n)`, values at an instant, which are interpolated.
-        held: `(rows, m)`, values that last until the next row, which are averaged over a step.
-        dt: The step.
+    `readings` `(rows, n)` are values at an instant of `time` `(rows,)`, and are interpolated.
+    `held` `(rows, m)` are values that last until the next row, and are averaged over a step.
     """
+    bridge = max(dt, 1.5 * typical_period(time)) * (1 + 1e-6)
+    after_gap = np.append(True, np.diff(time) > bridge)
+    held = np.column_stack([_hold(column, after_gap) for column in held.T])
     if is_one_row_a_step(time, dt):
         regular = np.append(np.abs(np.diff(time) / dt - 1) < _JITTER, False)
         yield from _split(time, readings, np.where(regular[:, None], held, np.nan))
         return
-    bridge = max(dt, 1.5 * typical_period(time)) * (1 + 1e-6)
-    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(time) > bridge) + 1), len(time)]):
+    for start, stop in pairwise([*np.flatnonzero(after_gap), len(time)]):
         t = time[start:stop] - time[start]
         grid = np.minimum(dt * np.arange(int(t[-1] / dt + 1e-6) + 1), t[-1])
         if len(grid) > 1:
@@ -84,6 +53,14 @@ def resample(time: Array, readings: Array, held: Array, dt: float) -> Iterator[P
                 np.column_stack([_interpolate(grid, t, c, bridge) for c in readings[start:stop].T]),
                 np.column_stack([_average(grid, t, c, bridge) for c in held[start:stop].T]),
             )
+
+
+def _hold(values: Array, after_gap: Array) -> Array:
+    """Fill in a signal that is written only when it changes: most cells are empty, and most values stand alone."""
+    written = np.isfinite(values)
+    if written.mean() > 0.5 or np.sum(written[1:] & written[:-1]) > written.sum() / 2:
+        return values
+    return values[np.maximum.accumulate(np.where(written | after_gap, np.arange(len(values)), 0))]
 
 
 def _interpolate(grid: Array, time: Array, values: Array, bridge: float) -> Array:
@@ -111,12 +88,11 @@ def _average(grid: Array, time: Array, values: Array, bridge: float) -> Array:
     return np.append(np.where(over_steps(unknown.astype(float)) > 1e-6, np.nan, mean), np.nan)
 
 
-def _split(time: Array, readings: Array, held: Array) -> Iterator[Piece]:
+def _split(time: Array, readings: Array, held: Array) -> Iterator[tuple[Array, Array, Array]]:
     """Cut after each row whose step is not known, and trim the rows without any reading."""
     ends = np.flatnonzero(np.isnan(held).any(axis=1)) + 1
-    read = np.isfinite(readings).sum(axis=1)
     for start, stop in pairwise([0, *ends]):
-        rows = start + np.flatnonzero(read[start:stop])
+        rows = start + np.flatnonzero(np.isfinite(readings[start:stop]).any(axis=1))
         if len(rows) > 1:
             piece = slice(rows[0], rows[-1] + 1)
             yield time[piece], readings[piece], np.vstack([held[piece][:-1], np.full(held.shape[1], np.nan)])
