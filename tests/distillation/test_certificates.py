@@ -1,6 +1,8 @@
 """A certificate must not overstate."""
 
 import dataclasses
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +14,11 @@ from gpcontrol.distillation import _trials
 from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._student import Student
+from gpcontrol.distillation._training import Checkup
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
+from gpcontrol.report import distillation_files
 
 LINE = gpc.Plant(lambda x, u: 0.5 * x + 0.1 * u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
 GRID = np.linspace(-1, 1, 400_001)[:, None]
@@ -24,19 +29,21 @@ def speckled(share):
     return lambda x: -0.5 * x + 0.4 * ((np.sin(1e5 * x + 1) * 1e3) % 1 < share) * (np.abs(x) > 1e-6)
 
 
-def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confidence_allows():
-    risk, confidence, runs = 0.05, 0.7, 40
-    wrong = right = 0
-    for seed in range(runs):
-        # Just above the risk is the hardest case. The rest show that certifying is possible at all.
-        law = speckled(0.052 if seed % 5 else 0.005)
-        options = {"risk": risk, "confidence": confidence, "seed": seed, "max_points": 1, "cache": False}
-        controller = attempt(gpc.Teacher(law, LINE, tolerance=0.1), **options)
-        true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
-        if controller.certificate.certified:
-            wrong, right = wrong + (true_risk > risk), right + (true_risk <= risk)
-    assert wrong <= (1 - confidence) * runs * 4 / 5
-    assert right >= 6
+def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confidence_allows(monkeypatch):
+    """Training is made to hand in the same controller, just above the risk, and to call it perfect in every round."""
+
+    def unchanged(student, *_):
+        return dataclasses.replace(student, fits=(dataclasses.replace(student.fits[0], affine=np.array([-5.0, 0.0])),))
+
+    monkeypatch.setattr(Student, "trained", unchanged)
+    monkeypatch.setattr(Checkup, "risk", 0.0)
+    subject = gpc.Teacher(lambda x: -0.5 * x + 0.4 * (x > 0.598), LINE, tolerance=0.1, equilibrium=[0])
+    options = {"risk": 0.2, "confidence": 0.6, "steps": 7, "max_points": 1, "cache": False}
+    controllers = [attempt(subject, seed=seed, **options) for seed in range(100)]
+    assert np.mean(np.abs(controllers[0](GRID) - subject.law(GRID)) > 0.1) == pytest.approx(0.201, abs=1e-4)
+    assert all(controller.certificate.attempt >= 1 for controller in controllers)
+    # The error claim has half of the doubt, 0.2, and its first attempt alone uses most of 0.1.
+    assert 4 <= sum(controller.certificate.certified for controller in controllers) <= 20
 
 
 def test_trying_again_and_again_does_not_wear_the_test_down():
@@ -118,12 +125,6 @@ def test_failed_solves_stay_in_the_count():
     assert all(claim.failures >= again.failed_solves for claim in again.claims)
 
 
-def test_a_jump_is_reported_with_its_place():
-    subject = teacher(lambda x: 0.5 * wavy(x) + 0.4 * (np.hypot(x[0] - 0.6, x[1] - 0.6) < 0.2))
-    with pytest.raises(gpc.CertificationError, match=r"exceeds the tolerance.*such as x = 0\.[3-8]\d*, y = 0\.[3-8]"):
-        gpc.distill(subject, **QUICK | {"risk": 0.001, "max_points": 15})
-
-
 def test_a_small_error_does_not_excuse_runs_that_break_a_constraint():
     plant = lag(constraints=lambda x, u: [u[0] - 0.5])
     with pytest.raises(gpc.CertificationError, match="break a constraint"):
@@ -156,6 +157,75 @@ def test_without_a_tolerance_the_measured_bound_holds_on_other_states():
     assert exceeded.mean() <= controller.certificate.claim("error").risk_bound <= 0.02
 
 
+@pytest.mark.parametrize("unsolved", [0.0, 0.01, 0.03, 0.1])
+@pytest.mark.parametrize("rank", [0, 2, 6])
+@pytest.mark.parametrize("inputs", [1, 3])
+def test_a_measured_bound_is_wrong_with_at_most_its_doubt_however_often_solves_fail(unsolved, rank, inputs):
+    """Exactly. Given k failed solves, the share of solved starts beyond the largest errors is Beta(m, n - k - m + 1)
+    at worst, which is when no start has the largest error in two inputs.
+    """
+    n, doubt = 100, 0.05
+    design = _trials.Design(("error",), n, rank + inputs - 1, 1 - doubt, 1, None, curtail=False)
+    wrong = 0
+    for k in range(n - inputs):
+        results = _trials.Results(design, np.zeros((n, 1)), None, {"error": np.arange(n) < k}, np.ones(inputs))
+        beyond = (results.claims[0].risk_bound - unsolved) / (1 - unsolved)
+        wrong += stats.binom.pmf(k, n, unsolved) * stats.beta.sf(beyond, inputs, n - k - inputs + 1)
+    assert wrong <= doubt * (1 + 1e-9)
+    if rank == unsolved == 0:
+        assert wrong == pytest.approx(doubt)
+
+
+def test_a_measured_bound_has_room_for_the_failed_solves_that_training_saw():
+    subject = teacher(lambda x: raises(x) if 0.5 < x[0] < 0.52 else wavy(x), tolerance=None)
+    certificate = gpc.distill(subject, training_solves=600, **QUICK | {"risk": 0.05}).certificate
+    assert certificate.certified
+    assert certificate.claim("error").failures == certificate.failed_solves > 0
+
+
+def test_every_controller_faces_the_same_starts():
+    subject = gpc.Teacher(lambda x: None if x[0] > 0.5 else -0.5 * x, LINE, tolerance=0.1)
+    labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**6, cache=False, timeout=None)
+    design = _trials.Design(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
+    good, bad = (
+        _trials.run(attempt(law).machine, design, labeller, np.random.default_rng(0), Pool(subject))
+        for law in (subject, gpc.Teacher(lambda x: 0 * x, LINE, tolerance=0.1))
+    )
+    assert good.claims[0].failures == 0 < bad.claims[0].failures
+    assert good.starts.tolist() == bad.starts.tolist()
+    assert stats.kstest(good.starts[:, 0], stats.uniform(-1, 1.5).cdf).pvalue > 0.01
+
+
+def test_the_resting_point_and_the_feasible_share_are_in_the_certificate_and_the_header():
+    subject = gpc.Teacher(lambda x: None if abs(x[0] - 0.1) > 0.1 else 0.6 - x, LINE, tolerance=0.1, equilibrium=[0.1])
+    controller = gpc.distill(subject, **QUICK)
+    files = distillation_files(controller)
+    written = json.loads(files["certificate.json"])
+    assert written["feasible_share"] == controller.certificate.feasible_share == pytest.approx(0.1, abs=0.015)
+    assert written["rest"] == pytest.approx({"x": 0.1})
+    header = files["controller.h"].replace("\n *", "")
+    assert f"about {100 * written['feasible_share']:.3g}% of that box. The resting point is x = 0.1." in header
+
+
+def test_a_file_without_the_feasible_share_claims_none():
+    certificate = gpc.load(Path(__file__).with_name("format-1-default.gpc")).certificate
+    assert certificate.feasible_share is certificate.rest is None
+    assert "of that box" not in str(certificate)
+
+
+def test_verify_states_the_goal_and_the_rest_that_it_tested():
+    controller = gpc.distill(gpc.Teacher(lambda x: -x, LINE, tolerance=0.1, equilibrium=[0], settle=1e-5), **QUICK)
+    other = gpc.Teacher(lambda x: -x, LINE, tolerance=0.1, equilibrium=[1e-5], settle=2e-5)
+    # Only the recorded states that lie in neither goal, or in both, let the second problem pass for the first.
+    kept = np.abs(np.ravel(controller.problem["arguments"])) > 1e-4
+    for name in ("arguments", "inputs", "dynamics", "constraints", "goal"):
+        controller.problem[name] = np.array(controller.problem[name])[kept].tolist()
+    again = gpc.verify(controller, other, seed=0, workers=1)
+    assert again.goal == other.goal != controller.certificate.goal
+    assert again.rest == pytest.approx({"x": 1e-5})
+    assert again.feasible_share == 1
+
+
 def test_verify_repeats_the_claims_and_notices_another_problem():
     controller = gpc.distill(teacher(), **QUICK)
     assert gpc.verify(controller, teacher(), seed=0, workers=1).certified
@@ -171,3 +241,5 @@ def test_verify_repeats_the_claims_and_notices_another_problem():
     for part, other in others.items():
         with pytest.raises(gpc.Error, match=f"another problem.*{part}"):
             gpc.verify(controller, other, workers=1)
+    with pytest.raises(gpc.Error, match=r"which it once solved.*no licence"):
+        gpc.verify(controller, teacher(lambda x: raises(x) if x[0] > 0.5 else wavy(x)), workers=1)

@@ -149,6 +149,8 @@ def test_a_start_box_narrows_the_claims_and_the_code_covers_where_runs_go():
         (lambda: wavy, {}, "Teacher"),
         (teacher, {"risk": 0}, "risk"),
         (teacher, {"risk": 1e-12}, "limit"),
+        (teacher, {"risk": 1e-300}, "No test can show risk"),
+        (teacher, {"confidence": 1 - 1e-16}, "No test can show"),
         (teacher, {"confidence": 99.9}, "confidence"),
         (teacher, {"seed": -1}, "seed"),
         (teacher, {"precision": "half"}, "precision"),
@@ -163,11 +165,44 @@ def test_refusals(subject, options, message):
 
 
 @pytest.mark.parametrize("tolerance", [0.03, None])
-@pytest.mark.parametrize("solves", [30, 300])
-def test_any_budget_ends_in_a_marked_attempt(tolerance, solves):
-    certificate = attempt(teacher(tolerance=tolerance), max_solves=solves).certificate
+def test_a_budget_that_runs_out_ends_in_a_marked_attempt(tolerance):
+    subject = teacher(lambda x: None if x[0] > 0.9 else wavy(x), tolerance=tolerance)
+    certificate = attempt(subject, max_solves=390).certificate
     assert not certificate.certified
-    assert certificate.solves <= solves
+    assert certificate.solves <= 390
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "options"),
+    [
+        (0.03, {"risk": 1e-5}),
+        (0.03, {"max_solves": 30}),
+        (0.03, {"whole_run": True, "steps": 2000}),
+        (None, {"training_solves": 900, "max_solves": 1000}),
+    ],
+)
+def test_a_budget_that_cannot_pay_for_a_test_is_refused_before_any_solve(tolerance, options):
+    calls = []
+    with pytest.raises(gpc.Error, match=r"At risk .* the test needs at least .* Raise max_solves"):
+        gpc.distill(teacher(calls.append, tolerance=tolerance), **QUICK | options)
+    assert not calls
+
+
+def test_a_budget_too_small_for_the_feasible_share_is_refused_after_the_survey():
+    subject = teacher(lambda x: wavy(x) if abs(x[0]) < 0.2 else None)
+    with pytest.raises(gpc.Error, match=r"at most 2\d% of the start box is feasible"):
+        gpc.distill(subject, **QUICK | {"risk": 1e-4, "max_solves": 100_000})
+
+
+def test_the_limit_on_arguments_is_where_fitting_stops_working():
+    def bent(n):
+        states = {f"x{i}": (-1, 1) for i in range(n)}
+        plant = gpc.Plant(lambda x, u: 0.5 * x, dt=1, states=states, inputs={"u": (-1, 1)})
+        return teacher(lambda x: 0.5 * abs(x[0]), plant)
+
+    with pytest.raises(gpc.Error, match=r"27 arguments.*at most 26"):
+        gpc.distill(bent(27), **QUICK)
+    assert attempt(bent(26), max_solves=700, max_points=2).certificate.points == 2
 
 
 def test_max_points_is_kept():

@@ -5,6 +5,7 @@ import shutil
 import cortex_m4
 import numpy as np
 import pytest
+from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol.cli._problem import load_problem
@@ -16,23 +17,45 @@ def smaller(name, **options):
     return mpc, gpc.distill(mpc, **problem.options(gpc.distill, confidence=0.9, workers=1, **options))
 
 
+def on_other_states(mpc, controller):
+    """Which of some new feasible starts exceed the error bound, and which runs fail, by a plain loop."""
+    certificate, plant = controller.certificate, mpc.plant
+    arguments = mpc.start.sample(np.random.default_rng(7), 200)
+    labels = mpc.label(arguments)
+    arguments, inputs = arguments[labels.outcomes == 0], labels.inputs[labels.outcomes == 0]
+    missed = np.any(np.abs(controller(arguments) - inputs) > list(certificate.tolerance.values()), axis=1)
+    kept = np.ones(len(arguments), dtype=bool)
+    for _ in range(certificate.steps):
+        (x, p, _), u = mpc.signature.split(arguments), controller(arguments)
+        x = plant.step(x, u, p)
+        kept &= plant.states.contains(x)
+        arguments = np.where(kept[:, None], mpc.signature.join(x, p, u), arguments)
+    return {"error": missed, "closed_loop": ~(kept & mpc.settled(arguments))}
+
+
+def assert_bounds_hold(mpc, controller):
+    for name, failed in on_other_states(mpc, controller).items():
+        bound = controller.certificate.claim(name).risk_bound
+        assert stats.binomtest(failed.sum(), len(failed), bound, alternative="greater").pvalue > 0.02, name
+
+
 @pytest.mark.parametrize(("name", "risk"), [("pendulum-published", 0.05), ("reactor", 0.1), ("cartpole-balance", 0.25)])
-def test_certified_controllers_keep_their_bound_on_other_states(name, risk):
+def test_certified_controllers_keep_their_bounds_on_other_states(name, risk):
     mpc, controller = smaller(name, risk=risk)
-    states = mpc.start.sample(np.random.default_rng(7), 200)
-    labels = mpc.label(states)
-    errors = np.abs(controller(states) - labels.inputs)[labels.outcomes == 0]
     assert controller.certificate.certified
-    assert np.mean(errors > mpc.tolerance) <= risk
+    assert list(controller.certificate.tolerance.values()) == mpc.tolerance.tolist()
+    assert all(claim.risk_bound <= risk for claim in controller.certificate.claims)
+    assert_bounds_hold(mpc, controller)
 
 
-def test_van_de_vusse_is_measured():
-    _, controller = smaller("van-de-vusse", risk=0.05, training_solves=600)
+def test_van_de_vusse_is_measured_and_its_runs_fail_too_often_for_a_small_risk():
+    mpc, controller = smaller("van-de-vusse", risk=0.02, training_solves=600)
     certificate = controller.certificate
     assert certificate.measured
     assert list(certificate.tolerance) == ["F", "Q"]
-    assert certificate.claim("error").risk_bound <= 0.05
-    assert certificate.certified == (certificate.claim("closed_loop").risk_bound <= 0.05)
+    assert certificate.claim("error").risk_bound <= 0.02 < certificate.claim("closed_loop").risk_bound < 0.5
+    assert not certificate.certified
+    assert_bounds_hold(mpc, controller)
 
 
 def test_the_servo_follows_a_target_that_changes():

@@ -1,12 +1,14 @@
 """Stored solves, kills, workers and clusters."""
 
 import concurrent.futures
+import contextlib
 import multiprocessing
 import os
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -14,8 +16,8 @@ import pytest
 from teachers import PROBLEM, QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _store
-from gpcontrol.mpc._identity import identity
+from gpcontrol.distillation import _store, _trials
+from gpcontrol.parallel import Workers
 
 COUNTING = """
 import os, time
@@ -27,7 +29,7 @@ def law(x):
     time.sleep(0.001)
     return plain(x)
 
-mpc = gpc.Teacher(law, plant, tolerance=0.03)
+mpc = gpc.Teacher(law, plant, tolerance=0.03, cache_key="v1")
 options = {"risk": 0.002, "confidence": 0.99, "workers": 2}
 """
 
@@ -60,7 +62,7 @@ def test_a_run_killed_ten_times_ends_as_an_undisturbed_one(tmp_path):
             assert process.poll() is None
             time.sleep(0.003)
         os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        assert process.wait() == -signal.SIGKILL
     assert start(rough).wait() == 0
     for name in ("controller.gpc", "controller.c", "certificate.json"):
         assert (rough / "out" / name).read_bytes() == (calm / "out" / name).read_bytes()
@@ -68,7 +70,7 @@ def test_a_run_killed_ten_times_ends_as_an_undisturbed_one(tmp_path):
 
 
 def test_two_runs_share_a_cache_and_a_folder(tmp_path):
-    processes = [start(prepare(tmp_path, PROBLEM)) for _ in range(2)]
+    processes = [start(prepare(tmp_path, PROBLEM.replace("0.03", "0.03, cache_key='v1'"))) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
     saved = gpc.load(tmp_path / "out" / "controller.gpc")
     assert saved.c_files("controller")["controller.c"] == (tmp_path / "out" / "controller.c").read_text()
@@ -80,10 +82,11 @@ def test_a_full_disk_is_an_error_and_the_run_resumes(tmp_path, monkeypatch):
     with monkeypatch.context() as full:
         full.setattr(_store, "_SCHEMA", "PRAGMA max_page_count = 12;" + _store._SCHEMA)
         with pytest.raises(gpc.Error, match=r"disk is full.*run the same command again"):
-            gpc.distill(teacher(), **QUICK)
+            gpc.distill(teacher(cache_key="v1"), **QUICK)
     (database,) = tmp_path.glob("solves/*.sqlite")
     assert sqlite3.connect(database).execute("SELECT count(*) FROM solves").fetchone()[0] > 100
-    assert gpc.distill(teacher(), **QUICK).document() == gpc.distill(teacher(), cache=False, **QUICK).document()
+    resumed = gpc.distill(teacher(cache_key="v1"), **QUICK)
+    assert resumed.document() == gpc.distill(teacher(), cache=False, **QUICK).document()
 
 
 def test_confidence_spent_on_another_controller_stays_spent(tmp_path, monkeypatch):
@@ -103,36 +106,120 @@ def test_a_changed_problem_reuses_no_solve():
     assert [set(pool.inputs[pool.arguments.min(axis=1) > 0.9, 0]) for pool in pools] == [{-0.9}, {-0.8}]
 
 
-def test_identity_follows_code_globals_modules_and_objects(tmp_path, monkeypatch):
-    def define(source):
-        names = {"__name__": "problem"}
-        exec(source, names)
-        return identity(names["law"])
-
-    source = "import numpy as np\nG = np.ones(2)\nclass K:\n  def f(self, x): return G @ x + 1"
-    source += "\nk = K()\nlaw = lambda x: k.f(x)"
-    variants = [source, source.replace("+ 1", "+ 2"), source.replace("ones", "zeros"), source + "\nk.a = 1"]
-    assert len({define(variant) for variant in variants}) == 4
-    assert define(source) == define(source + "\nunused = 3")
-    monkeypatch.syspath_prepend(tmp_path)
-    seen = set()
-    for gain in ("1", "22"):
-        (tmp_path / "gains.py").write_text(f"GAIN = {gain}")
-        sys.modules.pop("gains", None)
-        seen.add(define("def law(x):\n  import gains\n  return gains.GAIN"))
-    assert len(seen) == 2
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPCONTROL_CACHE", str(tmp_path))
 
 
-def portable(trap=None, spring=None):
-    """A teacher that travels by value. The first worker to see the corner x > 0.9 springs the trap."""
+class Server:
+    """A law that counts its calls, and fails at those for which `down(x)` holds."""
+
+    def __init__(self):
+        self.calls, self.down = 0, lambda x: False
+
+    def __call__(self, x):
+        self.calls += 1
+        if self.down(x):
+            raise ConnectionError("no answer")
+        return -0.5 * x[1]
+
+
+def test_answers_are_reused_under_the_same_key_and_never_without_one(cache):
+    def calls(key):
+        server = Server()
+        subject = teacher(server, cache_key=key)
+        subject.steady_state(np.empty((1, 0)))
+        server.calls = 0
+        gpc.distill(subject, **QUICK)
+        return server.calls
+
+    whole = calls(None)
+    assert whole > 500
+    assert [calls(key) for key in (None, "v1", "v1", "v2", None)] == [whole, whole, 0, whole, whole]
+
+
+@pytest.mark.parametrize("key", [None, "v1"])
+def test_solves_that_failed_are_tried_again_and_their_attempt_stays_spent(cache, key, monkeypatch):
+    server, test = Server(), _trials.run
+
+    def during_an_outage(*arguments):
+        server.down = lambda x: True
+        return test(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_trials, "run", during_an_outage)
+        with pytest.raises(gpc.CertificationError, match="no answer"):
+            gpc.distill(teacher(server, cache_key=key), **QUICK)
+    server.down = lambda x: False
+    certificate = gpc.distill(teacher(server, cache_key=key), **QUICK).certificate
+    assert (certificate.failed_solves, certificate.attempt) == (0, 2)
+
+
+@pytest.mark.parametrize("key", [None, "v1"])
+@pytest.mark.parametrize("change", [{"max_solves": 5000}, {"steps": 31}])
+def test_another_test_of_the_same_controller_is_another_attempt_on_other_starts(cache, key, change):
+    subject, options = teacher(Server(), cache_key=key), {"max_solves": 880, "steps": 30}
+    first, second, again = (gpc.distill(subject, **QUICK | options | more) for more in ({}, change, {}))
+    assert first.formula.digest == second.formula.digest
+    assert (first.certificate.attempt, second.certificate.attempt) == (1, 2)
+    assert not np.isin(first.evidence.results.starts, second.evidence.results.starts).any()
+    assert again.certificate == first.certificate
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("hang", ["sleeps", "spins", "hides"])
+def test_a_time_out_holds_in_this_process_for_a_law_that_cannot_be_pickled(hang):
+    lock, hung = threading.Lock(), []
+
+    def law(x):
+        with lock:
+            if x[0] > 0.9 and not hung:
+                hung.append(x)
+                with contextlib.suppress(*[BaseException] * (hang == "hides")):
+                    time.sleep(20 * (hang != "spins"))
+                    sum(1 for _ in range(10**8))
+                hung.append("too late")
+                return 0.9
+        return -0.5 * x[1]
+
+    handler = signal.getsignal(signal.SIGALRM)
+    controller = gpc.distill(teacher(law), cache=False, solve_timeout=0.2, **QUICK)
+    pool = controller.evidence.pool
+    assert len(hung) == 1 + (hang == "hides")
+    assert pool.inputs[(pool.arguments == hung[0]).all(axis=1)].tolist() == [[-0.5 * hung[0][1]]]
+    assert signal.getsignal(signal.SIGALRM) == handler
+
+
+@pytest.mark.parametrize("where", ["main thread", "another thread"])
+def test_a_task_that_always_hangs_is_lost_with_one_worker(where):
+    def run():
+        with Workers(workers=1) as workers:
+            return list(workers.map(time.sleep, [60], timeout=0.05, lost=lambda task: "lost"))
+
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        assert (run() if where == "main thread" else thread.submit(run).result()) == [(0, "lost")]
+
+
+def portable(trap=None, fault=None):
+    """A teacher that travels by value. The first worker to see x > 0.9 signs the trap, and meets the fault."""
 
     def law(x):
         if trap and x[0] > 0.9 and x[1] > 0.8 and not trap.exists():
-            trap.touch()
-            spring()
+            trap.write_text(str(os.getpid()))
+            try:
+                fault()
+            finally:
+                trap.write_text("survived")
         return np.clip(-0.8 * np.sin(2 * x[0]) - 0.7 * x[1] * (1 + x[0] ** 2), -0.9, 0.9)
 
     return gpc.Teacher(law, lag(), tolerance=0.03)
+
+
+def assert_a_worker_died(trap):
+    assert trap.read_text() not in ("survived", str(os.getpid()))
+    if os.name == "posix":
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(trap.read_text()), 0)
 
 
 @pytest.fixture(scope="module")
@@ -161,12 +248,15 @@ def test_any_executor_gives_the_same_controller(reference, method):
 def test_a_worker_that_dies_or_hangs_costs_a_retry(reference, tmp_path, fault):
     spring = {"dies": lambda: os._exit(1), "hangs": lambda: time.sleep(600)}[fault]
     assert elsewhere(portable(tmp_path / "sprung", spring), solve_timeout=5) == reference
-    assert (tmp_path / "sprung").exists()
+    assert_a_worker_died(tmp_path / "sprung")
 
 
 def test_a_standard_pool_that_breaks_is_replaced(reference, tmp_path):
     with concurrent.futures.ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as executor:
         assert elsewhere(portable(tmp_path / "sprung", lambda: os._exit(1)), executor=executor) == reference
+        with pytest.raises(concurrent.futures.BrokenExecutor):
+            executor.submit(int)
+    assert_a_worker_died(tmp_path / "sprung")
 
 
 def test_dask_gives_the_same_results_when_a_worker_is_killed_midway(reference, tmp_path):
@@ -175,7 +265,7 @@ def test_dask_gives_the_same_results_when_a_worker_is_killed_midway(reference, t
     with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
         subject = portable(tmp_path / "sprung", lambda: os.kill(os.getpid(), signal.SIGKILL))
         assert elsewhere(subject, executor=client.get_executor()) == reference
-        assert (tmp_path / "sprung").exists()
+        assert_a_worker_died(tmp_path / "sprung")
 
         # The command, on a problem that imports a module which the workers cannot find.
         (tmp_path / "rules.py").write_text(PROBLEM)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import decimal
 import html
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,9 @@ class Certificate:
         unmet_conditions: The conditions of the robust design that fail, or None if the law has no such design.
         cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None.
         reason: Why the controller is not certified.
+        feasible_share: The measured share of `start` where the teacher is feasible. The claims cover no more.
+        rest: The state at which runs are to rest, then the parameters that it is for: the middle of their
+            box. This and `feasible_share` are None if the controller's file does not record them.
     """
 
     certified: bool
@@ -61,6 +65,8 @@ class Certificate:
     unmet_conditions: list[str] | None
     cost: dict[str, float] | None = None
     reason: str = ""
+    feasible_share: float | None = None
+    rest: dict[str, float] | None = None
 
     def claim(self, name: str) -> Claim:
         return {claim.name: claim for claim in self.claims}[name]
@@ -81,6 +87,10 @@ class Certificate:
         else:
             verdict = f"{UNCERTIFIED}. {self.reason}"
         box = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.start.items())
+        if self.feasible_share is not None:
+            box += f", which is about {100 * self.feasible_share:.3g}% of that box"
+        if self.rest is not None:
+            box += f". {self._resting(self.rest)}"
         lines = [
             verdict,
             f"The controller has {self.points:,} points and took {self.solves:,} solves. The claims are about its "
@@ -96,14 +106,21 @@ class Certificate:
             ours, theirs = self.cost["controller"], self.cost["teacher"]
             change = f" ({ours / theirs - 1:+.2%})" if theirs > 0 else ""
             lines.append(
-                f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps: {ours:.6g} "
-                f"against the teacher's {theirs:.6g}{change}. This is a measurement, not a bound."
+                f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps that broke no "
+                f"constraint: {ours:.6g} against the teacher's {theirs:.6g}{change}. "
+                "This is a measurement, not a bound."
             )
         return [*lines, self._limits()]
 
+    def _resting(self, rest: dict[str, float]) -> str:
+        """Rounded to a millionth of the start box, so that a solver's rounding does not read as an offset."""
+        digits = {name: 6 - math.ceil(math.log10(high - low)) for name, (low, high) in self.start.items()}
+        point = ", ".join(f"{name} = {round(value, digits[name]) + 0:.6g}" for name, value in rest.items())
+        return f"The resting point is {point}" + (", and may move with the parameters" if self.has_parameters else "")
+
     def _sentence(self, claim: Claim) -> str:
         sizes = ", ".join(f"{_up(size, 4)} in {name}" for name, size in self.tolerance.items())
-        sizes += " (the largest seen)" if self.measured else ""
+        sizes += " (the largest seen when it was distilled)" if self.measured else ""
         event = {
             "error": f"The controller differs from the teacher by more than {sizes or 'its error bound'}",
             "closed_loop": f"A run of {self.steps:,} steps breaks a constraint, or does not end {self.goal},",

@@ -7,13 +7,14 @@ from contextlib import closing
 
 import numpy as np
 
-from gpcontrol import arrays, storage
+from gpcontrol import arrays, stats, storage
 from gpcontrol.distillation import _verify
 from gpcontrol.distillation._attempts import Attempts, Request
 from gpcontrol.distillation._controller import Controller
-from gpcontrol.distillation._fit import fitting_on
+from gpcontrol.distillation._fit import MAX_ARGUMENTS, fitting_on
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._runs import MAX_STEPS
+from gpcontrol.distillation._store import Ledger
 from gpcontrol.distillation._training import Training
 from gpcontrol.distillation._trials import MAX_SOLVES
 from gpcontrol.errors import Error
@@ -58,8 +59,10 @@ def distill(
         training_solves: For a teacher with no tolerance: how many solves to fit on, 2,500 by default. The controller is
             then measured once, and returned whether or not it meets `risk`.
         workers, executor: How many local processes to use (all cores by default), or where else to solve.
-        solve_timeout: The seconds after which a worker counts as hung. By default this follows the solves seen.
-        cache: Keep solves on disk, so that the same call resumes after it was stopped.
+        solve_timeout: The seconds after which a solve counts as hung. By default this follows the solves seen, and
+            there is none with `workers=1`.
+        cache: Keep solves and spent attempts on disk, so that the same call resumes after it was stopped. A `Teacher`'s
+            solves are kept only if it has a `cache_key`.
         progress: Show progress on standard error. By default, only on a terminal or in a notebook.
 
     Raises:
@@ -83,16 +86,42 @@ def distill(
         if not isinstance(kernel, Kernel):
             raise Error(f"kernel must be built from gpcontrol.kernels, not {kernel!r}.")
         kernel.check(teacher.start.names)
-    if (needed := request.design(teacher, 1, 0, 1).trials) > MAX_SOLVES:
-        raise Error(f"Risk {risk:g} needs {needed:,} trials, but the limit is {MAX_SOLVES:,} solves. Allow more risk.")
+    elif len(teacher.start) > MAX_ARGUMENTS:
+        raise Error(
+            f"The controller would have {len(teacher.start)} arguments, and a fit to the teacher's inputs takes "
+            f"at most {MAX_ARGUMENTS}. Use a model with fewer states or parameters."
+        )
+    _check_budget(request, teacher, max_solves, limit, steps, 1.0)
 
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as pool, fitting_on(pool.count):
         labeller = Labeller(teacher, pool, display, budget=max_solves, cache=cache, timeout=timeout)
         with closing(labeller.store):
             training = Training(labeller, kernel, seed=seed, most_points=max_points, steps=steps, limit=limit)
             training.survey()
-            run = Attempts(request, training, storage.digest(vars(request), repr(kernel), steps))
-            return run.measure() if teacher.tolerance is None else run.certify(max_points)
+            share = stats.risk_bound(training.pool.feasible, training.pool.drawn, 0.99)
+            _check_budget(request, teacher, max_solves, limit, steps, share)
+            # A law with no key is known by its survey. Mistaking it for another only wastes that one's attempts.
+            problem = labeller.key or (dict(teacher.statement), training.pool.inputs)
+            key = storage.digest(problem, teacher.goal, vars(request), repr(kernel))
+            with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
+                run = Attempts(request, training, ledger)
+                return run.measure() if teacher.tolerance is None else run.certify(max_points)
+
+
+def _check_budget(request: Request, law: Law, max_solves: int, limit: int, steps: int | None, share: float) -> None:
+    """Refuse a budget that cannot pay for the cheapest test, when at most this `share` of the starts is feasible."""
+    if law.tolerance is None:
+        before, allowed = limit, len(law.plant.inputs) - 1
+    else:
+        before, allowed = int(request.checkup_trials / share), 0
+    test = request.design(law, 1, allowed, steps or 1).solves(share)
+    if before + test > max_solves:
+        scarce = f", as at most {share:.0%} of the start box is feasible" if share < 0.99 else ""
+        remedy = "Raise max_solves, or allow" if before + test < MAX_SOLVES else f"Its limit is {MAX_SOLVES:,}: allow"
+        raise Error(
+            f"At risk {request.risk:g} the test needs at least {test:,} solves and training {before:,}{scarce}, but "
+            f"max_solves is {max_solves:,}. {remedy} more risk."
+        )
 
 
 def _training_limit(teacher: Law, training_solves: int | None, max_solves: int, whole_run: bool) -> int:
@@ -103,7 +132,7 @@ def _training_limit(teacher: Law, training_solves: int | None, max_solves: int, 
     if whole_run:
         raise Error("whole_run needs a teacher with a tolerance.")
     if training_solves is None:
-        return min(_TRAINING_SOLVES, max_solves)
+        return min(_TRAINING_SOLVES, max_solves // 2)
     return arrays.count("training_solves", training_solves, least=30, most=max_solves)
 
 
@@ -116,7 +145,8 @@ def _check_precision(teacher: Law, precision: str) -> None:
         finest[len(teacher.start) :] = teacher.tolerance / 4
     spacing = np.maximum(np.maximum(np.abs(box.low), np.abs(box.high)) * kind.eps, kind.tiny**0.75)
     for i in np.flatnonzero(spacing > finest):
+        wider = 'Pass precision="float64", or measure' if precision == "float32" else "Measure"
         raise Error(
-            f"{precision} is too coarse for {box.names[i]!r}: it has steps of {spacing[i]:.2g} there. "
-            'Pass precision="float64", or measure the signal from its operating point and in larger steps.'
+            f"{precision} is too coarse for {box.names[i]!r}: it has steps of {spacing[i]:.2g} there, and "
+            f"{finest[i]:.2g} is needed. {wider} the signal from its operating point and in larger steps."
         )

@@ -22,6 +22,9 @@ from gpcontrol.distillation._basis import Basis, Floats, Index, LocalBasis, OddB
 TARGET = 0.65
 """The error that the fit aims at, which leaves a margin for states that it has not seen."""
 
+MAX_ARGUMENTS = 26
+"""The most that this fit takes with its own basis. With more, one point alone has over `_MOST_UNKNOWNS` numbers."""
+
 _threads: ContextVar[ThreadPoolExecutor | None] = ContextVar("threads", default=None)
 
 Part = TypeVar("Part")

@@ -2,11 +2,12 @@
 
 import functools
 import time
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
-from gpcontrol import mpc, storage
+from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.distillation._store import Row, Store
 from gpcontrol.mpc import Labels, Law, Outcome
@@ -16,7 +17,9 @@ from gpcontrol.progress import Progress
 # A kill loses the tasks under way, so they are short; much shorter, and passing them round would dominate.
 _TASK_SECONDS, _LARGEST_TASK = 0.02, 256
 _FIRST_PATIENCE, _LEAST_PATIENCE = 600.0, 30.0
-_SPOT_CHECKS = 8
+# So many solves are timed singly, before any are sent in larger tasks.
+_FIRST_TASKS = 8
+_SOLVING_LIBRARIES = ("casadi", "clarabel", "numpy", "scipy")
 
 
 class OutOfSolvesError(Exception):
@@ -24,7 +27,10 @@ class OutOfSolvesError(Exception):
 
 
 class Labeller:
-    """`solves` counts what was asked, stored or not, so that a resumed run counts as an undisturbed one does."""
+    """`solves` counts what was asked, stored or not, so that a resumed run counts as an undisturbed one does.
+
+    `key` stands for everything that the answers depend on. It is None unless they are kept for later calls.
+    """
 
     def __init__(
         self, law: Law, workers: Workers, progress: Progress, *, budget: int, cache: bool, timeout: float | None
@@ -38,25 +44,13 @@ class Labeller:
         self._job = functools.partial(_solve, law)
         self._timeout = timeout
         self._paces: list[float] = []
-        self.store = Store(self._path() if cache else None)
+        self.key = _key(law) if cache else None
+        self.store = Store(storage.cache_folder() / "solves" / f"{self.key[:32]}.sqlite" if self.key else None)
 
     @property
     def pace(self) -> float:
         """The seconds that a solve takes when the solver is built and the machine is not busy."""
         return float(np.quantile(self._paces[-1000:] or [1.0], 0.25)) + 1e-9
-
-    def _path(self) -> Path:
-        """Keyed by the problem, by the code that solves it, and by a few answers, for any outside data."""
-        import casadi
-
-        code = [path.read_text(encoding="utf-8") for path in sorted(Path(mpc.__file__).parent.glob("*.py"))]
-        fingerprint = self.law.fingerprint
-        self.store = Store(None)
-        rows = self._ask(self.law.start.sample(np.random.default_rng(0), _SPOT_CHECKS))
-        self.store.close()
-        answers = [[outcome, inputs.hex()] for outcome, inputs, _ in rows]
-        key = storage.digest(fingerprint, code, casadi.__version__, answers)
-        return storage.cache_folder() / "solves" / f"{key[:32]}.sqlite"
 
     def __call__(self, arguments: Array) -> Labels:
         if self.solves + len(arguments) > self.budget:
@@ -72,9 +66,9 @@ class Labeller:
         known = self.store.find(keys)
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         self.progress.advance(len(keys) - len(missing))
-        if len(self._paces) < _SPOT_CHECKS:
-            known |= self._compute(missing[:_SPOT_CHECKS], 1)
-            missing = missing[_SPOT_CHECKS:]
+        if len(self._paces) < _FIRST_TASKS:
+            known |= self._compute(missing[:_FIRST_TASKS], 1)
+            missing = missing[_FIRST_TASKS:]
         if missing:
             size = min(_TASK_SECONDS / self.pace, len(missing) / self._workers.count)
             known |= self._compute(missing, int(np.clip(np.ceil(size), 1, _LARGEST_TASK)))
@@ -83,11 +77,11 @@ class Labeller:
     def _compute(self, keys: list[bytes], size: int) -> dict[bytes, Row]:
         tasks = [keys[start : start + size] for start in range(0, len(keys), size)]
         patience = max(_LEAST_PATIENCE, 100 * max(self._paces)) if self._paces else _FIRST_PATIENCE
+        # In the user's own process a pause may be a breakpoint, so only a time-out that was asked for applies.
+        timeout = self._timeout or (None if self._workers.in_process else patience)
         found: dict[bytes, Row] = {}
         suspects: list[bytes] = []
-        for index, (rows, seconds) in self._workers.map(
-            self._job, tasks, timeout=self._timeout or patience, lost=lambda task: ([], 0.0)
-        ):
+        for index, (rows, seconds) in self._workers.map(self._job, tasks, timeout=timeout, lost=lambda task: ([], 0.0)):
             if rows:
                 self.seconds_solving += seconds
                 self._paces.append(seconds / len(rows))
@@ -96,12 +90,21 @@ class Labeller:
                 continue
             else:
                 nothing = np.full(len(self.law.plant.inputs), np.nan).tobytes()
-                rows = [(int(Outcome.FAILED), nothing, "the solve killed or hung its worker on every try")]
+                rows = [(int(Outcome.FAILED), nothing, "on every try the solve timed out or killed its worker")]
             finished = dict(zip(tasks[index], rows, strict=True))
             self.store.add(finished)
             found |= finished
             self.progress.advance(len(rows))
         return found | (self._compute(suspects, 1) if suspects else {})
+
+
+def _key(law: Law) -> str | None:
+    """A digest of the problem and of the code that solves it, or None for a law that has no exact description."""
+    if law.fingerprint is None:
+        return None
+    sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".j2"))
+    code = [path.read_text(encoding="utf-8") for path in sources]
+    return storage.digest(law.fingerprint, code, [metadata.version(name) for name in _SOLVING_LIBRARIES])
 
 
 def _solve(law: Law, keys: list[bytes]) -> tuple[list[Row], float]:

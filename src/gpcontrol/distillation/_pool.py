@@ -10,6 +10,7 @@ class Pool:
     """`arguments` (n, n_args), `inputs` (n, n_inputs) and `emphasis` (n,) are the solved ones.
 
     `infeasible` and `failed` are the other arguments, and `reason` is why the first of the latter failed.
+    Of the `drawn` arguments that were uniform over the start box, `feasible` were solved.
     """
 
     def __init__(self, law: Law) -> None:
@@ -17,6 +18,16 @@ class Pool:
         self.inputs = np.empty((0, len(law.plant.inputs)))
         self.emphasis = np.empty(0)
         self.reason = ""
+        self.drawn = self.feasible = 0
+
+    @property
+    def feasible_share(self) -> float:
+        return self.feasible / self.drawn
+
+    def add_uniform(self, arguments: Array, labels: Labels) -> None:
+        self.drawn += len(arguments)
+        self.feasible += int(np.sum(labels.outcomes == Outcome.SOLVED))
+        self.add(arguments, labels)
 
     def add(self, arguments: Array, labels: Labels, emphasis: float = 1.0) -> None:
         solved = labels.outcomes == Outcome.SOLVED

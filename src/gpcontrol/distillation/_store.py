@@ -1,4 +1,4 @@
-"""Solves and spent confidence, kept on disk so that a run that was stopped loses neither."""
+"""What a run keeps on disk: the teacher's answers, to save time, and the attempts made, to keep confidence honest."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -6,39 +6,60 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpcontrol.errors import Error
+from gpcontrol.mpc import Outcome
 
 Row = tuple[int, bytes, str]
 """An outcome, the bytes of the input, and the reason for a failure."""
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS solves (argument BLOB PRIMARY KEY, outcome INTEGER, input BLOB, reason TEXT);
-CREATE TABLE IF NOT EXISTS attempts (run TEXT, controller TEXT, UNIQUE (run, controller));
+_SCHEMA = "CREATE TABLE IF NOT EXISTS solves (argument BLOB PRIMARY KEY, outcome INTEGER, input BLOB, reason TEXT);"
+_LEDGER_SCHEMA = """
+CREATE TABLE IF NOT EXISTS attempts (run TEXT, number INTEGER, test TEXT, failures INTEGER, UNIQUE (run, test));
 """
 _BATCH = 500
 
 
-class Store:
-    """One problem's database, which several runs may share. Without a path it lives in memory."""
+class _Database:
+    """An SQLite file that several runs may share. Without a path it lives in memory."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, schema: str) -> None:
         self._path = path
         with self._guard():
             if path is None:
-                self._open(":memory:")
+                self._open(":memory:", schema)
                 return
             from filelock import FileLock
 
             path.parent.mkdir(parents=True, exist_ok=True)
             # SQLite does not wait for another process while it changes the journal mode.
             with FileLock(path.parent / "open.lock"):
-                self._open(path)
+                self._open(path, schema)
 
-    def _open(self, path: Path | str) -> None:
+    def _open(self, path: Path | str, schema: str) -> None:
         self._database = sqlite3.connect(path, timeout=120)
-        self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+        self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + schema)
 
     def close(self) -> None:
         self._database.close()
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise Error(
+                f"Cannot write to {self._path}: {error}. What was stored so far is kept: free some space, or "
+                "point GPCONTROL_CACHE at a writable folder, and run the same command again."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise Error(f"{self._path} is damaged ({error}). Delete that file.") from error
+
+
+class Store(_Database):
+    """One problem's solves. A failed one is remembered for this call alone, since its cause may pass."""
+
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(path, _SCHEMA)
+        self._failed: dict[bytes, Row] = {}
 
     def find(self, arguments: Sequence[bytes]) -> dict[bytes, Row]:
         found: dict[bytes, Row] = {}
@@ -47,28 +68,38 @@ class Store:
                 batch = arguments[start : start + _BATCH]
                 query = f"SELECT * FROM solves WHERE argument IN ({', '.join('?' * len(batch))})"
                 found.update((row[0], row[1:]) for row in self._database.execute(query, batch))
-        return found
+        return found | {argument: self._failed[argument] for argument in arguments if argument in self._failed}
 
     def add(self, rows: dict[bytes, Row]) -> None:
+        self._failed |= {argument: row for argument, row in rows.items() if row[0] == Outcome.FAILED}
         with self._guard(), self._database:
-            values = [(argument, *row) for argument, row in rows.items()]
+            values = [(argument, *row) for argument, row in rows.items() if row[0] != Outcome.FAILED]
             self._database.executemany("INSERT OR IGNORE INTO solves VALUES (?, ?, ?, ?)", values)
 
-    def attempt(self, run: str, controller: str) -> int:
-        """This controller's place, from 1, among all that this run has ever put to the test."""
-        with self._guard(), self._database:
-            self._database.execute("INSERT OR IGNORE INTO attempts VALUES (?, ?)", (run, controller))
-            rows = self._database.execute("SELECT controller FROM attempts WHERE run = ? ORDER BY rowid", (run,))
-            return rows.fetchall().index((controller,)) + 1
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise Error(
-                f"Cannot store solves in {self._path}: {error}. Those stored so far are kept: free some space, or "
-                "point GPCONTROL_CACHE at a writable folder, and run the same command again."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise Error(f"The stored solves in {self._path} are damaged ({error}). Delete that file.") from error
+class Ledger(_Database):
+    """The attempts of one `run`, over all the calls that make it up. Each has its own share of the confidence."""
+
+    def __init__(self, path: Path | None, run: str) -> None:
+        super().__init__(path, _LEDGER_SCHEMA)
+        self._run = run
+
+    def number(self, test: str) -> int:
+        """The attempt, from 1, that this test is: the one that it was before, or else the next."""
+        with self._guard(), self._database:
+            claim = "INSERT OR IGNORE INTO attempts SELECT :run, count(*) + 1, :test, 0 FROM attempts WHERE run = :run"
+            self._database.execute(claim, {"run": self._run, "test": test})
+            query = "SELECT number FROM attempts WHERE run = ? AND test = ?"
+            return int(self._database.execute(query, (self._run, test)).fetchone()[0])
+
+    def record(self, number: int, failures: int) -> int:
+        """Note an attempt's failures, and return the most that it has ever had."""
+        with self._guard(), self._database:
+            which, values = "WHERE run = ? AND number = ?", (self._run, number)
+            self._database.execute(f"UPDATE attempts SET failures = max(failures, ?) {which}", (failures, *values))
+            return int(self._database.execute(f"SELECT failures FROM attempts {which}", values).fetchone()[0])
+
+    def retire(self, number: int) -> None:
+        """Keep an attempt spent, and let no test repeat it."""
+        with self._guard(), self._database:
+            self._database.execute("UPDATE attempts SET test = NULL WHERE run = ? AND number = ?", (self._run, number))

@@ -49,6 +49,10 @@ class Student:
     def size(self) -> int:
         return sum(len(fit.weights) * fit.basis.copies for fit in self.fits)
 
+    def fills(self, most_points: int) -> bool:
+        """Whether too few of `most_points` are left for each input to grow. Mirrored points come in pairs."""
+        return self.size + len(self.fits) * self.fits[0].basis.copies > most_points
+
     def _scaled(self, arguments: Array) -> Floats:
         return np.ascontiguousarray(((arguments - self.law.start.centre) / self.law.start.radius).T, dtype=np.float32)
 

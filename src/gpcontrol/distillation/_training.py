@@ -44,7 +44,12 @@ class Checkup:
 
     @property
     def risk(self) -> float:
-        return max(len(self.misses) / self.trials, len(self.failed_runs) / self.runs) if self.trials else 1.0
+        return max(self.shares) if self.trials else 1.0
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """Of the starts that were missed, and of the runs that failed."""
+        return len(self.misses) / max(self.trials, 1), len(self.failed_runs) / max(self.runs, 1)
 
 
 class Training:
@@ -64,7 +69,7 @@ class Training:
         parameters = law.signature.split(np.clip(law.start.centre + drawn, law.start.low, law.start.high))[1]
         parameters[0] = law.signature.split(law.start.centre)[1]
         self._resting, inputs = _sampling.at_rest(law, parameters)
-        self._kernel, self.feasible_share = kernel, 1.0
+        self._kernel = kernel
         self.rest = self._resting[0], inputs[0]
 
     @property
@@ -79,23 +84,22 @@ class Training:
         """The first labels and the first fit. Refuses a teacher that leaves nothing to learn from."""
         law, pool, wanted = self.law, self.pool, _SURVEY_PER_ARGUMENT * len(self.law.start)
         self.labeller.progress.stage("Surveying the teacher")
-        drawn = 0
-        while len(pool.arguments) < wanted and drawn < self.limit / 3:
-            self._label(law.start.sample(self._rng, size := min(max(_FIRST_STARTS, drawn // 2), self.limit // 3)))
-            drawn += size
-            if len(pool.failed) > len(pool.arguments):
+        while pool.feasible < wanted and pool.drawn < self.limit / 3:
+            starts = law.start.sample(self._rng, min(max(_FIRST_STARTS, pool.drawn // 2), self.limit // 3))
+            pool.add_uniform(starts, self.labeller(starts))
+            if len(pool.failed) > pool.feasible:
                 raise Error(
-                    f"The teacher failed on {len(pool.failed)} of {drawn} states, for example at "
+                    f"The teacher failed on {len(pool.failed)} of {pool.drawn} states, for example at "
                     f"{law.start.describe(pool.failed[0])}: {pool.reason}"
                 )
-            if stats.risk_bound(len(pool.arguments), drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
+            if stats.risk_bound(pool.feasible, pool.drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
                 break
-        if len(pool.arguments) < min(wanted, max(_LEAST_FEASIBLE_SHARE * drawn, 2)):
+        if pool.feasible < min(wanted, max(_LEAST_FEASIBLE_SHARE * pool.drawn, 2)):
+            where = f", {law.start.locate(pool.arguments)}" if pool.feasible else ""
             raise Error(
-                f"Almost no state is feasible: {len(pool.arguments)} of {drawn} drawn from the box. Give start= a "
-                "smaller box where the plant operates, or lengthen the horizon."
+                f"Almost no state is feasible: {pool.feasible} of {pool.drawn} drawn from the box{where}. Give start= "
+                "a smaller box where the plant operates. If the MPC has a terminal set, a longer horizon also helps."
             )
-        self.feasible_share = len(pool.arguments) / drawn
         self._label(self._resting, _AT_REST)
         self._label(_sampling.around(law, self._resting, wanted // 4, self._rng))
         if self._kernel is None and self._is_odd():

@@ -2,13 +2,14 @@
 
 The controller, the number of trials and the steps of a run are fixed before the first start is drawn. Starts are
 independent and uniform; infeasible ones are passed over, and one whose solve failed is a failure of every claim. A test
-may stop early only to fail.
+may stop early only to fail. The teacher alone says what is infeasible, so every controller faces the same population.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,7 @@ from gpcontrol.distillation._certificate import Claim
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._pool import Pool
-from gpcontrol.mpc import Labels, Outcome
-from gpcontrol.plant import Signals
+from gpcontrol.mpc import Labels, Law, Outcome
 
 MAX_SOLVES = 20_000_000
 _FIRST_BATCH, _LARGEST_BATCH = 500, 20_000
@@ -31,8 +31,8 @@ _FIRST_BATCH, _LARGEST_BATCH = 500, 20_000
 class Design:
     """A test, as fixed before it starts. Each claim gets `confidence`, and passes with up to `allowed` failures.
 
-    Without a `tolerance`, the largest error in each input becomes the bound. With `curtail` the test stops once it
-    cannot pass.
+    Without a `tolerance`, the largest error in each input becomes the bound, and `allowed` is that bound's rank: one
+    for each input but the first, and the rest for failed solves. With `curtail` the test stops once it cannot pass.
     """
 
     names: tuple[str, ...]
@@ -52,6 +52,10 @@ class Design:
         trials = stats.trials_needed(risk, confidence, allowed)
         return cls(names, trials, allowed, confidence, steps, tolerance, curtail=tolerance is not None)
 
+    def solves(self, feasible_share: float) -> int:
+        """What it costs to pass, when this share of the starts is feasible."""
+        return int(self.trials * (1 / feasible_share + (self.steps + 1 if "whole_run" in self.names else 0)))
+
 
 @dataclass(frozen=True)
 class Results:
@@ -67,26 +71,40 @@ class Results:
     tolerance: Array
 
     @property
-    def failed_solves(self) -> int:
-        return int(np.isnan(self.errors).any(axis=1).sum())
+    def complete(self) -> bool:
+        return all(len(failed) == self.design.trials for failed in self.failures.values())
 
     @property
     def claims(self) -> tuple[Claim, ...]:
         return tuple(self._claim(name) for name in self.design.names)
 
-    def places(self, box: Signals) -> dict[str, str]:
-        """Where the failed trials started, for each claim that has any."""
-        starts = {name: self.starts[: len(failed)][failed] for name, failed in self.failures.items()}
-        return {name: box.locate(points) for name, points in starts.items() if len(points)}
-
     def _claim(self, name: str) -> Claim:
         design, trials, failures = self.design, len(self.failures[name]), int(self.failures[name].sum())
-        if trials < design.trials:
-            return Claim(name, trials, failures, 1.0, design.confidence)
-        # A bound that the samples set rests on one of them for each input (the scenario approach of Campi and Garatti).
-        support = len(self.tolerance) - 1 if design.tolerance is None and name == "error" else 0
-        bound = stats.risk_bound(failures + support, trials, design.confidence)
+        rank = failures
+        if design.tolerance is None and name == "error":
+            # A bound that the samples set rests on one of them for each input (the scenario approach of Campi and
+            # Garatti), and a failed solve is an error above any bound. The rank must not follow how many there were.
+            rank = design.allowed if failures + len(self.tolerance) - 1 <= design.allowed else trials
+        bound = stats.risk_bound(rank, trials, design.confidence) if trials == design.trials else 1.0
         return Claim(name, trials, failures, bound, design.confidence)
+
+
+def facts(law: Law, pool: Pool, results: Results | None) -> dict[str, Any]:
+    """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
+    parameters = law.signature.split(law.start.centre[None])[1]
+    rest = np.append(law.steady_state(parameters)[0], parameters)
+    failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
+    return {
+        "start": law.start.limits,
+        "feasible_share": pool.feasible_share,
+        "goal": law.goal,
+        "rest": dict(zip(law.start.names, rest.tolist(), strict=False)),
+        "disturbance": dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),
+        "has_parameters": len(law.plant.parameters) > 0,
+        "unmet_conditions": [c.name for c in law.conditions if not c.holds] if law.conditions else None,
+        "failed_solves": 0 if results is None else int(np.isnan(results.errors).any(axis=1).sum()),
+        "failed_at": {name: law.start.locate(starts) for name, starts in failures.items() if len(starts)},
+    }
 
 
 def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -> Iterator[tuple[Array, Labels]]:
@@ -97,7 +115,7 @@ def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -
         size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
         starts = labeller.law.start.sample(rng, max(1, min(size, labeller.budget - labeller.solves)))
         labels = labeller(starts)
-        pool.add(starts, labels)
+        pool.add_uniform(starts, labels)
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]
         drawn, found = drawn + len(starts), found + len(rows)
         labeller.progress.advance(len(rows) - len(starts))

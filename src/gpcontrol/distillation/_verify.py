@@ -64,12 +64,14 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
         if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
             return f"its {name}"
     labels = labeller(np.vstack([arguments, *saved["infeasible"]]))
+    # On another machine a solver may tip the other way at one borderline state.
+    if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
+        raise Error(f"The teacher fails {law.start.locate(arguments[failed])}, which it once solved: {labels.reason}")
     noise = 1e-4 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
     changed = np.append(
         ~np.all(np.abs(labels.inputs[: len(inputs)] - inputs) <= noise, axis=1),
         labels.outcomes[len(inputs) :] == Outcome.SOLVED,
     )
-    # On another machine a solver may tip the other way at one borderline state.
     if changed.sum() > 1:
         return f"its control law, which answers differently at {changed.sum()} of {len(changed)} recorded states"
     return None
@@ -104,8 +106,9 @@ def verify(
     names, tolerance = tuple(claim.name for claim in old.claims), np.array(list(old.tolerance.values()))
     design = _trials.Design.sized(names, risk, 1 - confidence, _FAILURES_ALLOWED, old.steps, tolerance)
     arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_trials.MAX_SOLVES)
-    with Progress(progress) as display, Workers(workers=workers, executor=executor) as pool:
-        labeller = Labeller(teacher, pool, display, budget=_trials.MAX_SOLVES, cache=False, timeout=None)
+    pool = Pool(teacher)
+    with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
+        labeller = Labeller(teacher, solvers, display, budget=_trials.MAX_SOLVES, cache=False, timeout=None)
         with closing(labeller.store):
             if (difference := _difference(controller, labeller)) is not None:
                 raise Error(f"The controller was made for another problem: this one differs in {difference}.")
@@ -115,7 +118,7 @@ def verify(
                 dataclasses.replace(design, curtail=False),
                 labeller,
                 np.random.default_rng(entropy),
-                Pool(teacher),
+                pool,
             )
     over = [claim for claim in results.claims if claim.risk_bound > risk]
     refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risk]
@@ -129,7 +132,6 @@ def verify(
         claims=results.claims,
         risk=risk,
         confidence=confidence,
-        failed_solves=results.failed_solves,
-        failed_at=results.places(teacher.start),
         reason=reason if over else "",
+        **_trials.facts(teacher, pool, results),
     )

@@ -10,12 +10,13 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from gpcontrol import arrays
 from gpcontrol.errors import Error
+from gpcontrol.parallel import _alarm
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -30,8 +31,9 @@ _worker = threading.local()
 class Workers:
     """Where tasks run: `workers` local processes (all cores by default), or the user's `executor`.
 
-    `workers=1` runs tasks in this process, where nothing can rescue one that hangs. With an executor, `workers` says
-    how many tasks it runs at once. The executor stays the user's to shut down.
+    `workers=1` runs tasks in this process. There a time-out interrupts a task as Ctrl-C would; where Python has no
+    alarm (on Windows, or off the main thread), it takes one worker process. With an executor, `workers` says how many
+    tasks it runs at once. The executor stays the user's to shut down.
     """
 
     def __init__(self, *, workers: int | None = None, executor: futures.Executor | None = None) -> None:
@@ -71,8 +73,10 @@ class Workers:
         A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again with twice
         the time. After `TRIES` such losses its result is `lost(task)`, or else an `Error` is raised.
         """
-        if self.in_process:
-            yield from enumerate(map(job, tasks))
+        lost = lost or _give_up
+        if self.in_process and (timeout is None or _alarm.available()):
+            for index, task in enumerate(tasks):
+                yield index, job(task) if timeout is None else _timed(job, task, timeout, lost)
             return
         if job is not self._job:
             self._job, self._payload = job, _pickled(job)
@@ -117,8 +121,6 @@ class Workers:
                     losses[index] += 1
                     if losses[index] < TRIES:
                         waiting.appendleft(index)
-                    elif lost is None:
-                        raise Error(f"A task killed or hung its worker {TRIES} times. Try workers=1 to see why.")
                     else:
                         yield index, lost(tasks[index])
         finally:
@@ -165,6 +167,18 @@ class Workers:
             self._own = None
 
 
+def _timed(job: Callable[[Task], Result], task: Task, timeout: float, lost: Callable[[Task], Result]) -> Result:
+    """A task in this process, with the tries and the time that a worker would get."""
+    for losses in range(TRIES):
+        with suppress(_alarm.Expired), _alarm.after(timeout * 2**losses):
+            return job(task)
+    return lost(task)
+
+
+def _give_up(task: Any) -> NoReturn:
+    raise Error(f"A task killed or hung its worker {TRIES} times. Try workers=1 to see why.")
+
+
 @contextmanager
 def connect(address: str | None) -> Iterator[futures.Executor | None]:
     """The executor of the Dask scheduler at `address`, or None without an address."""
@@ -203,7 +217,8 @@ def _pickled(job: Any) -> bytes:
     try:
         return bytes(cloudpickle.dumps(job))
     except Exception as error:
-        raise Error(f"The problem cannot be sent to other processes ({error}). Pass workers=1.") from error
+        remedy = "Pass workers=1" if _alarm.available() else "Pass workers=1, and no time-out"
+        raise Error(f"The problem cannot be sent to other processes ({error}). {remedy}.") from error
 
 
 class Unpickler(pickle.Unpickler):

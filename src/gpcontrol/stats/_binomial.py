@@ -4,6 +4,10 @@ import bisect
 
 from scipy import special
 
+from gpcontrol.errors import Error
+
+_COUNTABLE = 2**53
+
 
 def risk_bound(failures: int, trials: int, confidence: float) -> float:
     """An upper bound on the probability of failure that holds with the given confidence."""
@@ -23,4 +27,6 @@ def trials_needed(risk: float, confidence: float, failures: int = 0) -> int:
     enough = failures + 1
     while risk_bound(failures, enough, confidence) > risk:
         enough *= 2
+        if enough > _COUNTABLE:
+            raise Error(f"No test can show risk {risk:g} with confidence {confidence!r}. Allow more risk or doubt.")
     return bisect.bisect_left(range(enough), True, key=lambda n: risk_bound(failures, n, confidence) <= risk)
