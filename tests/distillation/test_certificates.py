@@ -243,3 +243,6 @@ def test_verify_repeats_the_claims_and_notices_another_problem():
             gpc.verify(controller, other, workers=1)
     with pytest.raises(gpc.Error, match=r"which it once solved.*no licence"):
         gpc.verify(controller, teacher(lambda x: raises(x) if x[0] > 0.5 else wavy(x)), workers=1)
+    del controller.problem["dynamics"]
+    with pytest.raises(gpc.Error, match="was altered"):
+        gpc.verify(controller, teacher(), workers=1)

@@ -166,7 +166,7 @@ def test_refusals(subject, options, message):
 
 @pytest.mark.parametrize("tolerance", [0.03, None])
 def test_a_budget_that_runs_out_ends_in_a_marked_attempt(tolerance):
-    subject = teacher(lambda x: None if x[0] > 0.9 else wavy(x), tolerance=tolerance)
+    subject = teacher(lambda x: None if x[0] > 0.8 else wavy(x), tolerance=tolerance)
     certificate = attempt(subject, max_solves=390).certificate
     assert not certificate.certified
     assert certificate.solves <= 390

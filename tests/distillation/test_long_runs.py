@@ -156,10 +156,10 @@ def test_solves_that_failed_are_tried_again_and_their_attempt_stays_spent(cache,
 
 
 @pytest.mark.parametrize("key", [None, "v1"])
-@pytest.mark.parametrize("change", [{"max_solves": 5000}, {"steps": 31}])
+@pytest.mark.parametrize("change", [{"max_solves": 720}, {"steps": 31}])
 def test_another_test_of_the_same_controller_is_another_attempt_on_other_starts(cache, key, change):
-    subject, options = teacher(Server(), cache_key=key), {"max_solves": 880, "steps": 30}
-    first, second, again = (gpc.distill(subject, **QUICK | options | more) for more in ({}, change, {}))
+    subject, options = teacher(Server(), cache_key=key), {"steps": 30}
+    first, second, again = (gpc.distill(subject, **QUICK | options | more) for more in (change, {}, change))
     assert first.formula.digest == second.formula.digest
     assert (first.certificate.attempt, second.certificate.attempt) == (1, 2)
     assert not np.isin(first.evidence.results.starts, second.evidence.results.starts).any()

@@ -26,6 +26,8 @@ from gpcontrol.progress import Progress
 
 MAX_POINTS = 10_000
 _TRAINING_SOLVES = 2500
+# More of a survey's answers tell more laws apart, but a small budget would not reach them all.
+_TELLING_ANSWERS = 100
 
 
 def distill(
@@ -100,8 +102,8 @@ def distill(
             training.survey()
             share = stats.risk_bound(training.pool.feasible, training.pool.drawn, 0.99)
             _check_budget(request, teacher, max_solves, limit, steps, share)
-            # A law with no key is known by its survey. Mistaking it for another only wastes that one's attempts.
-            problem = labeller.key or (dict(teacher.statement), training.pool.inputs)
+            # A law with no key is told by its first answers. Taken for another, it is only tested more strictly.
+            problem = labeller.key or (dict(teacher.statement), training.pool.inputs[:_TELLING_ANSWERS])
             key = storage.digest(problem, teacher.goal, vars(request), repr(kernel))
             with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
                 run = Attempts(request, training, ledger)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpcontrol import storage
 from gpcontrol.errors import Error
 from gpcontrol.mpc import Outcome
 
@@ -58,8 +59,14 @@ class Store(_Database):
     """One problem's solves. A failed one is remembered for this call alone, since its cause may pass."""
 
     def __init__(self, path: Path | None) -> None:
+        self._lease = None if path is None else storage.use_cached(path)
         super().__init__(path, _SCHEMA)
         self._failed: dict[bytes, Row] = {}
+
+    def close(self) -> None:
+        super().close()
+        if self._lease is not None:
+            self._lease.release()
 
     def find(self, arguments: Sequence[bytes]) -> dict[bytes, Row]:
         found: dict[bytes, Row] = {}

@@ -44,7 +44,7 @@ class Checkup:
 
     @property
     def risk(self) -> float:
-        return max(self.shares) if self.trials else 1.0
+        return max(self.shares) + self.unsolved / self.trials if self.trials else 1.0
 
     @property
     def shares(self) -> tuple[float, float]:

@@ -59,11 +59,16 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     law, saved = labeller.law, controller.problem
     if law.signature.to_json() != controller.signature.to_json():
         return "its signals, limits or time step"
-    arguments, inputs = np.array(saved["arguments"]), np.array(saved["inputs"])
-    for name, values in _behaviour(law, arguments, inputs).items():
-        if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
-            return f"its {name}"
-    labels = labeller(np.vstack([arguments, *saved["infeasible"]]))
+    try:
+        arguments = np.reshape(saved["arguments"], (-1, len(law.start))).astype(float)
+        inputs = np.reshape(saved["inputs"], (len(arguments), len(law.plant.inputs))).astype(float)
+        witnesses = np.vstack([arguments, *saved["infeasible"]]).astype(float)
+        for name, values in _behaviour(law, arguments, inputs).items():
+            if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
+                return f"its {name}"
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"The controller's record of its problem was altered ({error!r}). Restore the original.") from error
+    labels = labeller(witnesses)
     # On another machine a solver may tip the other way at one borderline state.
     if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
         raise Error(f"The teacher fails {law.start.locate(arguments[failed])}, which it once solved: {labels.reason}")
