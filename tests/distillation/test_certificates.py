@@ -15,7 +15,7 @@ from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._student import Student
-from gpcontrol.distillation._training import Checkup
+from gpcontrol.distillation._training import Checkup, Training
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.report import distillation_files
@@ -36,9 +36,11 @@ def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confide
         return dataclasses.replace(student, fits=(dataclasses.replace(student.fits[0], affine=np.array([-5.0, 0.0])),))
 
     monkeypatch.setattr(Student, "trained", unchanged)
+    monkeypatch.setattr(Student, "fills", lambda *_: True)
+    monkeypatch.setattr(Training, "batch", 8)
     monkeypatch.setattr(Checkup, "risk", 0.0)
     subject = gpc.Teacher(lambda x: -0.5 * x + 0.4 * (x > 0.598), LINE, tolerance=0.1, equilibrium=[0])
-    options = {"risk": 0.2, "confidence": 0.6, "steps": 7, "max_points": 1, "cache": False}
+    options = {"risk": 0.2, "confidence": 0.6, "steps": 7, "cache": False}
     controllers = [attempt(subject, seed=seed, **options) for seed in range(100)]
     assert np.mean(np.abs(controllers[0](GRID) - subject.law(GRID)) > 0.1) == pytest.approx(0.201, abs=1e-4)
     assert all(controller.certificate.attempt >= 1 for controller in controllers)

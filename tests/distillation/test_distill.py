@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 from pathlib import Path
@@ -166,10 +167,13 @@ def test_refusals(subject, options, message):
 
 @pytest.mark.parametrize("tolerance", [0.03, None])
 def test_a_budget_that_runs_out_ends_in_a_marked_attempt(tolerance):
-    subject = teacher(lambda x: None if x[0] > 0.8 else wavy(x), tolerance=tolerance)
-    certificate = attempt(subject, max_solves=390).certificate
+    """The teacher turns infeasible after the survey, so the shortage cannot be foreseen."""
+    calls = itertools.count()
+    subject = teacher(lambda x: wavy(x) if next(calls) < 350 else None, tolerance=tolerance, equilibrium=[0, 0])
+    certificate = attempt(subject, max_solves=700).certificate
     assert not certificate.certified
-    assert certificate.solves <= 390
+    assert "solves ran out" in certificate.reason
+    assert certificate.solves <= 700
 
 
 @pytest.mark.parametrize(

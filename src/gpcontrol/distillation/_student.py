@@ -118,7 +118,7 @@ class Student:
         return np.where(witnesses >= max(_WITNESSES, len(values) // 500), np.clip(extremes, *outer), outer)
 
     def formula(self, pool: Pool, precision: str, rest: tuple[Array, Array]) -> Formula:
-        """Frozen. `rest` is the equilibrium's argument (n_args,) and input (n_inputs,), where the fit is made exact."""
+        """Frozen. A small miss at `rest`, the equilibrium's argument (n_args,) and input (n_inputs,), is shifted away."""
         law, inputs = self.law, self.law.plant.inputs
         whole, seen = law.signature.arguments, np.vstack([pool.arguments, law.start.low, law.start.high])
         low, high = np.maximum(seen.min(axis=0), whole.low), np.minimum(seen.max(axis=0), whole.high)
