@@ -24,7 +24,8 @@ _CROSSINGS = 2048
 _LEVELS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("lt", "le", "eq", "ne"), lambda a, b: b - a),
     **dict.fromkeys(("sign", "atan2", "if_else_zero"), lambda a, *_: a),
-    **dict.fromkeys(("floor", "ceil"), lambda a: ca.sin(np.pi * a)),
+    "floor": lambda a: ca.sin(np.pi * a),
+    "ceil": lambda a: ca.sin(np.pi * a),
     "fmod": lambda a, b: ca.sin(np.pi * a / b),
     "remainder": lambda a, b: ca.cos(np.pi * a / b),
     "copysign": lambda _, b: b,
