@@ -19,6 +19,7 @@ def test_models_come_back_the_same(tmp_path, tank_model):
     unfitted = gpc.UncertainPlant(BLACK_BOX.model.plant, kernel=gpc.kernels.Matern(std=0.1), noise_std=0.01, data=data)
     without_gp = LAG.model.fit(LAG.logs(0, runs=2), residual=False, backtest=False)
     for model, x0 in ((tank_model, [1.0]), (unfitted, [1.0]), (without_gp, [0, 0.5])):
+        (tmp_path / "model.gpc").unlink(missing_ok=True)
         model.save(tmp_path / "model.gpc")
         loaded = gpc.load(tmp_path / "model.gpc")
         assert (str(loaded), loaded.trust) == (str(model), model.trust)

@@ -161,6 +161,13 @@ def doubled(values):
         (CONTROLLER, "certificate certified", lambda _: "no"),
         (CONTROLLER, "certificate claims 0 name", lambda _: "other"),
         (CONTROLLER, "vectors inputs", shorter),
+        (MODEL, "plant function inputs", lambda _: "text"),
+        (MODEL, "fit hidden 0", lambda _: 99),
+        (MODEL, "fit mean 0", lambda _: None),
+        (MODEL, "fit inducing", lambda rows: [row * 2 for row in rows]),
+        (MODEL, "fit visited", lambda rows: [row[:-1] for row in rows]),
+        (MODEL, "model data", lambda _: {"points": [[0.0]], "values": [[0.0]]}),
+        (MODEL, "backtest replays 0 upper", shorter),
     ],
 )
 def test_an_edit_with_a_right_checksum_is_refused_on_loading(tmp_path, path, place, change):

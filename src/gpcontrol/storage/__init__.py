@@ -2,7 +2,7 @@
 
 from gpcontrol.storage._atomic import PathLike, write_files
 from gpcontrol.storage._cache import cache_folder, use_cached
-from gpcontrol.storage._documents import digest, document_kind, document_text, read_document, reading
+from gpcontrol.storage._documents import digest, document_kind, document_text, reading
 from gpcontrol.storage._results import WouldReplaceError, check_folder, publish, write_document
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "document_kind",
     "document_text",
     "publish",
-    "read_document",
     "reading",
     "use_cached",
     "write_document",

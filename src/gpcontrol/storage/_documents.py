@@ -56,12 +56,6 @@ def reading(path: PathLike, kind: str, newest: int) -> Iterator[tuple[dict[str, 
         raise Error(f"{path} was altered: it is not a complete {kind} ({error!r}). Restore the original.") from error
 
 
-def read_document(path: PathLike, kind: str, version: int) -> dict[str, Any]:
-    """The content alone."""
-    with reading(path, kind, version) as (content, _):
-        return content
-
-
 def parse(path: Path) -> dict[str, Any]:
     """A saved file whose content matches its checksum."""
     try:

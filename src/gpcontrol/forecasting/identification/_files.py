@@ -9,7 +9,6 @@ import numpy as np
 
 from gpcontrol import storage
 from gpcontrol.arrays import Array
-from gpcontrol.errors import Error
 from gpcontrol.forecasting._model import JITTER, Residuals, UncertainPlant
 from gpcontrol.forecasting.identification._effects import Effects
 from gpcontrol.forecasting.identification._posterior import FittedPosterior, Settings
@@ -61,16 +60,14 @@ def _content(model: UncertainPlant) -> dict[str, Any]:
 
 def load_model(path: storage.PathLike) -> UncertainPlant:
     """Read what `UncertainPlant.save` wrote. No code in the file is run."""
-    content = storage.read_document(path, KIND, VERSION)
-    try:
+    with storage.reading(path, KIND, VERSION) as (content, _):
         plant = Plant.from_json(content["plant"])
         model = _model(plant, content["model"]).replace(trust=str(content["trust"]), verdict=str(content["verdict"]))
         if "fit" in content:
             model = _fitted(model, content["fit"])
         if "backtest" in content:
             model = model.replace(backtest=_backtest(content["backtest"]))
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise Error(f"{path} is not a complete model ({error!r}). Restore the original.") from error
+        str(model)  # The summary uses most of what is only shown, so a part that is unfit is found here.
     return model
 
 
@@ -78,8 +75,10 @@ def _nullable(values: Array) -> Any:
     return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
 
 
-def _floats(values: Any, null: float = np.nan) -> Array:
-    return np.nan_to_num(np.array(values, dtype=float), nan=null)
+def _floats(values: Any, *shape: int, null: float | None = None) -> Array:
+    """An array of this shape, on which compiled code relies. Only with `null` to stand for it may an entry be null."""
+    array = np.array(values, dtype=float).reshape(shape)
+    return np.asarray_chkfinite(array) if null is None else np.nan_to_num(array, nan=null)
 
 
 def _settings(model: UncertainPlant) -> dict[str, Any]:
@@ -92,15 +91,19 @@ def _settings(model: UncertainPlant) -> dict[str, Any]:
 def _model(plant: Plant, saved: dict[str, Any]) -> UncertainPlant:
     kernels = [kernel and Kernel.from_json(kernel) for kernel in saved["kernels"]]
     model = UncertainPlant(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, *_NAMES)})
-    data = saved["data"]
-    return model.replace(data=data and Residuals(_floats(data["points"]), _floats(data["values"])))
+    if (data := saved["data"]) is None:
+        return model
+    count, n = len(data["points"]), len(plant.states)
+    points, values = _floats(data["points"], count, n + len(plant.inputs)), _floats(data["values"], count, n)
+    return model.replace(data=Residuals(points, values))
 
 
 def _fitted(model: UncertainPlant, saved: dict[str, Any]) -> UncertainPlant:
-    inducing = _floats(saved["inducing"] or [])
-    hidden = np.array(saved["hidden"], dtype=np.intp)
+    n, width = len(model.plant.states), len(model.plant.states) + len(model.plant.inputs)
+    inducing = _floats(saved["inducing"] or [], len(saved["inducing"] or []), width)
+    hidden = np.array([range(n).index(state) for state in saved["hidden"]], dtype=np.intp)
     conditions = {name: tuple(saved["conditions"][name]) for name in model.conditions}
-    effects = Effects(model.plant, model.drawn, hidden, _floats(saved["change"]), conditions)
+    effects = Effects(model.plant, model.drawn, hidden, _floats(saved["change"], n), conditions)
     bases = {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in enumerate(model.kernels) if kernel}
     size = effects.size * (1 + len(conditions)) + len(bases) * len(inducing)
     posterior = FittedPosterior(
@@ -108,29 +111,30 @@ def _fitted(model: UncertainPlant, saved: dict[str, Any]) -> UncertainPlant:
         settings=Settings(**saved["settings"] | {"keep": tuple(saved["settings"]["keep"])}),
         effects=effects,
         bases=bases,
-        mean=_floats(saved["mean"]).reshape(size),
-        factor=_floats(saved["factor"]).reshape(size, size),
-        spread=_floats(saved["spread"]).reshape(effects.size, effects.size),
+        mean=_floats(saved["mean"], size),
+        factor=_floats(saved["factor"], size, size),
+        spread=_floats(saved["spread"], effects.size, effects.size),
         runs=tuple(saved["runs"]),
-        visited=_floats(saved["visited"]),
+        visited=_floats(saved["visited"], 2, width),
         settled=bool(saved["settled"]),
     )
     return model.replace(inducing=inducing if bases else None, posterior=posterior)
 
 
 def _backtest(saved: dict[str, Any]) -> Backtest:
+    n = len(saved["states"])
     replays = tuple(
         Replay(
             r["name"],
-            _floats(r["time"]),
-            _floats(r["readings"]),
-            _floats(r["lower"], -np.inf),
-            _floats(r["upper"], np.inf),
+            _floats(r["time"], -1),
+            _floats(r["readings"], len(r["time"]), n, null=np.nan),
+            _floats(r["lower"], len(r["time"]), n, null=-np.inf),
+            _floats(r["upper"], len(r["time"]), n, null=np.inf),
             r["logged_steps"],
         )
         for r in saved["replays"]
     )
     calibration = {name: Calibration(**saved["calibration"][name]) for name in saved["states"]}
     return Backtest(
-        tuple(saved["states"]), _floats(saved["radius"]), saved["risk"], replays, calibration, saved["runs"]
+        tuple(saved["states"]), _floats(saved["radius"], n), saved["risk"], replays, calibration, saved["runs"]
     )
