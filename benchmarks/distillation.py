@@ -10,8 +10,8 @@ from control_step import c_seconds
 from figures import Table, duration, main, seconds
 
 import gpcontrol as gpc
+from gpcontrol.controller._compiled import CompiledFormula
 from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._machine import Machine
 from gpcontrol.examples.pendulum import mpc
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
@@ -97,7 +97,7 @@ def with_points(controller, count):
     parts = {name: getattr(surface, name) for name in ("weights", "centres", "metrics")}
     more = dataclasses.replace(surface, **{name: np.resize(v, (count, *v.shape[1:])) for name, v in parts.items()})
     formula = dataclasses.replace(controller.formula, surfaces=(more,))
-    return gpc.Controller(formula, controller.certificate, vectors=Machine(formula).record(), problem={})
+    return gpc.Controller(formula, controller.certificate, vectors=CompiledFormula(formula).record(), problem={})
 
 
 def measure():

@@ -1,18 +1,18 @@
+import casadi as ca
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
-from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
-from gpcontrol import kernels
-from gpcontrol.gp import GaussianProcess, Kernel
+import gpcontrol as gpc
+from gpcontrol import expr, kernels
+from gpcontrol.gp import Kernel, cholesky
 from gpcontrol.stats import risk_bound, risk_interval, trials_needed
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.uniform(-2, 2, (40, 2)), RNG.uniform(-2, 2, (7, 2))
-Y = np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] + 0.05 * RNG.normal(size=40)
 SCALES = [0.8, 2.0]
 PAIRS = [
     (kernels.SquaredExponential(lengthscale=SCALES, std=2), 4 * sk.RBF(SCALES)),
@@ -25,19 +25,24 @@ PAIRS = [
 
 
 @pytest.mark.parametrize(("ours", "theirs"), PAIRS)
-def test_regression_matches_scikit_learn(ours, theirs):
+def test_numbers_and_expressions_match_scikit_learn(ours, theirs):
     restored = Kernel.from_json(ours.to_json())
-    process = GaussianProcess(restored, noise_std=0.1).condition(X[:25], Y[:25]).condition(X[25:], Y[25:])
-    oracle = GaussianProcessRegressor(theirs, alpha=0.01, optimizer=None).fit(X, Y)
-    mean, std = oracle.predict(NEW, return_std=True)
-    np.testing.assert_allclose(process.predict(NEW), [mean, std**2], atol=1e-9)
-    assert process.log_marginal_likelihood == pytest.approx(oracle.log_marginal_likelihood_value_)
+    np.testing.assert_allclose(restored(X, NEW), theirs(X, NEW), atol=1e-11)
+    np.testing.assert_allclose(restored.diagonal(X), theirs.diag(X), atol=1e-11)
+    a = ca.SX.sym("a", 2)
+    traced = ca.Function("k", [a], [ca.vertcat(*(restored.expression(a, b) for b in NEW))])
+    np.testing.assert_allclose(expr.evaluate(traced, X)[0], theirs(X, NEW), atol=1e-11)
 
 
-def test_fitting_reaches_the_likelihood_that_scikit_learn_reaches():
-    ours = GaussianProcess(kernels.SquaredExponential(lengthscale=[1, 1]), noise_std=0.1).fit(X, Y)
-    theirs = GaussianProcessRegressor(1.0 * sk.RBF([1, 1]) + sk.WhiteKernel(0.01)).fit(X, Y)
-    assert ours.log_marginal_likelihood == pytest.approx(theirs.log_marginal_likelihood_value_, abs=1e-3)
+def test_a_subclass_of_a_kernel_is_refused_by_name():
+    class Periodic(kernels.SquaredExponential):
+        def __call__(self, a, b):
+            return np.cos(a[:, :1] - b[:, 0])
+
+    plant = gpc.Plant(lambda x, u: x + u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
+    for kernel in (Periodic(), 2 * Periodic() + kernels.Linear()):
+        with pytest.raises(gpc.Error, match="Periodic is a subclass"):
+            gpc.UncertainPlant(plant, kernel=kernel)
 
 
 def test_the_arcsine_kernel_is_the_covariance_of_a_wide_network():
@@ -48,9 +53,9 @@ def test_the_arcsine_kernel_is_the_covariance_of_a_wide_network():
     np.testing.assert_allclose(kernel.diagonal(NEW), np.diag(kernel(NEW, NEW)))
 
 
-def test_repeated_points_without_noise_give_finite_results():
-    process = GaussianProcess(kernels.SquaredExponential()).condition(np.ones((500, 2)), np.full(500, 3.0))
-    np.testing.assert_allclose(process.predict(np.ones((1, 2))), [[3], [0]], atol=1e-5)
+def test_repeated_points_still_have_a_factor():
+    factor = cholesky(np.ones((500, 500)))
+    np.testing.assert_allclose(factor @ factor.T, 1, atol=1e-6)
 
 
 @given(st.integers(1, 5000), st.floats(0, 1), st.floats(0.5, 0.9999))

@@ -8,11 +8,16 @@ from gpcontrol.errors import Error
 if TYPE_CHECKING:
     from gpcontrol import interop
     from gpcontrol._load import load
-    from gpcontrol.distillation import CertificationError, Controller, distill, verify
-    from gpcontrol.forecasting import LQR, LearningLQR, UncertainPlant, backtest, compare_learning, forecast
+    from gpcontrol.controller import Controller
+    from gpcontrol.distillation import CertificationError, distill, verify
+    from gpcontrol.forecasting import compare_learning, forecast
     from gpcontrol.gp import kernels
-    from gpcontrol.mpc import MPC, RobustMPC, SafeLearningMPC, Teacher
-    from gpcontrol.plant import Plant, read_log
+    from gpcontrol.identification import backtest
+    from gpcontrol.learning import LQR, LearningLQR, SafeLearningMPC
+    from gpcontrol.logs import read_log
+    from gpcontrol.model import UncertainPlant
+    from gpcontrol.mpc import MPC, RobustMPC, Teacher
+    from gpcontrol.plant import Plant
 
 __all__ = [
     "LQR",
@@ -41,12 +46,17 @@ __getattr__ = lazy.exports(
     __name__,
     {
         "_load": ("load",),
-        "distillation": ("CertificationError", "Controller", "distill", "verify"),
-        "forecasting": ("LQR", "LearningLQR", "UncertainPlant", "backtest", "compare_learning", "forecast"),
+        "controller": ("Controller",),
+        "distillation": ("CertificationError", "distill", "verify"),
+        "forecasting": ("compare_learning", "forecast"),
         "gp": ("kernels",),
+        "identification": ("backtest",),
         "interop": (),
-        "mpc": ("MPC", "RobustMPC", "SafeLearningMPC", "Teacher"),
-        "plant": ("Plant", "read_log"),
+        "learning": ("LQR", "LearningLQR", "SafeLearningMPC"),
+        "logs": ("read_log",),
+        "model": ("UncertainPlant",),
+        "mpc": ("MPC", "RobustMPC", "Teacher"),
+        "plant": ("Plant",),
     },
 )
 

@@ -10,9 +10,9 @@ from gpcontrol import storage
 def load(path: storage.PathLike) -> Any:
     """The `Controller` or the fitted `UncertainPlant` in a file. Files hold numbers and text, and no code is run."""
     if storage.document_kind(path) == "model":
-        from gpcontrol.forecasting.identification import load_model
+        from gpcontrol.model import load_model
 
         return load_model(path)
-    from gpcontrol.distillation import Controller
+    from gpcontrol.controller import Controller
 
     return Controller.load(path)

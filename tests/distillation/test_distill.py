@@ -139,7 +139,7 @@ def test_a_set_point_that_the_teacher_follows_is_found_and_held():
 def test_a_start_box_narrows_the_claims_and_the_code_covers_where_runs_go():
     controller = gpc.distill(teacher(start={"x": (0.4, 0.6), "y": (0.4, 0.6)}), **QUICK)
     assert controller.certificate.start["x"] == (0.4, 0.6)
-    assert controller.machine.run(np.array([[0.5, 0.5], [0.0, 0.0], [-1.0, -1.0]]))[1].tolist() == [0, 0, 1]
+    assert controller.compiled.run(np.array([[0.5, 0.5], [0.0, 0.0], [-1.0, -1.0]]))[1].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

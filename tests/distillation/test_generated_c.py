@@ -104,19 +104,6 @@ def test_the_c_computes_the_formula(kernel, precision):
     assert controller.certificate.certified or kernel in ("linear", "matern 1/2")
 
 
-@pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_elementary_functions_match_numpy(precision):
-    real = native.C_TYPES[precision]
-    calls = "".join(f"{real} {name}_({real} x) {{ return e_{name}(x); }}" for name in ("exp", "asin"))
-    lib = native.load(native.elementary("e", precision) + calls, f"{real} exp_({real}); {real} asin_({real});").lib
-    slack = 8 * np.finfo(precision).eps
-    x = np.linspace(-39, 0, 5001).astype(precision).astype(float)
-    np.testing.assert_allclose([lib.exp_(v) for v in x], np.exp(x), rtol=slack)
-    x = np.linspace(-1, 1, 5001).astype(precision).astype(float)
-    np.testing.assert_allclose([lib.asin_(v) for v in x], np.arcsin(x), rtol=slack)
-    assert 0 <= lib.exp_(-np.inf) < 1e-17
-
-
 @needs_gcc
 def test_statuses_and_limits_for_any_argument(tmp_path):
     controller = distilled()

@@ -33,7 +33,7 @@ def test_a_traceable_function_is_compiled_and_gives_what_python_gives(model, mon
         return np.tanh(GAIN @ x) * 9
 
     slow = run(model, InPython(law))
-    monkeypatch.setattr("gpcontrol.forecasting._sampler.PythonRun", None)
+    monkeypatch.setattr("gpcontrol.loop.ClosedLoop._run_in_python", None)
     fast = run(model, law)
     assert fast.trajectories == pytest.approx(slow.trajectories, abs=1e-9)
     assert fast.inputs.max() == 5

@@ -14,7 +14,7 @@ def test_the_distilled_pendulum_is_forecast_with_the_bits_that_were_certified(pe
         for law in (mpc, lambda x: controller(x))
     )
     assert copied.trajectories == pytest.approx(solved.trajectories, abs=0.05)
-    monkeypatch.setattr("gpcontrol.forecasting._sampler.PythonRun", None)
+    monkeypatch.setattr("gpcontrol.loop.ClosedLoop._run_in_python", None)
     result = gpc.forecast(
         model, controller, x0=[1.0, 0.0], steps=100, risk=0.05, confidence=0.95, rollouts=2000, seed=0
     )

@@ -6,9 +6,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import gpcontrol as gpc
-from gpcontrol.forecasting._model import Worlds
-from gpcontrol.gp import GaussianProcess
 from gpcontrol.gp.kernels import Arcsine, Linear, Matern, SquaredExponential
+from gpcontrol.model._model import Worlds
 
 SCALES = [1.0, 2.0, 0.7, 1.5]
 INPUTS = np.random.default_rng(0).uniform(-1.5, 1.5, (45, 2))
@@ -34,8 +33,8 @@ def transitions(count):
 
 @pytest.fixture(scope="module")
 def normals(blank):
-    """The standard normal numbers behind each step: the same seed on a plant that is nothing but unit noise."""
-    return run(gpc.UncertainPlant(blank, noise_std=1)).trajectories[:, 1:]
+    """The standard normal numbers behind each step: the same seed on a plant that is next to nothing but unit noise."""
+    return run(gpc.UncertainPlant(blank, kernel=Linear(std=1e-12), noise_std=1)).trajectories[:, 1:]
 
 
 @pytest.mark.parametrize("prior", [0, 13])
@@ -60,8 +59,9 @@ def test_incremental_conditioning_agrees_with_a_refit_by_scikit_learn(blank, nor
 def test_the_arcsine_kernel_on_chosen_arguments_and_a_state_without_one(blank, normals):
     kernel = Arcsine(lengthscale=[0.5, 2], on=[3, 0], bias=0.7)
     states = run(gpc.UncertainPlant(blank, kernel=[kernel, None], noise_std=0.05)).trajectories[3]
-    gram = GaussianProcess(kernel, noise_std=0.05).condition(np.hstack([states[:-1], INPUTS]), states[1:, 0])
-    assert states[1:, 0] == pytest.approx(gram.factor @ normals[3, :, 0], abs=1e-8)
+    points = np.hstack([states[:-1], INPUTS])
+    factor = np.linalg.cholesky(kernel(points, points) + 0.05**2 * np.eye(len(points)))
+    assert states[1:, 0] == pytest.approx(factor @ normals[3, :, 0], abs=1e-8)
     assert states[1:, 1] == pytest.approx(0.05 * normals[3, :, 1])
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import gpcontrol as gpc
 from gpcontrol.cli._backtest import backtest as command
 from gpcontrol.examples import heater
-from gpcontrol.forecasting.identification import Backtest, Calibration, Replay
+from gpcontrol.model import Backtest, Calibration, Replay
 
 QUICK = {"workers": 1, "rollouts": 300}
 

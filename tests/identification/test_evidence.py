@@ -11,12 +11,12 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 import gpcontrol as gpc
-from gpcontrol.forecasting.identification._effects import Effects
-from gpcontrol.forecasting.identification._evidence import Gram, Solution, evidence_gradient, passes
-from gpcontrol.forecasting.identification._hyperparameters import Hyperparameters
-from gpcontrol.forecasting.identification._linearise import Estimate, Lineariser, Noise
-from gpcontrol.forecasting.identification._one_step import _recursive_residuals
-from gpcontrol.forecasting.identification._runs import Runs
+from gpcontrol.identification._evidence import Gram, Solution, evidence_gradient, passes
+from gpcontrol.identification._hyperparameters import Hyperparameters
+from gpcontrol.identification._linearise import Estimate, Lineariser, Noise
+from gpcontrol.identification._one_step import _recursive_residuals
+from gpcontrol.identification._runs import Runs
+from gpcontrol.model._effects import Effects
 
 KERNELS = gpc.kernels
 

@@ -10,8 +10,8 @@ from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 
 import gpcontrol as gpc
 from gpcontrol.examples import cartpole
-from gpcontrol.mpc.safe import belief_of
-from gpcontrol.mpc.safe._memory import Memory, Posterior
+from gpcontrol.learning.safe import belief_of
+from gpcontrol.learning.safe._memory import Memory, Posterior
 
 SETTINGS = {
     "Q": [1, 0.1, 0.1, 0.1],

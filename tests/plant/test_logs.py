@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpcontrol as gpc
-from gpcontrol.plant.logs import _table
+from gpcontrol.logs import _table
 
 
 def make_plant(dt=1.0, **options):

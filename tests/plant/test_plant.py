@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 import gpcontrol as gpc
-from gpcontrol import native
-from gpcontrol.plant import c_function
+from gpcontrol import expr, native
 
 LIMITS = {"dt": 0.1, "states": {"a": (-2, 2), "b": (-3, 3)}, "inputs": {"u": (-1, 1)}}
 A = np.array([[1.0, 0.2], [-0.3, 0.9]])
@@ -69,8 +68,8 @@ def test_trace_gives_the_numeric_values_in_python_in_c_and_after_saving(style):
     plant = gpc.Plant(STYLES[style], **LIMITS)
     restored = gpc.Plant.from_json(plant.to_json())
     wrapper = "void call(double *x, double *u, double *y) { step(x, u, 0, y); }"
-    source = "#include <math.h>\n" + c_function(plant.function, "step") + wrapper
-    library = native.load(source, "void call(double *, double *, double *);", libm=True)
+    source = expr.with_elementary(expr.c_function(expr.to_graph(plant.function), "step") + wrapper)
+    library = native.load(source, "void call(double *, double *, double *);")
     rng = np.random.default_rng(1)
     for x, u in zip(plant.states.sample(rng, 20), plant.inputs.sample(rng, 20), strict=True):
         expected = np.ravel(np.array(STYLES[style](x.copy(), u.copy()), dtype=float))

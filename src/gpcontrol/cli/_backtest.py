@@ -28,7 +28,8 @@ def backtest(
     scheduler: _options.Scheduler = None,
 ) -> None:
     """Fit a model to logged runs, and see whether each run stays in the tube of a fit that has not seen it."""
-    from gpcontrol.forecasting import identification
+    from gpcontrol import identification
+    from gpcontrol.model import model_text
 
     loaded = load_problem(problem)
     (model,) = loaded.require("model")
@@ -45,7 +46,7 @@ def backtest(
         own = Problem(loaded.name, {"options": loaded.names.get("fit_options", {})})
         options = own.options(identification.fit, **flags)
         model = identification.backtested(model, logs, **({"progress": True} | options))
-    written = report.backtest_files(model, loaded.name) | {"model.gpc": identification.model_text(model)}
+    written = report.backtest_files(model, loaded.name) | {"model.gpc": model_text(model)}
     destination.deliver(written, model, passed=model.trust == "passed")
     if model.trust != "passed":
         raise typer.Exit(1)

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpcontrol import stats, storage
+from gpcontrol.controller import Certificate, Claim, CompiledFormula, Controller
 from gpcontrol.distillation import _diagnosis, _evidence, _trials, _verify
-from gpcontrol.distillation._certificate import Certificate, Claim
-from gpcontrol.distillation._controller import Controller
 from gpcontrol.distillation._labeller import OutOfSolvesError
-from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._store import Ledger
 from gpcontrol.distillation._training import REHEARSALS, Checkup, Training
 from gpcontrol.errors import Error
@@ -58,7 +56,7 @@ class Request:
 @dataclass(frozen=True)
 class _Candidate:
     checkup: Checkup
-    machine: Machine | None = None
+    machine: CompiledFormula | None = None
     results: _trials.Results | None = None
     attempt: int = 0
 
@@ -197,7 +195,7 @@ class Attempts:
         cost = request.design(self.law, self.attempts + 1, allowed, steps).solves(1.0)
         if self.labeller.solves + cost > self.labeller.budget:
             return _Candidate(checkup)
-        machine = Machine(checkup.student.formula(training.pool, request.precision, training.rest))
+        machine = CompiledFormula(checkup.student.formula(training.pool, request.precision, training.rest))
         test = storage.digest(machine.formula.digest, vars(request), allowed, rank, steps)
         attempt = self.attempts = self.ledger.number(test)
         design = replace(request.design(self.law, attempt, allowed, steps), allowed=rank)
@@ -262,7 +260,7 @@ class Attempts:
 
     def _controller(self, candidate: _Candidate, reason: str) -> Controller:
         law, request, training, results = self.law, self.request, self.training, candidate.results
-        machine = candidate.machine or Machine(
+        machine = candidate.machine or CompiledFormula(
             candidate.checkup.student.formula(training.pool, request.precision, training.rest)
         )
         steps = candidate.checkup.steps if results is None else results.design.steps

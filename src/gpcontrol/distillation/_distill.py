@@ -8,9 +8,9 @@ from contextlib import closing
 import numpy as np
 
 from gpcontrol import arrays, stats, storage
+from gpcontrol.controller import Controller
 from gpcontrol.distillation import _verify
 from gpcontrol.distillation._attempts import Attempts, Request
-from gpcontrol.distillation._controller import Controller
 from gpcontrol.distillation._fit import MAX_ARGUMENTS, fitting_on
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._runs import MAX_STEPS

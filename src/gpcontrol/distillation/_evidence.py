@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.controller import CompiledFormula
 from gpcontrol.distillation import _runs
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
-from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._trials import Results
 from gpcontrol.mpc import Law
@@ -47,7 +47,7 @@ class Evidence:
     seconds_per_solve: float
 
 
-def compare(machine: Machine, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
+def compare(machine: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
     """The closed loops of "controller" and "teacher", for about `solves` solves. Empty if the budget lacks them."""
     steps = min(steps, _MOST_STEPS)
     affordable = (labeller.budget - labeller.solves) // steps

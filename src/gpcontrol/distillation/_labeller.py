@@ -40,7 +40,7 @@ class Labeller:
         self.budget = budget
         self.solves = 0
         self.seconds_solving = 0.0
-        self._workers = workers
+        self.workers = workers
         self._job = functools.partial(_solve, law)
         self._timeout = timeout
         self._paces: list[float] = []
@@ -70,7 +70,7 @@ class Labeller:
             known |= self._compute(missing[:_FIRST_TASKS], 1)
             missing = missing[_FIRST_TASKS:]
         if missing:
-            size = min(_TASK_SECONDS / self.pace, len(missing) / self._workers.count)
+            size = min(_TASK_SECONDS / self.pace, len(missing) / self.workers.count)
             known |= self._compute(missing, int(np.clip(np.ceil(size), 1, _LARGEST_TASK)))
         return [known[key] for key in keys]
 
@@ -78,10 +78,10 @@ class Labeller:
         tasks = [keys[start : start + size] for start in range(0, len(keys), size)]
         patience = max(_LEAST_PATIENCE, 100 * max(self._paces)) if self._paces else _FIRST_PATIENCE
         # In the user's own process a pause may be a breakpoint, so only a time-out that was asked for applies.
-        timeout = self._timeout or (None if self._workers.in_process else patience)
+        timeout = self._timeout or (None if self.workers.in_process else patience)
         found: dict[bytes, Row] = {}
         suspects: list[bytes] = []
-        for index, (rows, seconds) in self._workers.map(self._job, tasks, timeout=timeout, lost=lambda task: ([], 0.0)):
+        for index, (rows, seconds) in self.workers.map(self._job, tasks, timeout=timeout, lost=lambda task: ([], 0.0)):
             if rows:
                 self.seconds_solving += seconds
                 self._paces.append(seconds / len(rows))

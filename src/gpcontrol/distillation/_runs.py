@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
+from gpcontrol.controller import CompiledFormula
+from gpcontrol.loop import ClosedLoop, Lockstep, scenario_at
+from gpcontrol.model import UncertainPlant
 from gpcontrol.mpc import Law
+from gpcontrol.parallel import Workers
 
 MAX_STEPS = 20_000
 _STAY = 10
@@ -16,41 +20,26 @@ Policy = Callable[[Array], Array]
 
 
 def closed_loop(law: Law, policy: Policy, starts: Array, seed: int) -> Iterator[tuple[Array, Array, NDArray[np.bool_]]]:
-    """For ever, yield the arguments (n, n_args), the inputs (n, n_inputs), and which runs have broken a constraint.
+    """For ever, yield the arguments (n, n_args), the inputs (n, n_inputs), and which runs have broken a limit.
 
-    A broken run stays where it broke. An input that is NaN breaks its run. A disturbance sits at a corner of its
-    bound, and each run has its own rate of jumping between corners, from never to every step.
+    A broken run stays where it was. An input that is NaN breaks its run.
     """
-    plant, signature = law.plant, law.signature
-    rng = np.random.default_rng(seed)
-    arguments, broken = starts, np.zeros(len(starts), dtype=bool)
-    jumpiness = rng.choice([0, 0.02, 0.2, 1], (len(starts), 1))
-    signs = rng.choice([-1.0, 1.0], (len(starts), len(plant.states)))
+    runs = Lockstep(law.plant, law.signature, starts, disturbance=law.disturbance, seed=seed)
     while True:
-        x, p, previous = signature.split(arguments)
-        u = policy(arguments)
-        fine = plant.states.contains(x) & plant.inputs.contains(u)
-        if plant.constraints.nnz_out(0):
-            fine &= np.all(plant.constraint_values(x, u, p) <= 0, axis=1)
-        if signature.previous:
-            fine &= np.all(np.abs(u - previous) <= plant.rate_limits, axis=1)
-        broken = broken | ~fine
-        yield arguments, u, broken
-        following = plant.step(x, u, p)
-        if law.disturbance.any():
-            signs = np.where(rng.random(signs.shape) < jumpiness, rng.choice([-1.0, 1.0], signs.shape), signs)
-            following += signs * law.disturbance
-        broken = broken | ~np.isfinite(following).all(axis=1)
-        arguments = np.where(broken[:, None], arguments, signature.join(following, p, u))
+        arguments = runs.arguments
+        runs.advance(inputs := policy(arguments))
+        yield arguments, inputs, runs.stopped
 
 
-def failures(law: Law, policy: Policy, starts: Array, steps: int, seed: int) -> NDArray[np.bool_]:
-    """Which runs break a constraint at steps 0 to `steps`, or are not settled at the last."""
-    loop = closed_loop(law, policy, starts, seed)
-    for _ in range(steps):
-        next(loop)
-    arguments, _, broken = next(loop)
-    return broken | ~law.settled(arguments)
+def failures(
+    law: Law, compiled: CompiledFormula, starts: Array, steps: int, seed: int, pool: Workers
+) -> NDArray[np.bool_]:
+    """Which runs of `steps` steps break a limit, or are not settled at their end."""
+    signature, scenario = law.signature, scenario_at(law.signature, starts, steps, law.disturbance)
+    loop = ClosedLoop(UncertainPlant(law.plant), compiled.feedback, scenario, seed=(seed,), verdicts_only=True)
+    runs = loop.run(len(starts), pool)
+    last = signature.join(runs.states[:, -1], signature.split(starts)[1], runs.inputs[:, -1])
+    return runs.failed | ~law.settled(np.where(runs.failed[:, None], starts, last))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.controller import Formula, Surface
 from gpcontrol.distillation._basis import Floats, LocalBasis, OddBasis, SharedBasis
 from gpcontrol.distillation._fit import FEWEST_MISSES, SMALLEST_WORST, Fit, Targets, improve
-from gpcontrol.distillation._formula import Formula, Surface
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law
@@ -118,7 +118,7 @@ class Student:
         return np.where(witnesses >= max(_WITNESSES, len(values) // 500), np.clip(extremes, *outer), outer)
 
     def formula(self, pool: Pool, precision: str, rest: tuple[Array, Array]) -> Formula:
-        """Frozen. A small miss at `rest`, the equilibrium's argument (n_args,) and input (n_inputs,), is shifted away."""
+        """Frozen. A small miss at `rest`, the resting argument (n_args,) and input (n_inputs,), is shifted away."""
         law, inputs = self.law, self.law.plant.inputs
         whole, seen = law.signature.arguments, np.vstack([pool.arguments, law.start.low, law.start.high])
         low, high = np.maximum(seen.min(axis=0), whole.low), np.minimum(seen.max(axis=0), whole.high)

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
+from gpcontrol.controller import Claim, CompiledFormula
 from gpcontrol.distillation import _runs
-from gpcontrol.distillation._certificate import Claim
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
-from gpcontrol.distillation._machine import Machine
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.mpc import Labels, Law, Outcome
 
@@ -123,7 +122,7 @@ def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -
             yield starts[rows], Labels(labels.outcomes[rows], labels.inputs[rows], labels.reason)
 
 
-def run(machine: Machine, design: Design, labeller: Labeller, rng: np.random.Generator, pool: Pool) -> Results:
+def run(machine: CompiledFormula, design: Design, labeller: Labeller, rng: np.random.Generator, pool: Pool) -> Results:
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
     law = labeller.law
     starts, errors = np.empty((0, len(law.start))), np.empty((0, len(law.plant.inputs)))
@@ -139,7 +138,7 @@ def run(machine: Machine, design: Design, labeller: Labeller, rng: np.random.Gen
             error = machine(batch) - labels.inputs
             starts, errors = np.vstack([starts, batch]), np.vstack([errors, error])
             record("error", unsolved | ~np.all(np.abs(error) <= limit, axis=1))
-            record("closed_loop", unsolved | _runs.failures(law, machine, batch, design.steps, seed))
+            record("closed_loop", unsolved | _runs.failures(law, machine, batch, design.steps, seed, labeller.workers))
             if "whole_run" in failures:
                 record("whole_run", _strays(machine, design, labeller, batch, seed, pool))
             if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):
@@ -151,7 +150,7 @@ def run(machine: Machine, design: Design, labeller: Labeller, rng: np.random.Gen
 
 
 def _strays(
-    machine: Machine, design: Design, labeller: Labeller, starts: Array, seed: int, pool: Pool
+    machine: CompiledFormula, design: Design, labeller: Labeller, starts: Array, seed: int, pool: Pool
 ) -> NDArray[np.bool_]:
     """Which runs reach a state where the teacher is not solved, or the error is above the tolerance."""
     strayed = np.zeros(len(starts), dtype=bool)

@@ -11,9 +11,8 @@ import numpy as np
 
 from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
+from gpcontrol.controller import Certificate, Controller
 from gpcontrol.distillation import _trials
-from gpcontrol.distillation._certificate import Certificate
-from gpcontrol.distillation._controller import Controller
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.errors import Error
@@ -119,7 +118,7 @@ def verify(
                 raise Error(f"The controller was made for another problem: this one differs in {difference}.")
             display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
             results = _trials.run(
-                controller.machine,
+                controller.compiled,
                 dataclasses.replace(design, curtail=False),
                 labeller,
                 np.random.default_rng(entropy),

@@ -11,9 +11,9 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._forecast import forecast
-from gpcontrol.forecasting._model import UncertainPlant
 from gpcontrol.forecasting._result import Forecast, Rate
-from gpcontrol.mpc.safe import Regulator
+from gpcontrol.learning import Regulator
+from gpcontrol.model import UncertainPlant
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,7 +111,7 @@ def compare_learning(
 
 
 def _costs(result: Forecast, cost: Callable[[Array, Array], float]) -> Array:
-    runs = zip(result.trajectories, result.inputs, result.runs.diverged, strict=True)
+    runs = zip(result.trajectories, result.inputs, result.runs.ended, strict=True)
     return np.array([float(cost(states, inputs)) if diverged < 0 else np.inf for states, inputs, diverged in runs])
 
 

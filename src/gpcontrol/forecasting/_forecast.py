@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,9 @@ from numpy.typing import ArrayLike
 
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
-from gpcontrol.forecasting._model import UncertainPlant
 from gpcontrol.forecasting._result import Forecast
-from gpcontrol.forecasting._sampler import Rollouts, Sampler, choose_sampler, has_sensor_error
-from gpcontrol.forecasting._scenario import scenario_of
-from gpcontrol.forecasting._steering import is_sequence, steering_of
+from gpcontrol.loop import ClosedLoop, choose_sampler, feedback_of, has_sensor_error, is_sequence, scenario_of
+from gpcontrol.model import UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.plant import Plant
 from gpcontrol.progress import Progress
@@ -24,8 +21,6 @@ from gpcontrol.progress import Progress
 MAX_BYTES = 4 * 2**30
 MAX_STEPS = 1_000_000
 TRUE_RUNS = 100
-_TASK_BYTES = 2**21
-_TASKS_PER_WORKER = 20
 
 
 def forecast(
@@ -50,7 +45,8 @@ def forecast(
 
     Args:
         controller: A function `u = f(x)` or `f(x, p)`; an object whose `start(rng)` returns a fresh `f(x)` for each
-            run; one of the project's controllers, matched to the plant by signal names; or inputs (steps, n_inputs) to
+            run; one of the project's controllers or a discrete python-control system, matched to the plant by
+            signal names; or inputs (steps, n_inputs) to
             apply open loop.
         x0: The starting state (n_states,).
         steps: The horizon. It may be left out for a sequence of inputs.
@@ -72,28 +68,31 @@ def forecast(
         )
     risk, confidence = arrays.probability("risk", risk), arrays.probability("confidence", confidence)
     if steps is None and is_sequence(controller):
-        steps = len(np.atleast_1d(arrays.floats("The input sequence", controller)))
+        table = arrays.by_name("The input sequence", controller, model.plant.inputs.names)
+        steps = len(np.atleast_1d(arrays.floats("The input sequence", table)))
     steps = arrays.count("steps", steps, most=MAX_STEPS)
     rollouts, seed = arrays.count("rollouts", rollouts), arrays.count("seed", seed, least=0)
     _check_size(model, steps, rollouts, risk, confidence)
     kind = choose_sampler(sampler, model, steps)
     pool = Workers(workers=workers, executor=executor)
     scenario = scenario_of(model, x0, steps, parameters, previous_input)
-    steering = steering_of(controller, model.plant, scenario)
+    feedback = feedback_of(controller, model.plant, scenario)
+    if unused := scenario.given - {*model.plant.parameters.names, *feedback.signature.parameters.names}:
+        raise Error(f"Neither the plant nor the controller has the parameter {min(unused)!r}. Check its name.")
 
     with pool, Progress(progress) as display:
         display.stage("Compiling")
-        jobs = {"Rollouts": (Sampler(model, steering, scenario, kind, (seed, 0)), rollouts)}
+        jobs = {"Rollouts": (ClosedLoop(model, feedback, scenario, sampler=kind, seed=(seed, 0)), rollouts)}
         if true_plant is not None:
             truth = _truth(true_plant, model)
             there, its_kind = scenario.for_plant(truth), choose_sampler("auto", truth, steps)
-            job = Sampler(truth, steering.wired(truth.plant, there), there, its_kind, (seed, 1))
+            job = ClosedLoop(truth, feedback, there, sampler=its_kind, seed=(seed, 1))
             jobs["Runs of the true plant"] = (job, TRUE_RUNS)
         runs = []
         for title, (job, count) in jobs.items():
             display.stage(title, count)
             display.say(f"{title}: {count:,}, of {steps:,} steps each, on {pool.count} worker(s)")
-            runs.append(_simulate(job, count, pool, display, local=executor is None))
+            runs.append(job.run(count, pool, display))
     return Forecast(
         model=model,
         scenario=scenario,
@@ -134,25 +133,3 @@ def _truth(true_plant: Plant | UncertainPlant, model: UncertainPlant) -> Uncerta
     return UncertainPlant(
         plant, noise_std=model.noise_std, measurement_std=model.measurement_std, start_std=model.start_std
     )
-
-
-def _simulate(sampler: Sampler, count: int, pool: Workers, display: Progress, *, local: bool) -> Rollouts:
-    runs, compiled = sampler.empty(count), sampler.steering.start is None
-    most = max(1, _TASK_BYTES // runs.states[0].nbytes)
-    if compiled:
-        size = sampler.batch * math.ceil(min(most, count / (4 * pool.count)) / sampler.batch)
-    else:
-        size = min(most, math.ceil(count / (_TASKS_PER_WORKER * pool.count)))
-    tasks = [range(first, min(first + size, count)) for first in range(0, count, size)]
-    if compiled and local:
-        # The C releases the GIL, so threads use every core, and no process need be started.
-        with ThreadPoolExecutor(pool.count) as threads:
-            for task, _ in zip(
-                tasks, threads.map(lambda task: sampler.fill(task, runs, task.start), tasks), strict=True
-            ):
-                display.advance(len(task))
-    else:
-        for index, part in pool.map(sampler, tasks):
-            runs.put(tasks[index].start, part)
-            display.advance(len(tasks[index]))
-    return runs

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.forecasting._model import UncertainPlant
-from gpcontrol.forecasting._sampler import Rollouts
-from gpcontrol.forecasting._scenario import Scenario
+from gpcontrol.loop import Runs, Scenario, limit_names
+from gpcontrol.model import UncertainPlant
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,8 +56,8 @@ class Forecast:
 
     model: UncertainPlant
     scenario: Scenario
-    runs: Rollouts
-    true_runs: Rollouts | None
+    runs: Runs
+    true_runs: Runs | None
     region: stats.Tube
     sampler: str
     seed: int
@@ -164,25 +163,18 @@ class Forecast:
     @property
     def violation(self) -> Rate:
         """How often a run breaks a limit of a state, a rate limit or a constraint, or diverges."""
-        return self._rate(self.runs.broken.any(axis=1) | (self.runs.diverged >= 0))
+        return self._rate(self.runs.failed)
 
     @property
     def violations(self) -> dict[str, Rate]:
         """How often each single limit is broken."""
-        plant = self.model.plant
-        names = [f"the limits of {name}" for name in plant.states.names]
-        names += [f"the rate limit of {name}" for name in plant.inputs.names]
-        watched = [True] * len(plant.states) + np.isfinite(plant.rate_limits).tolist()
-        for index in range(plant.constraints.numel_out(0)):
-            names.append(f"constraint {index}")
-            watched.append(True)
-        columns = zip(names, watched, self.runs.broken.T, strict=True)
-        return {name: self._rate(column > 0) for name, exists, column in columns if exists}
+        columns = zip(limit_names(self.model.plant), self.runs.broken.T, strict=True)
+        return {name: self._rate(column > 0) for name, column in columns}
 
     @property
     def divergence(self) -> Rate:
         """How often a state stops being finite, or strays 1,000 half-ranges from the centre of its limits."""
-        return self._rate(self.runs.diverged >= 0)
+        return self._rate(self.runs.ended >= 0)
 
     @property
     def true_coverage(self) -> Rate | None:
@@ -213,10 +205,12 @@ class Forecast:
         broken = "".join(f" {rate.count:,} broke {name}." for name, rate in self.violations.items() if rate.count)
         lines.append(f"Rollouts that broke a limit or diverged: {self.violation}.{broken}")
         first = "".join(
-            f" The first is rollout {row}, at step {self.runs.diverged[row]}."
-            for row in np.flatnonzero(self.runs.diverged >= 0)[:1]
+            f" The first is rollout {row}, at step {self.runs.ended[row]}."
+            for row in np.flatnonzero(self.runs.ended >= 0)[:1]
         )
         lines.append(f"Rollouts that diverged: {self.divergence}.{first}")
+        if strayed := int(np.count_nonzero(self.runs.status)):
+            lines.append(f"In {strayed:,} rollout(s) the controller's argument left the box that it was made for.")
         if self.events:
             lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")
         if self.true_coverage is not None:
@@ -237,7 +231,7 @@ class Forecast:
 
     @functools.cached_property
     def _moments(self) -> tuple[Array, Array]:
-        kept, (steps, size) = np.flatnonzero(self.runs.diverged < 0), self.lower.shape
+        kept, (steps, size) = np.flatnonzero(self.runs.ended < 0), self.lower.shape
         if len(kept) < 2:
             return np.full((steps, size), np.nan), np.full((steps, size, size), np.nan)
         parts = [stats.sample_moments(self.trajectories[kept, first : first + 64]) for first in range(0, steps, 64)]

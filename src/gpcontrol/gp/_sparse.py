@@ -9,9 +9,23 @@ from functools import cached_property
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
 from gpcontrol.gp.kernels import Kernel, SquaredExponential
 
 _STEP = 1e-4
+
+
+def cholesky(covariance: Array) -> Array:
+    """The lower factor of a covariance matrix, with the least added variance that repeated points make necessary."""
+    from scipy import linalg
+
+    size = max(float(np.max(np.diag(covariance), initial=0.0)), np.finfo(float).tiny)
+    for jitter in (0.0, 1e-12, 1e-10, 1e-8, 1e-6):
+        try:
+            return linalg.cholesky(covariance + jitter * size * np.eye(len(covariance)), lower=True)
+        except linalg.LinAlgError:
+            continue
+    raise Error("The kernel's covariance matrix is not positive definite. Check its length scales and the data.")
 
 
 @dataclass(frozen=True, eq=False)

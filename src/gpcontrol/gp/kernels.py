@@ -1,8 +1,14 @@
-"""Covariance functions, and their sums and products."""
+"""Covariance functions, and their sums and products.
+
+Each kernel is one expression, `_unit`, in the geometry of pairs of points. On arrays it gives numbers. On symbols it
+gives a CasADi expression, from which derivatives and C follow.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -16,6 +22,40 @@ from gpcontrol.errors import Error
 
 __all__ = ["Arcsine", "Kernel", "Linear", "Matern", "SquaredExponential"]
 
+_TINY = 1e-24  # Under a square root, it keeps the derivatives of a distance finite where that is zero.
+
+
+class _Pairs:
+    """Row `i` of `a` with row `i` of `b`, both (n, d). Each measure of them has the shape (n,)."""
+
+    def __init__(self, a: Array, b: Array) -> None:
+        self.a, self.b = a, b
+
+    def squared_distance(self) -> Array:
+        return np.sum((self.a - self.b) ** 2, axis=1)
+
+    def inner(self) -> Array:
+        return np.sum(self.a * self.b, axis=1)
+
+    def squared_lengths(self) -> tuple[Array, Array]:
+        return np.sum(self.a * self.a, axis=1), np.sum(self.b * self.b, axis=1)
+
+
+class _AllPairs(_Pairs):
+    """Every row of `a` (n, d) with every row of `b` (m, d). Each measure has, or broadcasts to, the shape (n, m)."""
+
+    def squared_distance(self) -> Array:
+        from scipy.spatial.distance import cdist
+
+        return cdist(self.a, self.b, "sqeuclidean")
+
+    def inner(self) -> Array:
+        return self.a @ self.b.T
+
+    def squared_lengths(self) -> tuple[Array, Array]:
+        left, right = super().squared_lengths()
+        return left[:, None], right
+
 
 class Kernel(ABC):
     """A covariance function. Kernels are immutable; `+` and `*` make new ones, and a number scales the variance."""
@@ -27,11 +67,23 @@ class Kernel(ABC):
 
     def __call__(self, a: Array, b: Array) -> Array:
         """The covariances (n, m) between the points `a` (n, d) and `b` (m, d)."""
-        return np.sum([np.prod([k(a, b) for k in term], axis=0) for term in self.terms], axis=0)
+        return self._over(_AllPairs, a, b)
 
     def diagonal(self, a: Array) -> Array:
         """The variances (n,) at the points `a` (n, d)."""
-        return np.sum([np.prod([k.diagonal(a) for k in term], axis=0) for term in self.terms], axis=0)
+        return self._over(_Pairs, a, a)
+
+    def expression(self, a: Any, b: Any) -> Any:
+        """The covariance of two points, each a CasADi column or numbers (d,), as a CasADi expression."""
+        import casadi as ca
+
+        from gpcontrol import expr
+
+        return expr.expression(self._over(_Pairs, *(expr.symbols(ca.SX(point))[None] for point in (a, b))))
+
+    def _over(self, pairs: type[_Pairs], a: Array, b: Array) -> Array:
+        factors = ([k.std**2 * k._unit(pairs(k.scaled(a), k.scaled(b))) for k in term] for term in self.terms)
+        return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in factors))
 
     def __add__(self, other: Kernel) -> Kernel:
         if not isinstance(other, Kernel):
@@ -52,6 +104,12 @@ class Kernel(ABC):
 
     def check(self, names: Sequence[str]) -> None:
         """Refuse unless this kernel can act on points with these coordinates."""
+        for k in (self, *itertools.chain(*self.terms)):
+            if type(k) not in (_Sum, *_KINDS.values()):
+                raise Error(
+                    f"The kernel {type(k).__name__} is a subclass, which cannot be compiled or saved. Build it from "
+                    f"sums and products of {', '.join(_KINDS)}."
+                )
         for k in itertools.chain(*self.terms):
             if k.on is not None and max(k.on) >= len(names):
                 raise Error(f"{k!r} acts on argument {max(k.on)}, but the arguments are only {list(names)}.")
@@ -78,8 +136,7 @@ class Kernel(ABC):
 
     @staticmethod
     def from_json(terms: Sequence[Sequence[Mapping[str, Any]]]) -> Kernel:
-        kinds: dict[str, Any] = {kind.__name__: kind for kind in (SquaredExponential, Matern, Arcsine, Linear)}
-        return _simplest([[kinds[k["kind"]](**{o: k[o] for o in k if o != "kind"}) for k in term] for term in terms])
+        return _simplest([[_KINDS[k["kind"]](**{o: k[o] for o in k if o != "kind"}) for k in term] for term in terms])
 
 
 class _Sum(Kernel):
@@ -132,40 +189,29 @@ class Primitive(Kernel):
         return list(zip(on, np.broadcast_to(self.lengthscale, len(on)).tolist(), strict=True))
 
     def scaled(self, a: Array) -> Array:
-        return (a if self.on is None else a[:, self.on]) / self.lengthscale
-
-    def __call__(self, a: Array, b: Array) -> Array:
-        return self.std**2 * self._unit(self.scaled(a), self.scaled(b))
-
-    def diagonal(self, a: Array) -> Array:
-        return self.std**2 * self._unit_diagonal(self.scaled(a))
+        return (a if self.on is None else a[:, self.on]) * (1 / self.lengthscale)
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items() if value is not None)
         return f"{type(self).__name__}({options})"
 
     @abstractmethod
-    def _unit(self, a: Array, b: Array) -> Array: ...
-
-    def _unit_diagonal(self, a: Array) -> Array:
-        return np.ones(len(a))
-
-
-def _squared_distances(a: Array, b: Array) -> Array:
-    from scipy.spatial.distance import cdist
-
-    return cdist(a, b, "sqeuclidean")
+    def _unit(self, pairs: _Pairs) -> Array:
+        """The kernel with a `std` of 1, on points that are already scaled."""
 
 
 class SquaredExponential(Primitive):
     """`std² exp(-r² / 2)`, where `r` is the scaled distance. For very smooth functions."""
 
-    def _unit(self, a: Array, b: Array) -> Array:
-        return np.exp(-0.5 * _squared_distances(a, b))
+    def _unit(self, pairs: _Pairs) -> Array:
+        return np.exp(-0.5 * pairs.squared_distance())
 
 
 class Matern(Primitive):
-    """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5. For functions with kinks."""
+    """`std² exp(-s)` times 1, `1 + s` or `1 + s + s²/3`, for the smoothness `nu` = 0.5, 1.5 or 2.5.
+
+    `s` is `sqrt(2 nu)` times the scaled distance. For functions with kinks.
+    """
 
     def __init__(
         self, *, lengthscale: ArrayLike = 1.0, std: float = 1.0, on: Sequence[int] | None = None, nu: float = 1.5
@@ -179,19 +225,16 @@ class Matern(Primitive):
     def options(self) -> dict[str, Any]:
         return super().options | {"nu": self.nu}
 
-    def _unit(self, a: Array, b: Array) -> Array:
-        s = np.sqrt(2 * self.nu * _squared_distances(a, b))
+    def _unit(self, pairs: _Pairs) -> Array:
+        s = np.sqrt(2 * self.nu * pairs.squared_distance() + _TINY)
         return np.exp(-s) * (1 if self.nu == 0.5 else 1 + s if self.nu == 1.5 else 1 + s + s * s / 3)
 
 
 class Linear(Primitive):
     """`std² a·b` of the scaled points. For functions that are linear and pass through the origin."""
 
-    def _unit(self, a: Array, b: Array) -> Array:
-        return a @ b.T
-
-    def _unit_diagonal(self, a: Array) -> Array:
-        return np.sum(a * a, axis=1)
+    def _unit(self, pairs: _Pairs) -> Array:
+        return pairs.inner()
 
 
 class Arcsine(Primitive):
@@ -211,13 +254,9 @@ class Arcsine(Primitive):
     def options(self) -> dict[str, Any]:
         return super().options | {"bias": self.bias}
 
-    def directions(self, a: Array) -> Array:
-        """Vectors (n, 1 + d) of scaled points (n, d), whose inner products are the arguments of the arcsine."""
-        lifted = np.column_stack([np.full(len(a), self.bias), a])
-        return lifted / np.sqrt(0.5 + np.sum(lifted * lifted, axis=1, keepdims=True))
+    def _unit(self, pairs: _Pairs) -> Array:
+        left, right = (0.5 + self.bias**2 + length for length in pairs.squared_lengths())
+        return 2 / np.pi * np.arcsin(np.clip((self.bias**2 + pairs.inner()) / np.sqrt(left * right), -1, 1))
 
-    def _unit(self, a: Array, b: Array) -> Array:
-        return 2 / np.pi * np.arcsin(np.clip(self.directions(a) @ self.directions(b).T, -1, 1))
 
-    def _unit_diagonal(self, a: Array) -> Array:
-        return 2 / np.pi * np.arcsin(np.minimum(np.sum(self.directions(a) ** 2, axis=1), 1))
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (SquaredExponential, Matern, Arcsine, Linear)}

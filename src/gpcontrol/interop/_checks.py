@@ -6,7 +6,8 @@ from typing import Any
 import casadi as ca
 
 from gpcontrol.errors import Error
-from gpcontrol.plant import Signals, trace
+from gpcontrol.expr import trace
+from gpcontrol.plant import Signals
 
 
 def timeless(function: Callable[..., Any], boxes: Sequence[Signals] = ()) -> bool:

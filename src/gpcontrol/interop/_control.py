@@ -8,13 +8,11 @@ import numpy as np
 
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
-from gpcontrol.distillation import Controller
+from gpcontrol.controller import Controller
 from gpcontrol.errors import Error
+from gpcontrol.expr import UntraceableError, entries_of, expression, symbols, trace
 from gpcontrol.interop._checks import misplaced, timeless
-from gpcontrol.plant import Plant, Signals, trace
-from gpcontrol.plant._signals import Limits
-from gpcontrol.plant._symbols import UntraceableError, expression, symbols
-from gpcontrol.plant._trace import _entries
+from gpcontrol.plant import Limits, Plant, Signals
 
 
 def _control() -> Any:
@@ -132,7 +130,7 @@ def _wired(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> list[
 
 def _flat(value: Any) -> Any:
     """Numbers and symbols, however they are nested, as one array of symbols."""
-    return symbols(ca.vertcat(ca.SX(0, 1), *map(expression, _entries(value))))
+    return symbols(ca.vertcat(ca.SX(0, 1), *map(expression, entries_of(value))))
 
 
 def _ordered(limits: Limits, labels: Sequence[str]) -> Limits:

@@ -19,8 +19,7 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc import Outcome, Plan, Teacher
-from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
+from gpcontrol.mpc import QUIET_IPOPT, Outcome, Plan, Teacher, interruptible
 from gpcontrol.plant import Plant
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.

@@ -1,4 +1,4 @@
-"""The optimal control problem, its solvers, robust design and the safe learning MPC."""
+"""The optimal control problem, its solvers and the robust design."""
 
 from typing import TYPE_CHECKING
 
@@ -7,22 +7,37 @@ from gpcontrol.mpc._law import Labels, Law, Outcome
 
 if TYPE_CHECKING:
     from gpcontrol.mpc._condition import Condition
+    from gpcontrol.mpc._cost import weights
     from gpcontrol.mpc._nominal import MPC
     from gpcontrol.mpc._predictive import Nlp, Plan
     from gpcontrol.mpc._robust import RobustMPC
+    from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
     from gpcontrol.mpc._teacher import Teacher
-    from gpcontrol.mpc.safe import SafeLearningMPC
 
-__all__ = ["MPC", "Condition", "Labels", "Law", "Nlp", "Outcome", "Plan", "RobustMPC", "SafeLearningMPC", "Teacher"]
+__all__ = [
+    "MPC",
+    "QUIET_IPOPT",
+    "Condition",
+    "Labels",
+    "Law",
+    "Nlp",
+    "Outcome",
+    "Plan",
+    "RobustMPC",
+    "Teacher",
+    "interruptible",
+    "weights",
+]
 
 __getattr__ = lazy.exports(
     __name__,
     {
         "_condition": ("Condition",),
+        "_cost": ("weights",),
+        "_solver": ("QUIET_IPOPT", "interruptible"),
         "_nominal": ("MPC",),
         "_predictive": ("Nlp", "Plan"),
         "_robust": ("RobustMPC",),
         "_teacher": ("Teacher",),
-        "safe": ("SafeLearningMPC",),
     },
 )

@@ -11,8 +11,8 @@ from scipy import linalg
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate, trace
 from gpcontrol.mpc._system import System
-from gpcontrol.plant import evaluate, trace
 
 
 def weights(what: str, value: Any, names: Sequence[str], radius: Array) -> Array:

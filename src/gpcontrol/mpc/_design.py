@@ -10,13 +10,13 @@ from scipy import linalg
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._condition import ROUNDING, Condition
 from gpcontrol.mpc._contraction import Feedback
 from gpcontrol.mpc._cost import Cost, linearisation, regulator
 from gpcontrol.mpc._deviation import Componentwise, Deviation, NormBalls, Slopes, Tube
 from gpcontrol.mpc._system import System
 from gpcontrol.mpc._terminal import METHOD, LocalController
-from gpcontrol.plant import evaluate
 
 # A tolerance of our own choosing is at most this many half-ranges, and its tightening takes at most this share of the
 # room between the steady state and any limit.

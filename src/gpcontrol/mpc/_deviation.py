@@ -11,13 +11,13 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._condition import Condition
 from gpcontrol.mpc._contraction import MAX_TUBE_STATES, Feedback, box_norm, contracting_feedback
 from gpcontrol.mpc._cost import weakest_mode
 from gpcontrol.mpc._jumps import find_jump, switches
 from gpcontrol.mpc._search import SAMPLES, maximise
 from gpcontrol.mpc._system import System
-from gpcontrol.plant import evaluate
 
 # Keeps a bound that has exploded finite.
 _VAST = 1e50

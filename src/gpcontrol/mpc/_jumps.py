@@ -12,10 +12,9 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate, from_graph, to_graph
 from gpcontrol.mpc._search import maximise
 from gpcontrol.mpc._system import System
-from gpcontrol.plant import evaluate, to_graph
-from gpcontrol.plant._graph import from_graph
 
 # The smallest jump, in half-ranges, that is not taken for rounding.
 _JUMP = 1e-5

@@ -11,8 +11,7 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.plant import evaluate, to_graph
-from gpcontrol.plant._graph import from_graph
+from gpcontrol.expr import evaluate, from_graph, to_graph
 
 # The new variables are scaled so that 1 is a feasible guess. This bounds them where the cost is switched off.
 MOST = 100.0

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.plant import Plant, Signature
-from gpcontrol.plant._signals import Limits
+from gpcontrol.loop import Feedback, PythonFeedback
+from gpcontrol.plant import Limits, Plant, Signature
 
 
 class Outcome(enum.IntEnum):
@@ -114,6 +114,17 @@ class Law(ABC):
         It is None if that cannot be known, as for a Python function, which may read anything. Such a law's answers must
         never be reused by a later call.
         """
+
+    def feedback(self) -> Feedback:
+        """The law in a closed loop, solved at every step."""
+        return PythonFeedback(self.signature, lambda rng: self._input)
+
+    def _input(self, argument: Array) -> Array:
+        labels = self.label(argument[None])
+        if labels.outcomes[0] != Outcome.SOLVED:
+            outcome = Outcome(labels.outcomes[0]).name.lower()
+            raise Error(f"it has no input here ({outcome}). Wrap it in a function with a fallback.")
+        return labels.inputs[0]
 
     @property
     def statement(self) -> Mapping[str, Any]:

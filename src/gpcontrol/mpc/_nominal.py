@@ -9,11 +9,12 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import to_graph
 from gpcontrol.mpc._cost import Terminal, linearisation, regulator, weights
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc._rest import resting_offsets
-from gpcontrol.plant import Plant, to_graph
+from gpcontrol.plant import Plant
 
 
 class MPC(Predictive):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, written_cost
 from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
@@ -20,7 +21,7 @@ from gpcontrol.mpc._rest import wandering
 from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Solver
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
-from gpcontrol.plant import Plant, Signals, evaluate, to_graph
+from gpcontrol.plant import Plant, Signals
 
 MAX_HORIZON = 5000
 # Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.

@@ -8,11 +8,11 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
 from gpcontrol.mpc._program import Program, Stage
 from gpcontrol.mpc._system import System, physical
-from gpcontrol.plant import evaluate
 
 # A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
 _SMOOTHING = 1e-10

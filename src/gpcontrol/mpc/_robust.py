@@ -9,12 +9,13 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import to_graph
 from gpcontrol.mpc._cost import Terminal, weights
 from gpcontrol.mpc._design import USEFUL, Design, Designer, Ingredients
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc._tracking import only_rest, require_tracking
-from gpcontrol.plant import Plant, to_graph
+from gpcontrol.plant import Plant
 
 # The most states and inputs together. The search for the largest slopes grows with the fourth power of this.
 MAX_SIGNALS = 48

@@ -10,11 +10,12 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate, trace
 from gpcontrol.mpc._kinks import smoothed
 from gpcontrol.mpc._search import box_samples
 from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
 from gpcontrol.mpc._system import System, physical, scaled
-from gpcontrol.plant import Plant, evaluate, trace
+from gpcontrol.plant import Plant
 
 _ANCHORS = 64
 _STARTS = 8

@@ -6,8 +6,9 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._search import box_samples
-from gpcontrol.plant import Plant, Signals, Signature, evaluate
+from gpcontrol.plant import Plant, Signals, Signature
 
 # How far plans keep from a limit at which the model is singular, in half-ranges.
 _HAIR = 1e-5

@@ -15,8 +15,7 @@ from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._rest import Interpolant
 from gpcontrol.mpc._solver import interruptible
 from gpcontrol.mpc._system import physical, scaled
-from gpcontrol.plant import Plant
-from gpcontrol.plant._signals import Limits, Signals
+from gpcontrol.plant import Limits, Plant, Signals
 
 _AT_REST = 1e-6
 _SETTLING_STEPS = 1000

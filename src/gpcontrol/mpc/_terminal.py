@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._contraction import Feedback
 from gpcontrol.mpc._cost import Cost, linearisation
 from gpcontrol.mpc._search import SAMPLES, maximise
 from gpcontrol.mpc._system import System
-from gpcontrol.plant import evaluate
 
 METHOD = f"at {SAMPLES:,} sampled points of the set and by a local search, which is not a proof"
 # The radii tried, as shares of the largest that the linearised limits allow.

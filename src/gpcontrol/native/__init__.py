@@ -1,6 +1,6 @@
 """Writing, compiling, caching and loading C."""
 
 from gpcontrol.native._compiler import Library, compiler, load, shared_library
-from gpcontrol.native._source import C_TYPES, comment, elementary, literal, render
+from gpcontrol.native._source import C_TYPES, comment, literal, render
 
-__all__ = ["C_TYPES", "Library", "comment", "compiler", "elementary", "literal", "load", "render", "shared_library"]
+__all__ = ["C_TYPES", "Library", "comment", "compiler", "literal", "load", "render", "shared_library"]

@@ -25,6 +25,7 @@ from gpcontrol import storage
 from gpcontrol.errors import Error
 
 _FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-shared", "-g0")
+_ARRAY_TYPES = {("f", 8): "double[]", ("f", 4): "float[]", ("i", 4): "int[]", ("i", 8): "int64_t[]"}
 _WINDOWS = os.name == "nt"
 # Longer than an ordinary compile, and short enough that nobody takes the wait for a hang.
 _QUIET_SECONDS = 10.0
@@ -39,8 +40,7 @@ class Library(NamedTuple):
 
     def pointer(self, array: Any) -> Any:
         """A C pointer to a contiguous NumPy array, which the caller keeps alive."""
-        kinds = {"float64": "double[]", "float32": "float[]", "int32": "int[]", "int64": "int64_t[]"}
-        return self.ffi.from_buffer(kinds[array.dtype.name], array)
+        return self.ffi.from_buffer(_ARRAY_TYPES[array.dtype.kind, array.itemsize], array)
 
 
 def compiler() -> list[str]:

@@ -56,6 +56,11 @@ class Workers:
         self._stop()
 
     @property
+    def is_local(self) -> bool:
+        """Whether the work is this machine's, so that threads may stand in for the processes."""
+        return self._given is None
+
+    @property
     def in_process(self) -> bool:
         return self._given is None and self.count == 1
 

@@ -1,24 +1,13 @@
-"""The user's model, limits and logs."""
+"""The user's model: its signals and limits, its dynamics and its equilibria."""
 
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.plant._signals import Signals, Signature
+from gpcontrol.plant._signals import Limits, Signals, Signature
 
 if TYPE_CHECKING:
-    from gpcontrol.plant._graph import c_function, evaluate, to_graph
     from gpcontrol.plant._plant import Plant
-    from gpcontrol.plant._trace import trace
-    from gpcontrol.plant.logs import Log, read_log
 
-__all__ = ["Log", "Plant", "Signals", "Signature", "c_function", "evaluate", "read_log", "to_graph", "trace"]
+__all__ = ["Limits", "Plant", "Signals", "Signature"]
 
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_graph": ("c_function", "evaluate", "to_graph"),
-        "_plant": ("Plant",),
-        "_trace": ("trace",),
-        "logs": ("Log", "read_log"),
-    },
-)
+__getattr__ = lazy.exports(__name__, {"_plant": ("Plant",)})

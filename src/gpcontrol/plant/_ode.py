@@ -7,7 +7,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.plant._graph import evaluate
+from gpcontrol.expr import evaluate
 from gpcontrol.plant._signals import Signals
 
 MAX_SUBSTEPS = 64

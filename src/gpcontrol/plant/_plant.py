@@ -13,12 +13,10 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import find_equilibrium
-from gpcontrol.plant._graph import evaluate, from_graph, to_graph
 from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
 from gpcontrol.plant._signals import Limits, Signals
-from gpcontrol.plant._symbols import call, holds_symbols
-from gpcontrol.plant._trace import trace
 
 _FUNCTIONS = ("function", "constraints", "collocation")
 

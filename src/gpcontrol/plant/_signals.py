@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,11 @@ class Signals:
         if name not in self.names:
             raise Error(f"{name!r} is not one of {list(self.names)}.")
         return self.names.index(name)
+
+    def only(self, names: Sequence[str]) -> Signals:
+        """The box of these signals, in this order."""
+        columns = [self.index(name) for name in names]
+        return Signals(tuple(names), self.low[columns], self.high[columns])
 
     def contains(self, points: Array) -> Any:
         """Whether each point (..., n) lies in the box."""

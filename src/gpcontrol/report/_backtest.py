@@ -7,8 +7,7 @@ from dataclasses import asdict
 import numpy as np
 from matplotlib.figure import Figure
 
-from gpcontrol.forecasting import UncertainPlant
-from gpcontrol.forecasting.identification import Backtest, Replay, fit_tables
+from gpcontrol.model import Backtest, Replay, UncertainPlant, fit_tables
 from gpcontrol.report._page import banner, page, picture, section, table
 
 _BANNERS = {"passed": "good", "failed": "bad", "inconclusive": "doubt"}

@@ -6,8 +6,8 @@ import timeit
 import numpy as np
 from markupsafe import Markup
 
-from gpcontrol.distillation import Controller
-from gpcontrol.distillation._evidence import Evidence
+from gpcontrol.controller import Controller
+from gpcontrol.distillation import Evidence
 from gpcontrol.errors import Error
 from gpcontrol.report import _law_plots as plots
 from gpcontrol.report._page import banner, page, picture, section, table
@@ -60,7 +60,7 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
 
 def _time_and_cost(controller: Controller, evidence: Evidence) -> list[Markup | str]:
     batch = np.resize(evidence.pool.arguments, (2000, len(evidence.rest)))
-    in_c = min(timeit.repeat(lambda: controller.machine(batch), number=1, repeat=5)) / len(batch)
+    in_c = min(timeit.repeat(lambda: controller.compiled(batch), number=1, repeat=5)) / len(batch)
     in_python = min(timeit.repeat(lambda: controller(evidence.rest), number=200, repeat=5)) / 200
     cost = controller.certificate.cost or {}
     rows = [

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
-from gpcontrol.forecasting import Forecast
-from gpcontrol.forecasting._plot import draw_forecast
+from gpcontrol.forecasting import Forecast, draw_forecast
 from gpcontrol.report._page import banner, page, picture, section, table
 
 _PAPER_ROLLOUTS, _PAPER_RADIUS = 100, 10.0
@@ -30,7 +29,7 @@ def forecast_files(result: Forecast, name: str) -> dict[str, str]:
 
 
 def _paper_band(result: Forecast) -> stats.Ellipsoid | None:
-    first = result.runs.diverged[:_PAPER_ROLLOUTS]
+    first = result.runs.ended[:_PAPER_ROLLOUTS]
     if len(first) < _PAPER_ROLLOUTS or (first < 0).sum() < 2:
         return None
     return result.ellipsoid(whole=False, radius=_PAPER_RADIUS, rollouts=_PAPER_ROLLOUTS)

@@ -7,9 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
-from gpcontrol.distillation import Controller
-from gpcontrol.distillation._evidence import Evidence, Loops, Slices
-from gpcontrol.distillation._trials import Results
+from gpcontrol.controller import Controller
+from gpcontrol.distillation import Evidence, Loops, Results, Slices
 from gpcontrol.plant import Signals
 
 _TEACHER, _CONTROLLER, _LIMIT, _INFEASIBLE = "#e69f00", "#0b5cad", "#c62828", "#c9ced6"

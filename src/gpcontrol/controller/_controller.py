@@ -1,0 +1,159 @@
+"""A distilled controller: calling it, saving it and exporting it."""
+
+from __future__ import annotations
+
+import functools
+import html
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays, storage
+from gpcontrol.arrays import Array
+from gpcontrol.controller import _export
+from gpcontrol.controller._certificate import UNCERTIFIED, Certificate
+from gpcontrol.controller._compiled import CompiledFormula
+from gpcontrol.controller._formula import Formula
+from gpcontrol.errors import Error
+from gpcontrol.loop import Feedback
+
+KIND, VERSION = "controller", 1
+
+
+class Controller:
+    """What `distill` returns and `load` reads. Calling it runs the same C that `export_c` writes.
+
+    Attributes:
+        certificate: What was tested, and what follows from it.
+        signature: The layout of the argument.
+        precision: "float32" or "float64".
+        evidence: The samples and runs behind the report. It is not saved, so it is None after `load`.
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        certificate: Certificate,
+        *,
+        vectors: dict[str, Any],
+        problem: dict[str, Any],
+        evidence: Any = None,
+    ) -> None:
+        self.formula = formula
+        self.certificate = certificate
+        self.signature = formula.signature
+        self.precision = formula.precision
+        self.vectors = vectors
+        self.problem = problem
+        self.evidence = evidence
+
+    @functools.cached_property
+    def compiled(self) -> CompiledFormula:
+        compiled = CompiledFormula(self.formula)
+        if not compiled.reproduces(self.vectors):
+            raise Error(
+                "Compiled here, the controller does not give its recorded bits. Either its file was edited, so restore "
+                "the original, or CC names a compiler that rounds in another way, so unset it."
+            )
+        return compiled
+
+    @functools.cached_property
+    def _binding(self) -> tuple[Any, Any, int]:
+        ffi, lib = self.compiled.library
+        return lib.one, functools.partial(ffi._backend.from_buffer, ffi.typeof("char[]")), len(self.formula.surfaces)
+
+    def __call__(self, x: Any) -> Array:
+        """The input (n_inputs,) for one argument (n_args,), or inputs (n, n_inputs) for a batch (n, n_args).
+
+        A mapping, a Series or a DataFrame is read by name.
+        Outside the box that was sampled, the input is that of the nearest point of the box.
+        """
+        one, pointer, count = self._binding
+        u = np.empty(count)
+        try:
+            # The common call, at the least cost. Anything else is sorted out below.
+            if (
+                one(
+                    *(x if type(x) is list else x.tolist() if type(x) is np.ndarray and x.ndim == 1 else ()), pointer(u)
+                )
+                < 2
+            ):
+                return u
+        except TypeError:
+            pass
+        return self._checked(x)
+
+    def _checked(self, x: Any) -> Array:
+        names = self.formula.box.names
+        what = "The controller's argument"
+        arguments = np.atleast_1d(arrays.floats(what, arrays.by_name(what, x, names)))
+        if arguments.ndim > 2 or arguments.shape[-1] != len(names):
+            raise Error(f"The controller takes {list(names)}, or a batch of those, but got shape {arguments.shape}.")
+        batch = np.atleast_2d(arguments)
+        for row, column in np.argwhere(~np.isfinite(batch))[:1]:
+            place = f" in row {row}" if arguments.ndim == 2 else ""
+            raise Error(
+                f"The controller's argument must be finite, but {names[column]!r} is {batch[row, column]}{place}."
+            )
+        return self.compiled(batch).reshape(*arguments.shape[:-1], len(self.formula.surfaces))
+
+    def feedback(self) -> Feedback:
+        """The certified code, for a closed loop."""
+        return self.compiled.feedback
+
+    @property
+    def points(self) -> Array:
+        """The points (m, n_args) of every input's kernel, in the user's units."""
+        return np.vstack([self.formula.points(surface) for surface in self.formula.surfaces])
+
+    def c_source(self, name: str) -> str:
+        """C that defines `NAME_step` and needs no other file."""
+        return _export.standalone_c(self.formula, name)
+
+    def c_files(self, name: str) -> dict[str, str]:
+        """The text of `NAME.c`, `NAME.h` and `NAME_selftest.c`, by file name."""
+        return _export.c_files(self.formula, name, str(self.certificate), self.vectors)
+
+    def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
+        """Write `NAME.c`, `NAME.h` and `NAME_selftest.c`, and return their paths."""
+        owner = f"the C exported as {name}"
+        return storage.publish(folder, self.c_files(name), owner=owner, passed=self.certificate.certified)
+
+    def document(self) -> str:
+        """The text of a `.gpc` file."""
+        return storage.document_text(KIND, VERSION, self._content())
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write a `.gpc` file, which `gpcontrol.load` reads."""
+        storage.write_document(path, KIND, VERSION, self._content())
+
+    def _content(self) -> dict[str, Any]:
+        parts = {"formula": self.formula.to_json(), "certificate": self.certificate.to_json()}
+        return parts | {"vectors": self.vectors, "problem": self.problem}
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> Controller:
+        with storage.reading(path, KIND, VERSION) as (content, _):
+            formula, certificate = Formula.from_json(content["formula"]), Certificate.from_json(content["certificate"])
+            known = content["vectors"]
+            statuses = [int(status) for status in known["statuses"]]
+            shapes = {"arguments": (len(statuses), len(formula.box)), "inputs": (len(statuses), len(formula.surfaces))}
+            vectors = {key: np.reshape(known[key], shape).astype(float).tolist() for key, shape in shapes.items()}
+            if not isinstance(certificate.certified, bool):
+                raise TypeError("its verdict is neither true nor false")
+            controller = cls(formula, certificate, vectors=vectors | {"statuses": statuses}, problem=content["problem"])
+            # Writing the C uses every number and every sentence, so one that is unfit shows here and not later.
+            controller.c_files("controller")
+            return controller
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if name not in ("compiled", "_binding")} | {"evidence": None}
+
+    def __repr__(self) -> str:
+        status = "certified" if self.certificate.certified else UNCERTIFIED
+        layout = f"{list(self.formula.box.names)} -> {list(self.signature.inputs.names)}"
+        return f"<Controller {layout}, {self.formula.size} points, {self.precision}, {status}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p><code>{html.escape(repr(self))}</code></p>{self.certificate._repr_html_()}"

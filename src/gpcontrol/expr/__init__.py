@@ -1,0 +1,38 @@
+"""Tracing a user's function into a graph, and what a graph becomes: numbers, and C in either precision."""
+
+from typing import TYPE_CHECKING
+
+from gpcontrol import lazy
+from gpcontrol.expr._c import Graph, c_function, constants_as_data
+from gpcontrol.expr._elementary import with_elementary
+
+if TYPE_CHECKING:
+    from gpcontrol.expr._graph import evaluate, from_graph, to_graph
+    from gpcontrol.expr._symbols import UntraceableError, call, expression, holds_symbols, symbols
+    from gpcontrol.expr._trace import entries_of, trace
+
+__all__ = [
+    "Graph",
+    "UntraceableError",
+    "c_function",
+    "call",
+    "constants_as_data",
+    "entries_of",
+    "evaluate",
+    "expression",
+    "from_graph",
+    "holds_symbols",
+    "symbols",
+    "to_graph",
+    "trace",
+    "with_elementary",
+]
+
+__getattr__ = lazy.exports(
+    __name__,
+    {
+        "_graph": ("evaluate", "from_graph", "to_graph"),
+        "_symbols": ("UntraceableError", "call", "expression", "holds_symbols", "symbols"),
+        "_trace": ("entries_of", "trace"),
+    },
+)

@@ -1,0 +1,116 @@
+"""The one writer of C from a graph. It needs no CasADi, so that loading a saved controller stays quick."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import native
+from gpcontrol.arrays import Array
+
+Graph = dict[str, Any]
+"""A function as numbers and text: the sizes of its `inputs`, its `nodes`, and the node behind each of its `outputs`.
+
+A node is `["input", which, index]`, `["constant", text]`, or an operation and the earlier nodes that it acts on.
+"""
+
+_UNARY = "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil fabs erf log1p expm1 sign"
+_BINARY = "pow fmod fmin fmax atan2 hypot copysign remainder"
+_TESTS = {
+    "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}", "not": "{0} == {zero}",
+    "and": "({0} != {zero}) && ({1} != {zero})", "or": "({0} != {zero}) || ({1} != {zero})",
+}  # fmt: skip
+OPERATIONS = {
+    **{name: "{prefix}_" + name + "({0})" for name in _UNARY.split()},
+    **{name: "{prefix}_" + name + "({0}, {1})" for name in _BINARY.split()},
+    **{name: "(" + test + ") ? {one} : {zero}" for name, test in _TESTS.items()},
+    "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}", "sq": "{0} * {0}",
+    "twice": "{0} + {0}", "inv": "{one} / {0}", "constpow": "{prefix}_pow({0}, {1})",
+    "if_else_zero": "({0} != {zero}) ? {1} : {zero}",
+}  # fmt: skip
+"""Every operation that a graph may hold, with its C."""
+
+# Optimising more nodes than this takes longer than any simulation saves.
+_LONGEST_OPTIMISED = 10_000
+_UNOPTIMISED = """#if defined(__clang__)
+__attribute__((optnone, noinline))
+#elif defined(__GNUC__)
+__attribute__((optimize("O0")))
+#endif
+"""
+# Left alone, Clang unrolls a short loop first, and then fails to vectorise it.
+_EACH_LANE = """#if defined(__clang__)
+#pragma clang loop unroll(disable)
+#endif
+    for (int lane = 0; lane < {lanes}; ++lane) {{
+{body}    }}
+"""
+
+
+def c_function(
+    graph: Graph,
+    name: str,
+    *,
+    precision: str = "float64",
+    prefix: str = "math",
+    lanes: int = 1,
+    shared: Collection[int] = (),
+) -> str:
+    """C for `static void NAME(const real *a0, ..., real *r0, ...)`. Pass the finished file to `with_elementary`.
+
+    With several `lanes` it computes that many independent cases at once. Entry `i` of a lane then stands at
+    `i * lanes + lane`, except in the arguments whose positions are in `shared`. Results must not overlap arguments.
+    """
+    real = native.C_TYPES[precision]
+    words = {"prefix": prefix, "zero": native.literal(0, precision), "one": native.literal(1, precision)}
+
+    def place(index: int) -> str:
+        return f"{index * lanes} + lane" if lanes > 1 else str(index)
+
+    lines = []
+    for k, (operation, *operands) in enumerate(graph["nodes"]):
+        if operation == "input":
+            which, index = map(int, operands)
+            value = f"a{which}[{index if which in shared else place(index)}]"
+        elif operation == "constant":
+            value = _constant(float(operands[0]), precision, prefix)
+        else:
+            value = OPERATIONS[operation].format(*(f"v{int(i)}" for i in operands), **words)
+        lines.append(f"const {real} v{k} = {value};")
+    for i, output in enumerate(graph["outputs"]):
+        lines += [f"r{i}[{place(j)}] = v{int(k)};" for j, k in enumerate(output)]
+
+    pointer = "*restrict " if lanes > 1 else "*"
+    arguments = [f"const {real} {pointer}a{i}" for i in range(len(graph["inputs"]))]
+    arguments += [f"{real} {pointer}r{i}" for i in range(len(graph["outputs"]))]
+    read = {node[1] for node in graph["nodes"] if node[0] == "input"}
+    unused = [f"a{i}" for i in range(len(graph["inputs"])) if i not in read]
+    unused += [f"r{i}" for i, output in enumerate(graph["outputs"]) if not output]
+    body = "".join(f"{'    ' * (1 + (lanes > 1))}{line}\n" for line in lines)
+    body = _EACH_LANE.format(lanes=lanes, body=body) if lanes > 1 else body
+    body += "".join(f"    (void){argument};\n" for argument in unused)
+    attributes = _UNOPTIMISED if len(graph["nodes"]) > _LONGEST_OPTIMISED else ""
+    return f"{attributes}static void {name}({', '.join(arguments)})\n{{\n{body}}}\n"
+
+
+def _constant(value: float, precision: str, prefix: str) -> str:
+    with np.errstate(over="ignore"):
+        rounded = np.array(value, precision)
+    if np.isfinite(rounded):
+        return native.literal(value, precision)
+    bits = 8 * rounded.itemsize
+    return f"{prefix}_from_bits(UINT{bits}_C({int(rounded.view(f'uint{bits}')):#x}))"
+
+
+def constants_as_data(graph: Graph) -> tuple[Graph, Array]:
+    """The graph with its constants as one more input, and their values.
+
+    Functions that differ only in their numbers then have the same C, which is compiled once.
+    """
+    nodes, numbers = [], []
+    for node in graph["nodes"]:
+        if node[0] == "constant":
+            numbers.append(float(node[1]))
+            node = ["input", len(graph["inputs"]), len(numbers) - 1]
+        nodes.append(node)
+    return graph | {"inputs": [*graph["inputs"], len(numbers)], "nodes": nodes}, np.array(numbers)

@@ -1,0 +1,97 @@
+"""Finding out why a function cannot be traced, and where.
+
+A function may catch the error that a symbol causes, and go on along a path that numbers never take. So errors are
+watched as they pass through the function, as a debugger would watch them, and not only as they leave it.
+"""
+
+import contextlib
+import dis
+import linecache
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from gpcontrol.expr._symbols import NumberNeededError, UntraceableError
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parent), "<frozen")
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[dict[Any, BaseException]]:
+    """The errors met in this block, caught or not, by place and text. Libraries may catch any but a symbol's own."""
+    errors: dict[Any, BaseException] = {}
+
+    def watch(frame: FrameType, event: str, argument: Any) -> Any:
+        frame.f_trace_lines = False
+        if event == "exception" and not issubclass(argument[0], StopIteration | GeneratorExit):
+            _, error, passage = argument
+            if _is_users(frame) or (_symbols_own(error) and passage.tb_next is not None):
+                errors[frame.f_code, frame.f_lineno, repr(error)] = error.with_traceback(passage)
+        return watch
+
+    previous = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        yield errors
+    finally:
+        sys.settrace(previous)
+
+
+def explanation(error: BaseException) -> str:
+    """What follows "cannot be traced": the place in the user's code, the cause and the remedy."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    own = [depth for depth, frame in enumerate(frames) if _is_users(frame)]
+    place, remedy = "", "Write it with NumPy's elementary functions, and a table with np.interp."
+    if own:
+        where = traceback.extract_tb(error.__traceback__)[own[-1]]
+        line = linecache.getline(where.filename, where.lineno or 0).encode()
+        code = line[where.colno : where.end_colno if where.end_lineno == where.lineno else None].decode().strip()
+        place = f" at line {where.lineno} of {where.filename}" + (f", in `{code}`" if code else "")
+    cause = _symbols_own(error)
+    if cause is None:
+        return (
+            f"{place}. It raised {type(error).__name__}: {error}. It is called with one-dimensional arrays, "
+            "and may use arithmetic and NumPy's or CasADi's elementary functions."
+        )
+    called = [frame.f_globals.get("__name__", "") for frame in frames[own[-1] + 1 if own else 0 :]]
+    if called and not called[0].startswith(("gpcontrol.expr", "gpcontrol.plant")):
+        return f"{place}. It calls {called[0].split('._')[0]}, which needs plain numbers there. {remedy}"
+    if not isinstance(cause, NumberNeededError):
+        return f"{place}. {cause}"
+    if own:
+        remedy = _instead_of_number(error, frames[own[-1]], code) or remedy
+    return f"{place}. That turns a signal into a plain number. {remedy}"
+
+
+def _instead_of_number(error: BaseException, frame: FrameType, code: str) -> str | None:
+    """The remedy for the `code` in `frame` that needed a number. Without its source, all that it names is suspect."""
+    passage = error.__traceback__
+    while passage is not None and passage.tb_frame is not frame:
+        passage = passage.tb_next
+    if passage is not None and dis.opname[frame.f_code.co_code[passage.tb_lasti]] == "STORE_SUBSCR":
+        return "An array of floats cannot hold a signal: return a list, or fill np.zeros_like(x)."
+    for name in re.findall(r"\w+", code) or frame.f_code.co_names:
+        if name == "math" or getattr(frame.f_globals.get(name), "__module__", None) == "math":
+            return "Write NumPy's function in place of the math module's, as np.sin for math.sin."
+        if name.startswith("float"):
+            return "Leave out the conversion, be it float(), dtype=float or astype(float)."
+        if name == "int":
+            return "Write np.floor in place of int(), and np.interp to look up a table."
+    return None
+
+
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return not file.startswith(_LIBRARIES) and "-packages" not in file
+
+
+def _symbols_own(error: BaseException | None) -> BaseException | None:
+    """The error of a symbol that led to this one, if any did."""
+    while error is not None and not isinstance(error, UntraceableError):
+        error = error.__cause__ or error.__context__
+    return error

@@ -1,0 +1,85 @@
+"""CasADi SX functions as plain lists of operations: to save, to compare, and to write as C."""
+
+from collections.abc import Callable
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.expr._c import OPERATIONS, Graph
+
+_CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in OPERATIONS}
+_NAMES = {code: name for name, code in _CODES.items()}
+
+
+def evaluate(function: ca.Function, *arguments: Array) -> list[Array]:
+    """Call a function on each row of `arguments` (n, size). Results have shape (n, size); a matrix comes by columns."""
+    count = len(arguments[0])
+    results = [np.empty((count, function.nnz_out(i))) for i in range(function.n_out())]
+    inputs = [np.ascontiguousarray(values, dtype=np.float64) for values in arguments]
+    if [values.shape for values in inputs] != [(count, function.nnz_in(i)) for i in range(function.n_in())]:
+        raise ValueError(f"{function} cannot take the shapes {[values.shape for values in inputs]}")
+    if count:
+        mapped = function.map(count)
+        buffer, run = mapped.buffer()
+        for i, values in enumerate(inputs):
+            if values.size:
+                buffer.set_arg(i, memoryview(values if values.flags.writeable else (values := values.copy())))
+                inputs[i] = values
+        for i, values in enumerate(results):
+            if values.size:
+                buffer.set_res(i, memoryview(values))
+        run()
+    return results
+
+
+def to_graph(function: ca.Function) -> Graph:
+    """The operations of a function with dense results, as numbers and text. A node's operands are earlier nodes."""
+    nodes: list[list[Any]] = []
+    held: dict[int, int] = {}
+    outputs = [[0] * function.nnz_out(i) for i in range(function.n_out())]
+    for k in range(function.n_instructions()):
+        code, operands, target = (
+            function.instruction_id(k),
+            function.instruction_input(k),
+            function.instruction_output(k),
+        )
+        if code == ca.OP_OUTPUT:
+            outputs[target[0]][target[1]] = held[operands[0]]
+            continue
+        if code == ca.OP_INPUT:
+            nodes.append(["input", *operands])
+        elif code == ca.OP_CONST:
+            nodes.append(["constant", repr(function.instruction_constant(k))])
+        elif code in _NAMES:
+            nodes.append([_NAMES[code], *(held[operand] for operand in operands)])
+        else:
+            raise Error(
+                "It calls an integrator, interpolant or other CasADi function that is not made of elementary "
+                "operations. Use Plant.from_ode for an ODE, and np.interp for a table."
+            )
+        held[target[0]] = len(nodes) - 1
+    return {"inputs": [function.nnz_in(i) for i in range(function.n_in())], "nodes": nodes, "outputs": outputs}
+
+
+def from_graph(graph: Graph, rewrite: Callable[..., ca.SX | None] = lambda *_: None) -> ca.Function:
+    """The inverse of `to_graph`. Only elementary operations can come out of it.
+
+    `rewrite(index, columns, name, *operands)` may return an expression to stand in for the operation at a node.
+    """
+    columns = [ca.SX.sym(f"a{i}", size) for i, size in enumerate(graph["inputs"])]
+    values: list[ca.SX] = []
+    for name, *operands in graph["nodes"]:
+        if name == "input":
+            values.append(columns[operands[0]][operands[1]])
+        elif name == "constant":
+            values.append(ca.SX(float(operands[0])))
+        else:
+            build = ca.SX.binary if "{1}" in OPERATIONS[name] else ca.SX.unary
+            operands = [values[i] for i in operands]
+            other = rewrite(len(values), columns, name, *operands)
+            values.append(build(_CODES[name], *operands) if other is None else other)
+    results = [ca.densify(ca.vertcat(ca.SX(0, 1), *(values[i] for i in output))) for output in graph["outputs"]]
+    return ca.Function("restored", columns, results)

@@ -1,0 +1,104 @@
+"""`UncertainPlant.fit` and `.check`: a model from logs, with a verdict on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays
+from gpcontrol.errors import Error
+from gpcontrol.identification._backtest import Replaying, backtest, leave_out, require_several
+from gpcontrol.identification._estimation import estimate
+from gpcontrol.identification._runs import checked_logs
+from gpcontrol.logs import Log
+from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Settings, UncertainPlant
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+
+
+def fit(
+    model: UncertainPlant,
+    logs: Log | Sequence[Log],
+    *,
+    backtest: bool = True,
+    residual: bool = Settings.residual,
+    inducing: int = Settings.inducing,
+    keep: Sequence[str] = (),
+    risk: float = 0.05,
+    steps: int = 1000,
+    rollouts: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> UncertainPlant:
+    """See `UncertainPlant.fit`."""
+    model = model if model.posterior is None else model.posterior.origin
+    keep = (keep,) if isinstance(keep, str) else tuple(keep)
+    if not set(keep) <= set(KEEPABLE):
+        raise Error(f"keep may name {list(KEEPABLE)}, not {list(keep)}.")
+    if "kernel" in keep and not (residual and any(model.kernels)):
+        raise Error("keep names the kernel, but the model has none or residual=False drops it.")
+    settings = Settings(bool(residual), arrays.count("inducing", inducing, most=MOST_INDUCING), keep)
+    logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
+    with Workers(workers=workers, executor=executor) as pool:
+        with Progress(progress) as display:
+            display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
+            fitted = estimate(model, logs, settings)
+        assert fitted.posterior is not None
+        cautions = _cautions(fitted.posterior)
+        if not backtest or len(logs) == 1:
+            remedy = "Fit it to several runs" if len(logs) == 1 else "Fit it with backtest=True"
+            verdict = (
+                "This model was fitted to logs, but has never been checked against data that it was not fitted to. "
+                f"{remedy}, or check it on a new run with model.check(logs)."
+            )
+            return fitted.replace(trust="unchecked", verdict=" ".join([verdict, *cautions]))
+        result = leave_out(model, logs, settings, replaying, pool, progress)
+    return fitted.replace(backtest=result, trust=result.trust, verdict=" ".join([result.verdict, *cautions]))
+
+
+def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
+    """See `UncertainPlant.check`."""
+    if model.posterior is None:
+        raise Error("Only a fitted model can be checked. Use model.fit(logs), which backtests it.")
+    for log in checked_logs(model, logs):
+        if log.digest in model.posterior.runs:
+            raise Error(f"The model was fitted to {log.name}, so that run cannot check it. Give only new runs.")
+    result = backtest(model, logs, **options)
+    trust, sentences = result.trust, [result.verdict, *_cautions(model.posterior)]
+    if model.trust == "failed" and trust != "failed":
+        trust = "failed"
+        sentences.insert(0, "This model FAILED an earlier backtest: do not rely on its forecasts. On the new runs:")
+    return model.replace(backtest=result, trust=trust, verdict=" ".join(sentences))
+
+
+def backtested(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
+    """The model with a verdict from these logs: checked on them if they are new to its fit, and else fitted to them."""
+    logs, posterior = checked_logs(model, logs), model.posterior
+    options.pop("backtest", None)
+    if posterior is not None and not any(log.digest in posterior.runs for log in logs):
+        return check(model, logs, **{k: v for k, v in options.items() if k not in asdict(posterior.settings)})
+    require_several(logs)
+    return fit(model, logs, **({} if posterior is None else asdict(posterior.settings)) | options)
+
+
+def _cautions(posterior: FittedPosterior) -> list[str]:
+    """What the logs could not show, in sentences."""
+    effects = posterior.effects
+    plant, cautions = effects.plant, []
+    if len(posterior.runs) == 1:
+        cautions.append("One run shows nothing of how runs differ, so only the spreads that were given are included.")
+    if not posterior.settled:
+        cautions.append("The fit did not settle, so a better one may exist.")
+    for name, value in zip(effects.drawn, posterior.mean, strict=False):
+        if abs(value) > 1 - 1e-6:
+            cautions.append(f"The parameter {name} came to rest at a limit.")
+    moved = np.ptp(posterior.visited, axis=0)[len(effects.change) :] > 1e-6 * plant.inputs.radius
+    if still := [name for name, moves in zip(plant.inputs.names, moved, strict=True) if not moves]:
+        cautions.append(f"The logs never move {', '.join(still)}, so its effect is untested.")
+    return cautions

@@ -1,0 +1,139 @@
+"""A linear-quadratic regulator around a target that may move."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.expr import evaluate
+from gpcontrol.learning._calls import function
+from gpcontrol.mpc import weights
+from gpcontrol.plant import Plant, Signals, Signature
+
+Target = ArrayLike | Mapping[str, float | str] | None
+
+_NEWTON_STEPS = 4
+
+
+class Regulator:
+    """The LQR `u = u_rest - gain (x - x_rest)` of a plant's linearisation at its target, with cost-to-go matrix `P`.
+
+    `target` is a whole state, or maps some states and inputs each to a number or to the name of a run-time parameter.
+    `rest` (n_states + n_inputs,) is the equilibrium of the design, with the parameters in the middle of their limits.
+    `parameters` are the plant's, and then those that only the target names.
+    """
+
+    def __init__(self, plant: Plant, Q: ArrayLike, R: ArrayLike, target: Target) -> None:
+        self.plant, self.box = plant, plant.states + plant.inputs
+        self.Q, self.R = (
+            weights(what, value, box.names, box.radius) / np.outer(box.radius, box.radius)
+            for what, value, box in (("Q", Q, plant.states), ("R", R, plant.inputs))
+        )
+        target = target if arrays.labels(target) is None else dict(cast(Any, target))
+        # What an equilibrium is judged by when none meets the target: the signals that were named, or else the cost.
+        self._miss_weights = linalg.block_diag(self.Q, self.R)
+        if isinstance(target, Mapping) and target:
+            self._miss_weights = np.diag([name in target for name in self.box.names] / self.box.radius**2)
+        if not isinstance(target, Mapping | None):
+            target = dict(zip(plant.states.names, arrays.vector("target", target, plant.states.names), strict=True))
+        target = dict(target or {})
+        self._moving = {self.box.index(name): value for name, value in target.items() if isinstance(value, str)}
+        own = {name: self.box.limits[self.box.names[index]] for index, name in self._moving.items()}
+        self.parameters = Signals.parse("parameters", plant.parameters.limits | own | plant.parameters.limits)
+        self.fixed_target = {name: value for name, value in target.items() if not isinstance(value, str)}
+        try:
+            x, u = plant.equilibrium(self.fixed_target)
+        except Error as error:
+            raise Error(f"{error} A target may name only the signals that matter, as {{name: value}}.") from error
+        self.rest = np.concatenate([x, u])
+        self.A, self.B = plant.linearise(x, u, plant.parameters.centre)
+        self.gain, self.P = self._riccati()
+        limited = bool(np.isfinite(plant.rate_limits).any())
+        self.signature = Signature(plant.dt, plant.states, self.parameters, plant.inputs, previous=limited)
+
+    def known(self, z: ca.SX, p: ca.SX) -> ca.SX:
+        """The plant's next state at the states and inputs `z`, for this regulator's parameters `p`."""
+        n = len(self.plant.states)
+        return self.plant.function(z[:n], z[n:], p[: len(self.plant.parameters), 0])
+
+    def rest_at(self, p: ca.SX) -> ca.SX:
+        """The known plant's equilibrium, states and then inputs, that meets the target for the parameters `p`."""
+        z = ca.SX(self.rest)
+        for _ in range(_NEWTON_STEPS if p.numel() else 0):
+            z = self.towards_rest(z, p, self.gain, *self.linearised(lambda at: self.known(at, p), z))
+        return z
+
+    def rests(self, parameters: Array) -> Array:
+        """The same in numbers: (k, n_states + n_inputs) for `parameters` (k, n_parameters)."""
+        p = ca.SX.sym("p", len(self.parameters))
+        return evaluate(function("rest", [p], [self.rest_at(p)]), parameters)[0]
+
+    def linearised(self, step: Callable[[ca.SX], ca.SX], z: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """The value of `step` at `z`, and its Jacobians by the state and by the input."""
+        at, n = ca.SX.sym("at", len(self.box)), len(self.plant.states)
+        value = step(at)
+        value, slope = ca.substitute([value, ca.jacobian(value, at)], [at], [z])
+        return value, slope[:, :n], slope[:, n:]
+
+    def towards_rest(self, z: ca.SX, p: ca.SX, gain: ca.SX | Array, value: ca.SX, a: ca.SX, b: ca.SX) -> ca.SX:
+        """One Newton step from `z` to the equilibrium nearest the target, within the limits.
+
+        Under a stabilising gain each added input has one equilibrium, so the search is over the inputs alone.
+        """
+        n, m = b.shape
+        gain, radius = ca.SX(gain), self.box.radius
+        loop = ca.diag(1 / radius[:n]) @ (np.eye(n) - a + b @ gain) @ ca.diag(radius[:n])
+        pushes = ca.diag(1 / radius[:n]) @ ca.horzcat(value - z[:n], b @ ca.diag(radius[n:]))
+        states = ca.diag(radius[:n]) @ ca.solve(ca.densify(loop), pushes)
+        moves = ca.vertcat(states, np.hstack([np.zeros((m, 1)), np.diag(radius[n:])]) - gain @ states)
+        goal = ca.SX(self.rest)
+        for index, name in self._moving.items():
+            goal[index] = p[self.parameters.index(name)]
+        weighted = moves[:, 1:].T @ ca.sparsify(ca.DM(self._miss_weights))
+        normal = weighted @ moves[:, 1:]
+        added = ca.solve(normal + (1e-8 * ca.trace(normal) + 1e-20) * np.eye(m), weighted @ (goal - z - moves[:, 0]))
+        return ca.fmin(ca.fmax(z + moves[:, 0] + moves[:, 1:] @ added, self.box.low), self.box.high)
+
+    def input_at(self, x: ca.SX, rest: ca.SX, gain: ca.SX | Array | None = None) -> ca.SX:
+        """The input at `x`, before saturation."""
+        n = len(self.plant.states)
+        return rest[n:] - ca.SX(self.gain if gain is None else gain) @ (x - rest[:n])
+
+    def saturated(self, u: ca.SX, previous: ca.SX) -> ca.SX:
+        """`u` within the rate limits, if there is a `previous` input, and within the limits."""
+        if previous.numel():
+            reach = np.minimum(self.plant.rate_limits, 2 * self.plant.inputs.radius)
+            u = ca.fmin(ca.fmax(u, previous - reach), previous + reach)
+        return ca.fmin(ca.fmax(u, self.plant.inputs.low), self.plant.inputs.high)
+
+    def _riccati(self) -> tuple[Array, Array]:
+        """Solved in half-ranges of the limits, so that units do not matter."""
+        dx, du = self.plant.states.radius, self.plant.inputs.radius
+        a, b = self.A * dx / dx[:, None], self.B * du / dx[:, None]
+        q, r = self.Q * np.outer(dx, dx), self.R * np.outer(du, du)
+        try:
+            cost = linalg.solve_discrete_are(a, b, q, r)
+            gain = linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
+            stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-10
+        except (linalg.LinAlgError, ValueError):
+            stable = False
+        if not stable:
+            raise Error(
+                f"No LQR stabilises the known plant at {self.box.describe(self.rest)}. Its inputs must reach every "
+                "state that does not settle by itself, and Q must weigh those states."
+            )
+        return gain * du[:, None] / dx, cost / np.outer(dx, dx)
+
+
+def arguments_of(signature: Signature) -> tuple[ca.SX, ca.SX, ca.SX]:
+    """Symbols for the states, the parameters and the previous inputs."""
+    sizes = len(signature.states), len(signature.parameters), len(signature.inputs) * signature.previous
+    return ca.SX.sym("x", sizes[0]), ca.SX.sym("p", sizes[1]), ca.SX.sym("previous", sizes[2])

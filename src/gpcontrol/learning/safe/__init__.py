@@ -1,0 +1,5 @@
+"""The safe learning MPC."""
+
+from gpcontrol.learning.safe._controller import SafeLearningMPC
+
+__all__ = ["SafeLearningMPC"]

@@ -1,0 +1,44 @@
+"""The one controller protocol, and the one closed-loop simulator."""
+
+from typing import TYPE_CHECKING
+
+from gpcontrol import lazy
+from gpcontrol.loop._protocol import UPDATE, CompiledFeedback, Feedback, PythonFeedback
+
+if TYPE_CHECKING:
+    from gpcontrol.loop._adapters import feedback_of, is_sequence, recursive_feedback
+    from gpcontrol.loop._residuals import choose_sampler
+    from gpcontrol.loop._runs import Ending, Runs, has_sensor_error, limit_names
+    from gpcontrol.loop._scenario import Scenario, scenario_at, scenario_of
+    from gpcontrol.loop._simulation import ClosedLoop, Lockstep
+
+__all__ = [
+    "UPDATE",
+    "ClosedLoop",
+    "CompiledFeedback",
+    "Ending",
+    "Feedback",
+    "Lockstep",
+    "PythonFeedback",
+    "Runs",
+    "Scenario",
+    "choose_sampler",
+    "feedback_of",
+    "has_sensor_error",
+    "is_sequence",
+    "limit_names",
+    "recursive_feedback",
+    "scenario_at",
+    "scenario_of",
+]
+
+__getattr__ = lazy.exports(
+    __name__,
+    {
+        "_adapters": ("feedback_of", "is_sequence", "recursive_feedback"),
+        "_residuals": ("choose_sampler",),
+        "_runs": ("Ending", "Runs", "has_sensor_error", "limit_names"),
+        "_scenario": ("Scenario", "scenario_at", "scenario_of"),
+        "_simulation": ("ClosedLoop", "Lockstep"),
+    },
+)

@@ -1,0 +1,227 @@
+"""The compiled simulator, and the batch of runs that it is working on.
+
+The C depends on the plant and on the form of its kernels alone. The controller is a pointer to it, and every number is
+data. NumPy draws what is random in a batch beforehand, into the arrays that the C then fills.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpcontrol import expr, native
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.loop._protocol import UPDATE, CompiledFeedback
+from gpcontrol.loop._residuals import LEAST_NOISE, Form, Group, anchors_of
+from gpcontrol.loop._runs import Ending, Runs
+from gpcontrol.loop._scenario import Scenario
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Plant, Signature
+
+LANES = 8
+"""How many runs the C advances at once, as one vector."""
+
+DIVERGED = 1000.0
+"""A state this many half-ranges from the centre of its limits has diverged."""
+
+# A move may pass its rate limit by this share of the input's half-range, which is what solvers and rounding need.
+_RATE_SLACK = 1e-7
+
+_DECLARATIONS = """
+typedef struct {
+    long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed;
+    long watch_first_move, stop_at_limits;
+    uintptr_t update;
+    const double *low, *high, *floor, *ceiling, *rate_limits, *noise_std, *disturbance, *schedule, *numbers;
+    const int *is_drawn, *read, *told, *driven;
+    const double **constants, **factor, **world;
+    const double *own, *previous, *drawn, *offset;
+    const int64_t *seeds;
+    double **workspace, *points, *states, *readings, *inputs, *memory, *push;
+    int *broken, *ending, *ended, *status;
+} Job;
+void loop_begin(const Job *job, long first, long stop);
+void loop_advance(const Job *job, long first, long stop, long t);
+void loop_run(const Job *job, long stop);
+"""
+
+
+class Wiring(NamedTuple):
+    """Where a controller's signals stand: those that it reads, the parameters that it is told, and what it drives."""
+
+    read: list[int]
+    told: list[int]
+    driven: list[int]
+
+    @classmethod
+    def of(cls, signature: Signature, plant: Plant, scenario: Scenario) -> Wiring:
+        """Connect a controller to a plant, signal by signal, by name."""
+        if not math.isclose(signature.dt, plant.dt, rel_tol=1e-9):
+            raise Error(
+                f"The controller's time step is {signature.dt:g}, but the plant's is {plant.dt:g}. They must agree."
+            )
+        if set(signature.inputs.names) != set(plant.inputs.names):
+            raise Error(
+                f"The controller drives {list(signature.inputs.names)}, but the plant's inputs are "
+                f"{list(plant.inputs.names)}. Signals are matched by name."
+            )
+        for name in signature.states.names:
+            if name not in plant.states.names:
+                raise Error(f"The controller reads {name!r}, but the plant's states are {list(plant.states.names)}.")
+        for name in signature.parameters.names:
+            if name not in scenario.names:
+                raise Error(f"The controller's parameter {name!r} has no value. Pass parameters={{{name!r}: ...}}.")
+        return cls(
+            [plant.states.index(name) for name in signature.states.names],
+            [scenario.names.index(name) for name in signature.parameters.names],
+            [plant.inputs.index(name) for name in signature.inputs.names],
+        )
+
+
+class Engine:
+    """One thread's simulator. `prepare` gives it a batch, and `begin` and `advance`, or `run`, simulate that.
+
+    With `stop_at_limits`, a run ends at the first limit that it breaks.
+    """
+
+    def __init__(
+        self,
+        model: UncertainPlant,
+        scenario: Scenario,
+        wiring: Wiring,
+        *,
+        groups: list[Group],
+        sampler: str,
+        lanes: int,
+        stop_at_limits: bool,
+    ) -> None:
+        self._model, self._scenario, self._groups, self._sampler = model, scenario, groups, sampler
+        plant, anchors = model.plant, anchors_of(model)
+        self._library = simulator(plant, tuple(group.form for group in groups), sampler, lanes)
+        self._job, self._alive = self._library.ffi.new("Job *"), dict[str, Any]()
+        self._noisy, self._memory = bool(groups or model.noise_std.any()), np.empty(0)
+        lib = self._library.lib
+        self.begin, self.advance, self.run = (
+            functools.partial(function, self._job) for function in (lib.loop_begin, lib.loop_advance, lib.loop_run)
+        )
+        states, inputs, steps = plant.states, plant.inputs, scenario.steps
+        points = _aligned((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
+        points[: anchors.size * lanes] = np.repeat(anchors.ravel(), lanes)
+        self._set(
+            steps=steps,
+            anchors=len(anchors),
+            width=len(scenario.names),
+            reads=len(wiring.read),
+            is_told=len(wiring.told),
+            noisy=self._noisy,
+            disturbed=bool(scenario.disturbance.any()),
+            watch_first_move=scenario.previous_is_given,
+            stop_at_limits=stop_at_limits,
+            low=(states + inputs).low,
+            high=(states + inputs).high,
+            floor=states.centre - DIVERGED * states.radius,
+            ceiling=states.centre + DIVERGED * states.radius,
+            rate_limits=plant.rate_limits + _RATE_SLACK * inputs.radius,
+            noise_std=model.noise_std,
+            disturbance=scenario.disturbance,
+            schedule=scenario.schedule,
+            is_drawn=np.array([name not in scenario.given for name in plant.parameters.names], np.int32),
+            constants=[group.constants for group in groups],
+            factor=[group.factor for group in groups],
+            points=points,
+            workspace=[_aligned(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
+            **{name: np.array(indices, np.int32) for name, indices in wiring._asdict().items()},
+        )
+
+    def connect(self, feedback: CompiledFeedback) -> None:
+        """Have `run` call this controller."""
+        self._memory = np.concatenate([np.zeros(len(feedback.signature.inputs)), feedback.memory])
+        self._set(update=compiled_update(feedback.source)[1], numbers=feedback.numbers, memory_size=len(self._memory))
+
+    def prepare(self, rows: range, rng: np.random.Generator) -> Runs:
+        """Draw everything random in these rows of the scenario, whose number must be a multiple of the lanes."""
+        model, scenario, count = self._model, self._scenario, len(rows)
+        batch = Runs.empty(model, count, scenario.steps)
+        seeds = rng.integers(2**63, size=count)
+        if self._noisy:
+            rng.standard_normal(out=batch.states)
+        worlds = model.draw(rng, count, scenario.held)
+        x0, own, previous = scenario.starts(rows)
+        batch.states[:, 0] = x0 + worlds.start
+        if batch.readings is not batch.states:
+            noise = model.measurement_std * rng.standard_normal(batch.states.shape)
+            batch.readings[:] = worlds.sensor_offset[:, None] + noise
+        drawn = np.zeros((count, len(model.plant.parameters)))
+        drawn[:, [model.plant.parameters.index(name) for name in model.drawn]] = worlds.parameters
+        self._set(
+            **{name: values for name, values in vars(batch).items() if name != "events"},
+            seeds=seeds,
+            own=own,
+            previous=previous,
+            drawn=drawn,
+            offset=worlds.offset,
+            push=np.zeros_like(x0),
+            memory=np.tile(self._memory, (count, 1)),
+            world=[group.draw(self._sampler, model, worlds, rng) for group in self._groups],
+        )
+        return batch
+
+    def carry_on(self, batch: Runs) -> None:
+        """Let the runs of a batch without noise start again from where they have got to."""
+        batch.states[:, 0] = batch.states[:, -1]
+        self._set(previous=batch.inputs[:, -1].copy(), elapsed=self._job.elapsed + self._scenario.steps)
+
+    def _set(self, **fields: Any) -> None:
+        """Set fields of the C structure, and keep alive the arrays that they point to."""
+        for name, value in fields.items():
+            if isinstance(value, list):
+                parts = self._alive[f"parts of {name}"] = [self._library.pointer(part) for part in value]
+                value = self._library.ffi.new("double *[]", parts)
+            elif isinstance(value, np.ndarray):
+                value = self._library.pointer(np.ascontiguousarray(value))
+            self._alive[name] = value
+            setattr(self._job, name, value)
+
+
+@functools.lru_cache(maxsize=32)
+def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -> native.Library:
+    """The simulator for a plant whose unknown dynamics have these forms."""
+    rows = plant.constraints.numel_out(0)
+    with_input = set(plant.constraints.jac_sparsity(0, 1).row()) if rows else set()
+    functions = {"plant_step": plant.function} | ({"plant_constraints": plant.constraints} if rows else {})
+    source = native.render(
+        "gpcontrol.loop",
+        "loop.c.j2",
+        lanes=lanes,
+        plant=plant,
+        functions=[expr.c_function(expr.to_graph(f), name, lanes=lanes) for name, f in functions.items()],
+        rated=np.flatnonzero(np.isfinite(plant.rate_limits)).tolist(),
+        needs_input=[row in with_input for row in range(rows)],
+        declarations=_DECLARATIONS,
+        update=UPDATE,
+        endings=Ending,
+        sampler=sampler,
+        groups=forms,
+        plain=sorted(set(range(len(plant.states))).difference(*(form.states for form in forms))),
+        least_noise=LEAST_NOISE,
+        sine_series=[(-1) ** k * (2 * math.pi) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)],
+    )
+    return native.load(expr.with_elementary(source), _DECLARATIONS, flags=["-fno-trapping-math"])
+
+
+@functools.lru_cache(maxsize=32)
+def compiled_update(source: str) -> tuple[native.Library, int]:
+    """A controller's library, and the address of its `update`."""
+    library = native.load(source, f"{UPDATE};")
+    return library, int(library.ffi.cast("uintptr_t", library.lib.update))
+
+
+def _aligned(size: int) -> Array:
+    """Zeros that begin on a boundary of the C's vectors."""
+    room = np.zeros(size + LANES)
+    skip = -room.ctypes.data % (8 * LANES) // 8
+    return room[skip : skip + size]

@@ -1,0 +1,90 @@
+"""What a simulation gives: the runs, the limits that each broke, and how each ended."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol.arrays import Array
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Plant
+
+
+class Ending(enum.IntEnum):
+    """Why a run stopped. The last happens only where runs are told to stop at a limit."""
+
+    COMPLETE = 0
+    DIVERGED = 1
+    NO_INPUT = 2
+    BROKE_A_LIMIT = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Simulated runs. Each is NaN from the first step that it did not complete.
+
+    Attributes:
+        states, readings: (count, steps + 1, n_states). They are one array when the sensors are exact.
+        inputs: (count, steps, n_inputs), as applied.
+        broken: (count, n_limits) marks the limits that each run broke, in the order of `limit_names`.
+        ending, ended: (count,) the `Ending` of each run, and the step of it, or -1 for a complete run.
+        status: (count,) the highest status that a compiled controller returned.
+        events: What controllers in Python counted.
+    """
+
+    states: Array
+    readings: Array
+    inputs: Array
+    broken: NDArray[np.int32]
+    ending: NDArray[np.int32]
+    ended: NDArray[np.int32]
+    status: NDArray[np.int32]
+    events: Counter[str]
+
+    @classmethod
+    def empty(cls, model: UncertainPlant, count: int, steps: int) -> Runs:
+        plant = model.plant
+        states = np.empty((count, steps + 1, len(plant.states)))
+        return cls(
+            states,
+            np.empty_like(states) if has_sensor_error(model) else states,
+            np.empty((count, steps, len(plant.inputs))),
+            np.zeros((count, len(limit_names(plant))), np.int32),
+            ending=np.zeros(count, np.int32),
+            ended=np.zeros(count, np.int32),
+            status=np.zeros(count, np.int32),
+            events=Counter(),
+        )
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        """Which runs (count,) broke a limit or did not reach their last step."""
+        return np.asarray(self.broken.any(axis=1) | (self.ended >= 0))
+
+    def put(self, first: int, part: Runs, rows: slice = slice(None)) -> None:
+        """Copy some `rows` of `part` in, from row `first` on. If these runs are shorter, they get the last steps."""
+        for name in ("states", "inputs", *(() if self.readings is self.states else ("readings",))):
+            mine, theirs = getattr(self, name), getattr(part, name)[rows]
+            mine[first : first + len(theirs)] = theirs[:, -mine.shape[1] :]
+        for name in ("broken", "ending", "ended", "status"):
+            theirs = getattr(part, name)[rows]
+            getattr(self, name)[first : first + len(theirs)] = theirs
+        self.events.update(part.events)
+
+
+def limit_names(plant: Plant) -> list[str]:
+    """Everything that a run can break, in words. An input's own limits are not among them: the actuator saturates."""
+    rated = [name for name, limit in zip(plant.inputs.names, plant.rate_limits, strict=True) if np.isfinite(limit)]
+    return [
+        *(f"the limits of {name}" for name in plant.states.names),
+        *(f"the rate limit of {name}" for name in rated),
+        *(f"constraint {index}" for index in range(plant.constraints.numel_out(0))),
+    ]
+
+
+def has_sensor_error(model: UncertainPlant) -> bool:
+    return bool(model.measurement_std.any() or model.sensor_offset_std.any() or model.posterior is not None)

@@ -1,0 +1,124 @@
+"""What is simulated: where runs start, how long they are, and the parameters at each step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Signature
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """The question that a simulation answers. `x0`, `own` and `previous` are for all runs, or have a row for each.
+
+    Attributes:
+        names: The plant's parameters, and then those that only the controller has.
+        given: The names whose values the plant takes from here. It draws the others.
+        schedule, own: At step `t`, a run's parameters are `schedule[t] + own`. For one that is drawn, this is the
+            typical value: the controller never sees the draw.
+        previous: The input before the first step. The first move is judged only if it was given.
+        disturbance: The bound (n_states,) on what is added to each state at each step.
+    """
+
+    x0: Array
+    names: tuple[str, ...]
+    given: frozenset[str]
+    schedule: Array
+    own: Array
+    previous: Array
+    previous_is_given: bool
+    disturbance: Array
+
+    @property
+    def steps(self) -> int:
+        return len(self.schedule)
+
+    @property
+    def held(self) -> dict[str, float]:
+        """The first value of each parameter that is given."""
+        return {name: value for name, value in zip(self.names, self.schedule[0], strict=True) if name in self.given}
+
+    def starts(self, rows: range) -> tuple[Array, Array, Array]:
+        """`x0`, `own` and `previous` with a row for each of these runs. Runs past the last given repeat it."""
+        indices = np.arange(rows.start, rows.stop)
+        x0, own, previous = (np.atleast_2d(v).take(indices, 0, mode="clip") for v in (self.x0, self.own, self.previous))
+        return x0, own, previous
+
+    def for_plant(self, model: UncertainPlant) -> Scenario:
+        """The same question about another plant, whose own parameters must come first."""
+        own = model.plant.parameters.names
+        _require(model, self.given)
+        given = self.given - set(model.drawn)
+        columns = dict(zip(self.names, self.schedule.T, strict=True))
+        names = (*own, *(name for name in self.names if name not in own))
+        schedule = np.zeros((self.steps, len(names)))
+        for index, name in enumerate(names):
+            schedule[:, index] = columns.get(name, 0.0)
+        return replace(self, names=names, given=given, schedule=schedule, own=np.zeros(len(names)))
+
+
+def scenario_at(signature: Signature, arguments: Array, steps: int, disturbance: Array) -> Scenario:
+    """A run from each of a controller's `arguments` (count, n_args), whose parameters stay as they start."""
+    (x, p, previous), names = signature.split(arguments), signature.parameters.names
+    before = previous if signature.previous else np.zeros(len(signature.inputs))
+    return Scenario(
+        x, names, frozenset(names), np.zeros((steps, len(names))), p, before, signature.previous, disturbance
+    )
+
+
+def scenario_of(
+    model: UncertainPlant,
+    x0: ArrayLike | Mapping[str, float],
+    steps: int,
+    parameters: Mapping[str, ArrayLike] | None,
+    previous_input: ArrayLike | None,
+) -> Scenario:
+    """Check the user's arguments."""
+    plant, parameters = model.plant, {} if parameters is None else parameters
+    if arrays.labels(parameters) is None:
+        raise Error("parameters must map each name to a number, or to a sequence with one number for each step.")
+    parameters = dict(parameters)
+    _require(model, frozenset(parameters))
+    values: dict[str, ArrayLike] = dict(model.typical_parameters)
+    values |= {name: _over_time(name, value, steps) for name, value in parameters.items()}
+    names = (*plant.parameters.names, *(name for name in parameters if name not in plant.parameters.names))
+    schedule = np.empty((steps, len(names)))
+    for index, name in enumerate(names):
+        schedule[:, index] = values[name]
+    inputs = plant.inputs
+    previous = (
+        np.clip(0.0, inputs.low, inputs.high)
+        if previous_input is None
+        else arrays.vector("previous_input", previous_input, inputs.names)
+    )
+    start = arrays.vector("x0", x0, plant.states.names)
+    own, given = np.zeros(len(names)), frozenset(parameters)
+    return Scenario(start, names, given, schedule, own, previous, previous_input is not None, np.zeros_like(start))
+
+
+def _require(model: UncertainPlant, given: frozenset[str]) -> None:
+    for name in model.plant.parameters.names:
+        if name not in given and name not in model.drawn:
+            raise Error(
+                f"The plant's parameter {name!r} has no value. Pass parameters={{{name!r}: ...}}, "
+                "or list it as unknown or varying in the model."
+            )
+
+
+def _over_time(name: str, value: ArrayLike, steps: int) -> Array:
+    values = arrays.floats(f"The parameter {name!r}", value)
+    if values.shape not in ((), (steps,), (steps + 1,)):
+        raise Error(
+            f"The parameter {name!r} must be one number, or one for each of {steps} steps, not shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise Error(f"The parameter {name!r} must be finite at every step.")
+    return values[:steps] if values.ndim else values

@@ -1,0 +1,28 @@
+"""The uncertain plant: what is known of it, what a fit has learnt, the verdict on it, and its file."""
+
+from gpcontrol.model._effects import Effects, split
+from gpcontrol.model._files import load_model, model_text, save_model
+from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
+from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
+from gpcontrol.model._summary import fit_tables
+from gpcontrol.model._verdict import Backtest, Calibration, Replay
+
+__all__ = [
+    "JITTER",
+    "KEEPABLE",
+    "MOST_INDUCING",
+    "Backtest",
+    "Calibration",
+    "Constant",
+    "Effects",
+    "FittedPosterior",
+    "Replay",
+    "Settings",
+    "UncertainPlant",
+    "Worlds",
+    "fit_tables",
+    "load_model",
+    "model_text",
+    "save_model",
+    "split",
+]
