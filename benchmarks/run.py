@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ["control_step", "distillation", "examples", "forecasts", "log_fitting"]
+TOPICS = ["control_step", "distillation", "closed_loops", "examples", "forecasts", "log_fitting"]
 TABLES = HERE.parent / "build" / "benchmarks"
 
 
