@@ -24,7 +24,7 @@ _NUMBER = r"(?!\d+\.\d\d?\.)[-+−]?[\d.,'’ ]*(?:e[+-]?\d+)?"  # Not 31.01.202
 _COMPACT = r"^((?:19|20)\d\d)-?([01]\d)-?([0-3]\d)[t_ -]?(\d\d)-?(\d\d)(?:-?(\d\d)(?:[.,]?(\d{3})|[.,](\d+))?|\.0)?$"
 _DURATION = r"pt?\d|[\d.,]+ ?(?:[mμun]?s(?!ep)|m(?!a)|h|d(?!ec))"  # Not 5 Sep, 5 May or 5 Dec.
 _CLOCK = (  # A time of day, and what stands around it.
-    r"^(?P<before>.*?)[ ,t_]*(?P<hour>\d+):(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d))?"
+    r"^(?:(?P<before>[^:]*[^ ,t_:])[ ,t_]+)?(?P<hour>\d+):(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d))?"
     r"(?:[.,](?P<fraction>\d+)|:(?P<milli>\d{3}))?(?: ?(?P<half>[ap])\.?m\.?)?(?P<after>$|[ z+-].*)"
 )
 _SHORT_YEAR = r"^(\d\d?[-./ ]\w+[-./ ])(\d\d)\b"  # 31.01.24 or 31-Jan-24.
@@ -72,7 +72,7 @@ def _stamps(text: pd.Series, layout: str = "ISO8601") -> pd.Series:
 
 def _days_and_clock(table: Table, text: pd.Series, step: float) -> pd.Series:
     """Read the time of day apart from the date around it, since pandas infers no layout from `3:00 PM`."""
-    parts = text.str.extract(_CLOCK)
+    parts = text.str.extract(_CLOCK).fillna({"before": ""})
     table.refuse(TIME, parts["hour"].isna(), _UNREADABLE)
     hour, minute, second, milli = (parts[part].astype(float) for part in ("hour", "minute", "second", "milli"))
     hour = hour.where(parts["half"].isna(), hour % 12 + 12 * (parts["half"] == "p"))

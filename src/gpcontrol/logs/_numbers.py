@@ -19,7 +19,7 @@ _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"  # Thousands, given the marks 
 
 def as_text(column: pd.Series) -> pd.Series:
     """Return the cells that hold something, as lower-case text."""
-    text = column.dropna().astype(object).map(lambda cell: normalize("NFKC", str(cell)).strip().lower()).astype(str)
+    text = pd.Series([normalize("NFKC", str(cell)).strip().lower() for cell in column.tolist()], column.index, object)
     return text[~text.isin(_MISSING)]
 
 
