@@ -93,10 +93,10 @@ def labelling_seconds(workers):
 
 
 def with_points(controller, count):
-    (surface,) = controller.formula.surfaces
+    (surface,) = controller.formula.law.surfaces
     parts = {name: getattr(surface, name) for name in ("weights", "centres", "metrics")}
     more = dataclasses.replace(surface, **{name: np.resize(v, (count, *v.shape[1:])) for name, v in parts.items()})
-    formula = dataclasses.replace(controller.formula, surfaces=(more,))
+    formula = dataclasses.replace(controller.formula, law=dataclasses.replace(controller.formula.law, surfaces=(more,)))
     return gpc.Controller(formula, controller.certificate, vectors=CompiledFormula(formula).record(), problem={})
 
 

@@ -61,7 +61,7 @@ def test_files_of_format_1_open_and_give_their_recorded_bits(name):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: text.replace('"failures": ', '"failures": 1', 1), "altered"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer format"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer format"),
         (lambda text: "import os", "not a file that gpcontrol saved"),
         (lambda text: storage.document_text("controller", 1, {"formula": 3}), "altered"),
     ],
@@ -75,10 +75,10 @@ def test_damaged_files_are_refused_with_the_cause(controller, tmp_path, damage, 
 def test_text_in_a_file_never_becomes_code(controller, tmp_path):
     content = json.loads(controller.document())["content"]
     content["formula"]["signature"]["inputs"][0][0] = "*/\n#error ran\n/*"
-    storage.write_document(tmp_path / "c.gpc", "controller", 1, content)
+    storage.write_document(tmp_path / "c.gpc", "controller", 2, content)
     assert gpc.load(tmp_path / "c.gpc")([0.1, 0.2]) == controller([0.1, 0.2])
-    content["formula"]["surfaces"][0]["limits"][0] = "0); abort(); (0"
-    storage.write_document(tmp_path / "c.gpc", "controller", 1, content)
+    content["formula"]["ranges"][0]["limits"][0] = "0); abort(); (0"
+    storage.write_document(tmp_path / "c.gpc", "controller", 2, content)
     with pytest.raises(gpc.Error, match="altered"):
         gpc.load(tmp_path / "c.gpc")
 

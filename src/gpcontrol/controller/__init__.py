@@ -4,6 +4,21 @@ from gpcontrol.controller._certificate import Certificate, Claim
 from gpcontrol.controller._compiled import CompiledFormula
 from gpcontrol.controller._controller import Controller
 from gpcontrol.controller._export import check_name
-from gpcontrol.controller._formula import Formula, Surface
+from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
+from gpcontrol.controller._surfaces import KernelLaw, Surface
 
-__all__ = ["Certificate", "Claim", "CompiledFormula", "Controller", "Formula", "Surface", "check_name"]
+__all__ = [
+    "ROUNDING",
+    "VECTOR",
+    "Certificate",
+    "Claim",
+    "CompiledFormula",
+    "Controller",
+    "Formula",
+    "KernelLaw",
+    "Polynomial",
+    "RidgeLaw",
+    "Surface",
+    "check_name",
+]

@@ -35,7 +35,7 @@ class CompiledFormula:
     def run(self, arguments: Array) -> tuple[Array, NDArray[np.int32]]:
         """The inputs, and the status (n,) that C returned for each."""
         arguments = np.ascontiguousarray(arguments, dtype=np.float64)
-        inputs = np.empty((len(arguments), len(self.formula.surfaces)))
+        inputs = np.empty((len(arguments), len(self.formula.signature.inputs)))
         statuses = np.empty(len(arguments), dtype=np.int32)
         self.library.lib.many(len(arguments), *map(self.library.pointer, (arguments, inputs, statuses)))
         return inputs, statuses

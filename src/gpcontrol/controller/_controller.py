@@ -14,11 +14,12 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import _export
 from gpcontrol.controller._certificate import UNCERTIFIED, Certificate
 from gpcontrol.controller._compiled import CompiledFormula
-from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._formula import VERSION, Formula
+from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback
 
-KIND, VERSION = "controller", 1
+KIND = "controller"
 
 
 class Controller:
@@ -61,7 +62,7 @@ class Controller:
     @functools.cached_property
     def _binding(self) -> tuple[Any, Any, int]:
         ffi, lib = self.compiled.library
-        return lib.one, functools.partial(ffi._backend.from_buffer, ffi.typeof("char[]")), len(self.formula.surfaces)
+        return lib.one, functools.partial(ffi._backend.from_buffer, ffi.typeof("char[]")), len(self.signature.inputs)
 
     def __call__(self, x: Any) -> Array:
         """The input (n_inputs,) for one argument (n_args,), or inputs (n, n_inputs) for a batch (n, n_args).
@@ -96,7 +97,7 @@ class Controller:
             raise Error(
                 f"The controller's argument must be finite, but {names[column]!r} is {batch[row, column]}{place}."
             )
-        return self.compiled(batch).reshape(*arguments.shape[:-1], len(self.formula.surfaces))
+        return self.compiled(batch).reshape(*arguments.shape[:-1], len(self.signature.inputs))
 
     def feedback(self) -> Feedback:
         """The certified code, for a closed loop."""
@@ -104,8 +105,11 @@ class Controller:
 
     @property
     def points(self) -> Array:
-        """The points (m, n_args) of every input's kernel, in the user's units."""
-        return np.vstack([self.formula.points(surface) for surface in self.formula.surfaces])
+        """The points (m, n_args) of every input's kernel, in the user's units. Ridge functions have none."""
+        law = self.formula.law
+        if not isinstance(law, KernelLaw):
+            return np.empty((0, len(self.formula.box)))
+        return np.vstack([law.points(surface) for surface in law.surfaces])
 
     def c_source(self, name: str) -> str:
         """C that defines `NAME_step` and needs no other file."""
@@ -122,11 +126,11 @@ class Controller:
 
     def document(self) -> str:
         """The text of a `.gpc` file."""
-        return storage.document_text(KIND, VERSION, self._content())
+        return storage.document_text(KIND, self.formula.version, self._content())
 
     def save(self, path: storage.PathLike) -> None:
         """Write a `.gpc` file, which `gpcontrol.load` reads."""
-        storage.write_document(path, KIND, VERSION, self._content())
+        storage.write_document(path, KIND, self.formula.version, self._content())
 
     def _content(self) -> dict[str, Any]:
         parts = {"formula": self.formula.to_json(), "certificate": self.certificate.to_json()}
@@ -134,11 +138,12 @@ class Controller:
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Controller:
-        with storage.reading(path, KIND, VERSION) as (content, _):
-            formula, certificate = Formula.from_json(content["formula"]), Certificate.from_json(content["certificate"])
+        with storage.reading(path, KIND, VERSION) as (content, version):
+            formula = Formula.from_json(content["formula"], version)
+            certificate = Certificate.from_json(content["certificate"])
             known = content["vectors"]
             statuses = [int(status) for status in known["statuses"]]
-            shapes = {"arguments": (len(statuses), len(formula.box)), "inputs": (len(statuses), len(formula.surfaces))}
+            shapes = {"arguments": (len(statuses), len(formula.box)), "inputs": (len(statuses), len(formula.rest))}
             vectors = {key: np.reshape(known[key], shape).astype(float).tolist() for key, shape in shapes.items()}
             if not isinstance(certificate.certified, bool):
                 raise TypeError("its verdict is neither true nor false")
@@ -153,7 +158,8 @@ class Controller:
     def __repr__(self) -> str:
         status = "certified" if self.certificate.certified else UNCERTIFIED
         layout = f"{list(self.formula.box.names)} -> {list(self.signature.inputs.names)}"
-        return f"<Controller {layout}, {self.formula.size} points, {self.precision}, {status}>"
+        parts = "points" if isinstance(self.formula.law, KernelLaw) else "ridge functions"
+        return f"<Controller {layout}, {self.formula.size} {parts}, {self.precision}, {status}>"
 
     def _repr_html_(self) -> str:
         return f"<p><code>{html.escape(repr(self))}</code></p>{self.certificate._repr_html_()}"

@@ -3,13 +3,11 @@
 import re
 from typing import Any
 
-from gpcontrol import native
-from gpcontrol.controller import _format1
+from gpcontrol import expr, native
+from gpcontrol.controller import _step
 from gpcontrol.controller._formula import Formula
 from gpcontrol.errors import Error
 
-# The ending of each file's name, and its template.
-_C_FILES = {".c": "format1.c.j2", ".h": "controller.h.j2", "_selftest.c": "selftest.c.j2"}
 _RESERVED = """alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
 double else enum explicit export extern false float for friend goto if inline int long namespace new not nullptr
 operator or private protected public register restrict return short signed sizeof static struct switch template this
@@ -30,19 +28,33 @@ def check_name(name: str) -> str:
 
 def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, Any]) -> dict[str, str]:
     """What is exported, by file name. `certificate` is text whose first line is the verdict."""
-    about = {"certificate": certificate, "verdict": certificate.partition("\n")[0], "header": True}
-    context = _context(formula, name) | about | vectors
-    return {name + ending: native.render("gpcontrol.controller", file, **context) for ending, file in _C_FILES.items()}
+    context = _context(formula, name) | {"certificate": certificate, "verdict": certificate.partition("\n")[0]}
+    return {
+        f"{name}.c": _render("opening.c.j2", context) + _exact(_render("step.c.j2", context), context),
+        f"{name}.h": _render("controller.h.j2", context),
+        f"{name}_selftest.c": _render("selftest.c.j2", context | vectors),
+    }
 
 
 def standalone_c(formula: Formula, name: str, *more: str, **context: Any) -> str:
     """The definition of `NAME_step` that needs no other file, followed by `more` templates."""
-    context |= _context(formula, name) | {"header": False}
-    return "".join(native.render("gpcontrol.controller", file, **context) for file in (_C_FILES[".c"], *more))
+    context |= _context(formula, name)
+    return _exact("".join(_render(template, context) for template in ("step.c.j2", *more)), context)
+
+
+def _exact(code: str, context: dict[str, Any]) -> str:
+    """`code`, after the lines that hold a compiler to its arithmetic and the elementary functions that it calls."""
+    prefix = f"{context['name']}_math"
+    code = expr.with_elementary(code, precision=context["precision"], prefix=prefix, vectorised=False)
+    return _render("exact.c.j2", context) + code
+
+
+def _render(template: str, context: dict[str, Any]) -> str:
+    return native.render("gpcontrol.controller", template, **context)
 
 
 def _context(formula: Formula, name: str) -> dict[str, Any]:
-    return _format1.context(formula, check_name(name)) | {
+    return _step.context(formula, check_name(name)) | {
         "formula": formula,
         "name": name,
         "real": native.C_TYPES[formula.precision],

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
-from gpcontrol.controller._formula import Formula, Surface
+from gpcontrol.controller._surfaces import KernelLaw, Surface
 from gpcontrol.gp import kernels
 
 _VECTOR, _MOST_LANES = 8, 32
@@ -89,23 +89,13 @@ class _Term:
         )
 
 
-def _rounded(value: float, towards: float, precision: str) -> float:
-    """`value` in the precision, rounded `towards` plus or minus infinity."""
-    kind = np.dtype(precision).type
-    near = kind(value)
-    overshoots = float(near) < value if towards > 0 else float(near) > value
-    return float(np.nextafter(near, kind(towards)) if overshoots else near)
-
-
-def _surface(formula: Formula, index: int, name: str) -> dict[str, Any]:
-    surface: Surface = formula.surfaces[index]
-    precision, inputs = formula.precision, formula.signature.inputs
+def _surface(law: KernelLaw, surface: Surface, name: str, precision: str) -> dict[str, Any]:
     term, m = _Term(name, precision), len(surface.weights)
     value, blocks = "", np.empty((0, 0, 0))
     if m:
         weight = term.entry(surface.weights)
         if surface.kernel is not None:
-            value = f"{weight} * ({term.given(surface.kernel, formula.points(surface))})"
+            value = f"{weight} * ({term.given(surface.kernel, law.points(surface))})"
         elif surface.metrics is not None:
             value = f"{weight} * {term.local(surface.centres, surface.metrics)}"
         count = -(-m // _MOST_LANES)
@@ -113,34 +103,23 @@ def _surface(formula: Formula, index: int, name: str) -> dict[str, Any]:
         table = np.zeros((len(term.columns), count * lanes))
         table[:, :m] = term.columns
         blocks = table.reshape(-1, count, lanes).transpose(1, 0, 2)
-    hard = (_rounded(inputs.low[index], np.inf, precision), _rounded(inputs.high[index], -np.inf, precision))
-    moves = None
-    if surface.moves is not None:
-        # The previous input and the sum are both rounded. Twice that much is left free, so no move exceeds its limit.
-        slack = 4 * float(np.finfo(precision).eps) * max(map(abs, (*hard, *surface.moves)))
-        moves = (min(surface.moves[0] + slack, 0.0), max(surface.moves[1] - slack, 0.0))
-    return {
-        "term": term,
-        "value": value,
-        "blocks": blocks,
-        "affine": surface.affine,
-        "limits": np.clip(surface.limits, *hard),
-        "hard": hard,
-        "moves": moves,
-        "rest": formula.rest[index],
-    }
+    return {"term": term, "value": value, "blocks": blocks, "affine": surface.affine}
 
 
-def context(formula: Formula, name: str) -> dict[str, Any]:
-    """What `format1.c.j2` needs to define `NAME_step`."""
-    surfaces = [_surface(formula, i, name) for i in range(len(formula.surfaces))]
+def c_source(law: KernelLaw, name: str, precision: str) -> str:
+    """C99 for `static void NAME_law(const real a[], real y[])`, and for all that it calls."""
+    surfaces = [_surface(law, surface, name, precision) for surface in law.surfaces]
     functions = set().union(*(surface["term"].functions for surface in surfaces))
-    return {
-        "surfaces": surfaces,
-        "elementary": _elementary(name, formula.precision, functions),
-        "low": [_rounded(value, -np.inf, formula.precision) for value in formula.box.low],
-        "high": [_rounded(value, np.inf, formula.precision) for value in formula.box.high],
-    }
+    return _elementary(name, precision, functions) + native.render(
+        "gpcontrol.controller",
+        "format1.c.j2",
+        law=law,
+        surfaces=surfaces,
+        name=name,
+        precision=precision,
+        real=native.C_TYPES[precision],
+        nx=len(law.frame),
+    )
 
 
 def _elementary(prefix: str, precision: str, functions: set[str]) -> str:

@@ -1,110 +1,124 @@
-"""The numbers that make up a controller. Its C is a function of these alone."""
+"""The numbers that make up a controller. Its C is a function of these alone.
+
+One step holds the argument within a box, asks the law for an input, and then holds that input within its limits, within
+its rate limits and within the plant's constraints, in this order.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpcontrol import storage
 from gpcontrol.arrays import Array
-from gpcontrol.gp import Kernel
+from gpcontrol.controller._ridge import RidgeLaw
+from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.plant import Signals, Signature
 
+if TYPE_CHECKING:
+    from gpcontrol.plant import Plant
 
-@dataclass(frozen=True, eq=False)
-class Surface:
-    """One input: `affine · (z, 1) + Σ weights[j] k_j`, held within `limits` and within `moves` of its previous value.
+VERSION = 2
+"""The file format that a new formula is saved in."""
 
-    `z` is the argument scaled to the frame, and `centres` (m, d) are in those coordinates. With the user's `kernel`,
-    `k_j` is that kernel between the argument and point `j`, in the user's units. Otherwise it is a Matérn 3/2 function
-    of `metrics[j] (z - centres[j])`, with upper triangular `metrics` (m, d, d): each point has its own length scales.
-    """
-
-    affine: Array
-    weights: Array
-    centres: Array
-    metrics: Array | None
-    kernel: Kernel | None
-    limits: tuple[float, float]
-    moves: tuple[float, float] | None
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"kernel": None if self.kernel is None else self.kernel.to_json()}
-
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Surface:
-        affine, weights = (np.array(content[name], dtype=float) for name in ("affine", "weights"))
-        m, d = len(weights), len(affine) - 1
-        kernel = None if content["kernel"] is None else Kernel.from_json(content["kernel"])
-        metrics = np.reshape(content["metrics"], (m, d, d)).astype(float) if kernel is None else None
-        centres = np.reshape(content["centres"], (m, d)).astype(float)
-        low, high = map(float, content["limits"])
-        moves = content["moves"] and (float(content["moves"][0]), float(content["moves"][1]))
-        return cls(affine, weights, centres, metrics, kernel, (low, high), moves)
+_LAWS: dict[str, type[KernelLaw | RidgeLaw]] = {"kernels": KernelLaw, "ridges": RidgeLaw}
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A surface for each input. Arguments are held within `box`, and `frame` is the box that is scaled to ±1.
+    """A law, and what the firmware does around it.
 
-    `rest` (n_inputs,) is the equilibrium input, which answers an argument that is not finite.
+    Attributes:
+        box: The law's argument is held within this.
+        rest: (n_inputs,) the equilibrium input, which answers an argument that is not finite.
+        limits: (2, n_inputs) the least and the greatest input.
+        moves: (2, n_inputs) the least and the greatest change from the previous input, infinite where any will do.
+        version: The file format, which decides the arithmetic of a kernel law.
     """
 
-    signature: Signature
+    law: KernelLaw | RidgeLaw
     precision: str
     box: Signals
-    frame: Signals
     rest: Array
-    surfaces: tuple[Surface, ...]
+    limits: Array
+    moves: Array
+    version: int = VERSION
+
+    @classmethod
+    def of(
+        cls,
+        law: KernelLaw | RidgeLaw,
+        plant: Plant,
+        *,
+        precision: str,
+        box: Signals,
+        rest: Array,
+        limits: Array,
+        moves: Array,
+    ) -> Formula:
+        """The formula that applies `law` to `plant`, and keeps that plant's constraints on the inputs."""
+        return cls(law, precision, box, rest, limits, moves)
+
+    @property
+    def signature(self) -> Signature:
+        return self.law.signature
 
     @property
     def size(self) -> int:
-        """The number of points, over all inputs."""
-        return sum(len(surface.weights) for surface in self.surfaces)
+        """The number of kernel points, or of ridge functions."""
+        return self.law.size
 
-    def points(self, surface: Surface) -> Array:
-        """A surface's points (m, n_args) in the user's units."""
-        return self.frame.centre + self.frame.radius * surface.centres
+    @property
+    def rated(self) -> list[int]:
+        """The inputs that have a rate limit."""
+        return np.flatnonzero(np.isfinite(self.moves).all(axis=0)).tolist()
 
     @property
     def digest(self) -> str:
         return storage.digest(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        content = {
             "signature": self.signature.to_json(),
             "precision": self.precision,
             "box": self.box.to_json(),
-            "frame": self.frame.to_json(),
             "rest": self.rest,
-            "surfaces": [surface.to_json() for surface in self.surfaces],
         }
+        law = self.law.to_json()
+        ranges = [
+            {"limits": self.limits[:, k], "moves": self.moves[:, k] if k in self.rated else None}
+            for k in range(len(self.rest))
+        ]
+        if self.version == 1:  # The law stands at the top, and each surface holds the ranges of its input.
+            return content | law | {"surfaces": [a | b for a, b in zip(law["surfaces"], ranges, strict=True)]}
+        (basis,) = (name for name, kind in _LAWS.items() if isinstance(self.law, kind))
+        return content | {"basis": basis, "law": law, "ranges": ranges}
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Formula:
+    def from_json(cls, content: Mapping[str, Any], version: int = VERSION) -> Formula:
+        """Every size is checked here, since the C indexes its arrays by them."""
+        if version == 1:
+            content = {**content, "basis": "kernels", "law": content, "ranges": content["surfaces"]}
+        signature = Signature.from_json(content["signature"])
+        count = len(signature.inputs)
+        limits = np.array([entry["limits"] for entry in content["ranges"]], dtype=float).T
+        moves = np.array([entry["moves"] or (-np.inf, np.inf) for entry in content["ranges"]], dtype=float).T
         formula = cls(
-            Signature.from_json(content["signature"]),
+            _LAWS[content["basis"]].from_json(content["law"], signature),
             content["precision"],
             Signals.from_json(content["box"]),
-            Signals.from_json(content["frame"]),
             np.array(content["rest"], dtype=float),
-            tuple(map(Surface.from_json, content["surfaces"])),
+            limits,
+            moves,
+            version=version,
         )
-        formula._check_sizes()
-        return formula
-
-    def _check_sizes(self) -> None:
-        """The C indexes its arrays by these sizes, unchecked."""
-        names, count = self.signature.arguments.names, len(self.signature.inputs)
-        if not self.box.names == self.frame.names == names or not self.rest.shape == (len(self.surfaces),) == (count,):
+        if formula.box.names != signature.arguments.names or formula.rest.shape != (count,):
             raise ValueError("its parts disagree about the signals")
-        for surface in self.surfaces:
-            if surface.affine.shape != (len(names) + 1,) or surface.weights.ndim != 1:
-                raise ValueError("a surface has the wrong shape")
-            if surface.moves is not None and not self.signature.previous:
-                raise ValueError("a rate limit has no previous input")
-            if surface.kernel is not None:
-                surface.kernel.check(names)
+        if not limits.shape == moves.shape == (2, count):
+            raise ValueError("an input has no range")
+        if formula.rated and not signature.previous:
+            raise ValueError("a rate limit has no previous input")
+        return formula

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.controller import Formula, Surface
+from gpcontrol.controller import Formula, KernelLaw, Surface
 from gpcontrol.distillation._basis import Floats, LocalBasis, OddBasis, SharedBasis
 from gpcontrol.distillation._fit import FEWEST_MISSES, SMALLEST_WORST, Fit, Targets, improve
 from gpcontrol.distillation._pool import Pool
@@ -130,16 +130,14 @@ class Student:
         for i, fit in enumerate(self.unfolded().fits):
             affine = fit.affine * self.scale[i]
             affine[-1] += inputs.centre[i] + offset[i]
-            limits, moves = self.limits[:, i].tolist(), self.moves[:, i].tolist()
-            surfaces.append(
-                Surface(
-                    affine,
-                    fit.weights * self.scale[i],
-                    fit.basis.centres,
-                    fit.basis.metrics,
-                    fit.basis.kernel,
-                    (limits[0], limits[1]),
-                    (moves[0], moves[1]) if np.isfinite(moves).all() else None,
-                )
-            )
-        return Formula(law.signature, precision, Signals(whole.names, low, high), law.start, rest[1], tuple(surfaces))
+            basis = fit.basis
+            surfaces.append(Surface(affine, fit.weights * self.scale[i], basis.centres, basis.metrics, basis.kernel))
+        return Formula.of(
+            KernelLaw(law.signature, law.start, tuple(surfaces)),
+            law.plant,
+            precision=precision,
+            box=Signals(whole.names, low, high),
+            rest=rest[1],
+            limits=self.limits,
+            moves=self.moves,
+        )

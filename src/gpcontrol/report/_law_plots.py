@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
-from gpcontrol.controller import Controller
+from gpcontrol.controller import Controller, KernelLaw
 from gpcontrol.distillation import Evidence, Loops, Results, Slices
 from gpcontrol.plant import Signals
 
@@ -44,8 +44,8 @@ def _legend(figure: Figure, **entries: dict[str, Any]) -> None:
 def law(controller: Controller, evidence: Evidence) -> Figure:
     formula, pool = controller.formula, evidence.pool
     box, pairs = formula.box, _pairs(len(formula.box))
-    figure, panels = _panels(len(pairs) * len(formula.surfaces), len(pairs) if len(pairs) > 1 else 2, 3.4)
-    cells = [(k, i, j) for k in range(len(formula.surfaces)) for i, j in pairs]
+    figure, panels = _panels(len(pairs) * len(formula.rest), len(pairs) if len(pairs) > 1 else 2, 3.4)
+    cells = [(k, i, j) for k in range(len(formula.rest)) for i, j in pairs]
     for axes, (k, i, j) in zip(panels, cells, strict=True):
         a, b = np.meshgrid(*(np.linspace(box.low[n], box.high[n], _GRID) for n in (i, j)))
         grid = np.tile(evidence.rest, (a.size, 1))
@@ -58,7 +58,8 @@ def law(controller: Controller, evidence: Evidence) -> Figure:
             axes.set_title("grey: the teacher is infeasible", fontsize=9, loc="right")
         mesh = axes.pcolormesh(a, b, values.reshape(a.shape), cmap="viridis")
         figure.colorbar(mesh).set_label(controller.signature.inputs.names[k], parse_math=False)
-        points = formula.points(formula.surfaces[k])
+        basis = formula.law
+        points = basis.points(basis.surfaces[k]) if isinstance(basis, KernelLaw) else controller.points
         for marker, shown in (("o", box.contains(points)), ("^", ~box.contains(points))):
             places = np.clip(points[shown], box.low, box.high)[:, [i, j]]
             axes.plot(*places.T, marker, mfc="white", mec="black", ms=5, clip_on=False)
