@@ -24,8 +24,9 @@ from gpcontrol.plant import Plant
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.
 _SLACK = 1e-4
-# Random guesses to try, beside three fixed ones. Each makes a wrong "infeasible" rarer, and a right one slower.
-_RANDOM_GUESSES = 2
+# Where further guesses put all variables between their bounds. Each makes a wrong "infeasible" rarer, and a right one
+# slower. One more guess mixes both ends at random, for inputs that must oppose each other.
+_SHARES = (0.85, 0.15)
 # The arguments at which a new teacher is compared with the user's solver. Each costs two solves.
 _COMPARISONS = 6
 # The kinds of CasADi function whose serialised form says all that they compute, unlike a callback or a library.
@@ -91,7 +92,7 @@ class NlpLaw:
         reach = 1 + np.abs(guess)
         bounded = np.isfinite(low) & np.isfinite(high)
         low, high = np.where(bounded, low, guess - reach), np.where(bounded, high, guess + reach)
-        for share in (0.55, 0.95, 0.05, *np.random.default_rng(0).random((_RANDOM_GUESSES, len(guess)))):
+        for share in (*_SHARES, np.random.default_rng(0).choice([0.02, 0.98], len(guess))):
             yield low + share * (high - low)
 
     def _bounds(self, data: dict[str, ca.DM]) -> tuple[Array, Array]:
