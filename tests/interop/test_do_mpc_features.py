@@ -161,6 +161,10 @@ def counting(mpc):
     mpc.set_tvp_fun(lambda t: template if next(calls) < 5000 else None)
 
 
+def lighter_load(mpc):
+    mpc.nlp_cons_ub[2] = 0.01
+
+
 def clipping(mpc):
     step = mpc.make_step
     mpc.make_step = lambda x: np.minimum(step(x), 0.5)
@@ -182,6 +186,7 @@ def other_solver(mpc):
         ({"by_hand": slow_pump, "kind": "continuous", "before": soft}, "added by hand"),
         ({"by_hand": lambda mpc: constrain(mpc, mpc.opt_x["_x", 1, 0, -1] ** 2, 0, 3)}, "added by hand"),
         ({"integer": True, "before": lambda mpc: mpc.settings.nlpsol_opts.clear()}, "integer inputs"),
+        ({"before": soft, "after": lighter_load}, "Row 2 of nlp_cons"),
         ({"algebraic": True}, "algebraic states"),
         ({"after": clipping}, "its own make_step"),
         ({"after": lambda mpc: setattr(mpc.settings, "t_step", 2.0)}, "t_step was changed"),

@@ -177,9 +177,13 @@ def _refuse_unwatched(mpc: Any, problem: ca.Function) -> None:
     later = np.zeros(problem.numel_in("x"))
     later[mpc.opt_x.f["_x", 2:] + mpc.opt_x.f["_u", 1:] + mpc.opt_x.f["_z", 1:]] = 1
     reaches_later = ca.mtimes(ca.DM.ones(problem.jac_sparsity(1, 0)), later).full().ravel() > 0
-    for row in np.flatnonzero(~reaches_later[own:])[:1]:
+    # The rows of `set_nl_cons` end each step, and their bounds may have been edited too.
+    stated = np.tile(mpc._nl_cons_ub.cat.elements(), checks)
+    rows = model.n_x + per_step - len(stated) + np.arange(len(stated))
+    low, high = (np.ravel(ca.DM(bound).full())[rows] for bound in (mpc.nlp_cons_lb, mpc.nlp_cons_ub))
+    for row in [*rows[np.isfinite(low) | (high < stated)], *own + np.flatnonzero(~reaches_later[own:])][:1]:
         raise Error(
-            f"Row {own + row} of nlp_cons is a constraint that was added by hand and limits the first step, so the "
+            f"Row {row} of nlp_cons is a constraint on the first step that was narrowed or added by hand, so the "
             "certificate must watch it. Pass plant=, a gpcontrol.Plant that states it in rate_limits or constraints."
         )
 
