@@ -99,7 +99,7 @@ def _update(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> Any:
     params = system.params | params
     if not hasattr(system, "syslist"):
         return _flat(system.updfcn(t, x, u, params))
-    return _flat([_update(part, t, *signals, params) for part, *signals in _wired(system, t, x, u, params)])
+    return _flat([_update(part, t, state, fed, params) for part, state, fed in _wired(system, t, x, u, params)])
 
 
 def _output(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> Any:
@@ -108,8 +108,8 @@ def _output(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> Any:
     if not hasattr(system, "syslist"):
         return x[: system.noutputs] if system.outfcn is None else _flat(system.outfcn(t, x, u, params))
     parts = _wired(system, t, x, u, params)
-    outputs = [_output(part, t, *signals, params) for part, *signals in parts]
-    return system.output_map @ _flat([outputs, [inputs for _, _, inputs in parts]])
+    outputs = [_output(part, t, state, fed, params) for part, state, fed in parts]
+    return system.output_map @ _flat([outputs, [fed for _, _, fed in parts]])
 
 
 def _wired(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> list[tuple[Any, Any, Any]]:
@@ -123,7 +123,7 @@ def _wired(system: Any, t: Any, x: Any, u: Any, params: dict[str, Any]) -> list[
         parts = list(zip(system.syslist, states, np.split(inputs, system.input_offset[1:]), strict=True))
         if not ca.depends_on(ca.SX(inputs), unknown):
             return parts
-        outputs = _flat([_output(part, t, *signals, params) for part, *signals in parts])
+        outputs = _flat([_output(part, t, state, fed, params) for part, state, fed in parts])
         inputs = _flat([system.connect_map @ outputs + system.input_map @ u])
     raise UntraceableError(f"{system.name!r} has an algebraic loop. Solve it within one system, or put a state in it.")
 
