@@ -149,3 +149,33 @@ def test_labelled_inputs_go_by_name():
     np.testing.assert_array_equal(forecast(table).inputs[0], table[["left", "right"]])
     for answer in (table.iloc[3], {"right": 0.25, "left": 1.5}):
         assert forecast(lambda x, answer=answer: answer).inputs[0, 0].tolist() == [1.5, 0.25]
+
+
+@pytest.mark.parametrize("delay", [0, 1, 3])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_readings_and_delay_are_those_of_a_numpy_loop(delay, compiled):
+    plant = PLANT.with_sensors(
+        outputs={"tacho": "rate", "height": lambda x: np.cos(x[0]), "angle": "angle"}, delay=delay
+    )
+    model = gpc.UncertainPlant(plant, measurement_std={"tacho": 0.02, "height": 0.1}, sensor_offset_std={"angle": 0.03})
+    starts, feedback = (
+        0.5 * STARTS[:300],
+        LQR.feedback() if compiled else loop.PythonFeedback(LQR.signature, lambda _: LQR),
+    )
+    scenario = loop.scenario_at(LQR.signature, starts, STEPS, CALM)
+    runs = loop.ClosedLoop(model, feedback, scenario, seed=(0,)).run(len(starts), Workers(workers=1))
+
+    angle, rate = np.moveaxis(runs.states, 2, 0)
+    errors = runs.readings - np.stack([rate, np.cos(angle), angle], axis=2)
+    np.testing.assert_allclose(errors.std(axis=1).mean(axis=0), [0.02, 0.1, 0], rtol=0.05, atol=1e-12)
+    assert errors[:, 0, 2].std() == pytest.approx(0.03, rel=0.15)
+    x, p, previous = LQR.signature.split(starts)
+    sent = [previous] * (delay + 1)
+    for t in range(STEPS):
+        sent.append(np.clip(LQR(np.hstack([x + errors[:, t, [2, 0]], p, sent[-1]])), -2, 2))
+        x = PLANT.step(x, sent[t + 1], p)
+        np.testing.assert_allclose(runs.inputs[:, t], sent[t + 1], atol=1e-9)
+        np.testing.assert_allclose(runs.states[:, t + 1], x, atol=1e-9)
+    jerked = (np.abs(np.diff(sent[: STEPS + 1], axis=0)) > 1.5).any(axis=(0, 2))
+    assert jerked.any()
+    np.testing.assert_array_equal(runs.broken[:, 2], jerked)

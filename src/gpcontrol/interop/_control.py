@@ -29,7 +29,8 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
     `states` and `inputs` give the limits: by the system's own signal names in any order, or under new names in the
     system's order. A continuous system needs `dt`, and is sampled with its input held: exactly if it is linear, else by
     `Plant.from_ode`. Other options go to `Plant` or `Plant.from_ode`. Each of their `parameters` takes the place of the
-    entry of that name in the system's `params`.
+    entry of that name in the system's `params`. Every state counts as measured, unless `outputs` says otherwise: it may
+    name the system's outputs as well as its states.
     """
     control = _control()
     if not isinstance(system, control.NonlinearIOSystem):
@@ -59,6 +60,8 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
         # Numbers take python-control's own path, so the trace is checked against that.
         return _update(system, t[0], x, u, params) if x.dtype == object else system.dynamics(t[0], x, u, params)
 
+    if (outputs := options.get("outputs")) is not None:
+        options["outputs"] = _sensors(system, outputs, limits)
     if linear:
         sampled = system.sample(dt) if system.dt == 0 else system
         a, b = np.asarray(sampled.A), np.asarray(sampled.B)
@@ -76,6 +79,30 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
         if name in system.output_labels and name not in system.state_labels:
             _check_is_state(system, name, i, boxes)
     return plant
+
+
+def _sensors(system: Any, outputs: Any, limits: dict[str, Any]) -> Any:
+    """`outputs` for `Plant`, with a function of the state in place of each name of one of the system's outputs."""
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    if isinstance(outputs, Sequence) and all(isinstance(name, str) for name in outputs):
+        outputs = {name: name for name in outputs}
+    if not isinstance(outputs, Mapping):
+        return outputs
+    boxes = [Signals.parse(kind, box) for kind, box in limits.items()]
+
+    def sensor(label: Any) -> Any:
+        if label not in system.output_labels or label in boxes[0].names:
+            return label
+
+        def output(x: Any, u: Any = boxes[1].centre) -> Any:
+            y = _output(system, 0.0, x, u, {}) if x.dtype == object else system.output(0.0, x, u)
+            return y[system.output_labels.index(label)]
+
+        if trace(output, boxes, what="The system's output function").jac_sparsity(0, 1).nnz():
+            raise Error(f"The output {label!r} depends on the input, and a sensor reads the state. Give it a lag.")
+        return output
+
+    return {name: sensor(source) for name, source in outputs.items()}
 
 
 def _check_is_state(system: Any, name: str, index: int, boxes: list[Signals]) -> None:

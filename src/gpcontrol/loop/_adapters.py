@@ -32,8 +32,8 @@ _REPLAY = """{update}
 
 
 def feedback_of(controller: Any, plant: Plant, scenario: Scenario) -> Feedback:
-    """Recognise the controller. One that names no signals of its own reads and drives all those of `plant`."""
-    signature = Signature(plant.dt, plant.states, _NO_SIGNALS, plant.inputs, previous=False)
+    """Recognise the controller. One that names no signals of its own reads the outputs, and drives every input."""
+    signature = Signature(plant.dt, plant.outputs, _NO_SIGNALS, plant.inputs, previous=False)
     if isinstance(controller, type):
         raise Error(f"The controller is the class {controller.__name__}. Pass an instance of it.")
     if (control := sys.modules.get("control")) and isinstance(controller, getattr(control, "InputOutputSystem", ())):

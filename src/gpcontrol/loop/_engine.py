@@ -41,7 +41,7 @@ typedef struct {
     const double **constants, **factor, **world;
     const double *own, *previous, *drawn, *offset;
     const int64_t *seeds;
-    double **workspace, *points, *states, *readings, *inputs, *memory, *push;
+    double **workspace, *points, *states, *readings, *inputs, *memory, *push, *waiting;
     int *broken, *ending, *ended, *status;
 } Job;
 void loop_begin(const Job *job, long first, long stop);
@@ -51,7 +51,7 @@ void loop_run(const Job *job, long stop);
 
 
 class Wiring(NamedTuple):
-    """Where a controller's signals stand: those that it reads, the parameters that it is told, and what it drives."""
+    """The places of the outputs that a controller reads, the parameters that it is told, and what it drives."""
 
     read: list[int]
     told: list[int]
@@ -69,14 +69,17 @@ class Wiring(NamedTuple):
                 f"The controller drives {list(signature.inputs.names)}, but the plant's inputs are "
                 f"{list(plant.inputs.names)}. Signals are matched by name."
             )
+        sensors = {plant.states.names[i]: k for k, i in enumerate(plant.output_states) if i is not None}
+        sensors |= {name: k for k, name in enumerate(plant.outputs.names)}
         for name in signature.states.names:
-            if name not in plant.states.names:
-                raise Error(f"The controller reads {name!r}, but the plant's states are {list(plant.states.names)}.")
+            if name not in sensors:
+                kind = "states" if plant.measures_states else "outputs"
+                raise Error(f"The controller reads {name!r}, but the plant's {kind} are {list(plant.outputs.names)}.")
         for name in signature.parameters.names:
             if name not in scenario.names:
                 raise Error(f"The controller's parameter {name!r} has no value. Pass parameters={{{name!r}: ...}}.")
         return cls(
-            [plant.states.index(name) for name in signature.states.names],
+            [sensors[name] for name in signature.states.names],
             [scenario.names.index(name) for name in signature.parameters.names],
             [plant.inputs.index(name) for name in signature.inputs.names],
         )
@@ -86,6 +89,9 @@ class Engine:
     """One thread's simulator. `prepare` gives it a batch, and `begin` and `advance`, or `run`, simulate that.
 
     With `stop_at_limits`, a run ends at the first limit that it breaks.
+
+    Attributes:
+        waiting: The inputs (count, delay, n_inputs) that the batch's runs have sent and that have yet to act.
     """
 
     def __init__(
@@ -149,12 +155,15 @@ class Engine:
         seeds = rng.integers(2**63, size=count)
         if self._noisy:
             rng.standard_normal(out=batch.states)
-        worlds = model.draw(rng, count, scenario.held)
+        worlds = scenario.draw(model, rows, rng)
         x0, own, previous = scenario.starts(rows)
         batch.states[:, 0] = x0 + worlds.start
         if batch.readings is not batch.states:
-            noise = model.measurement_std * rng.standard_normal(batch.states.shape)
+            noise = model.measurement_std * rng.standard_normal(batch.readings.shape)
             batch.readings[:] = worlds.sensor_offset[:, None] + noise
+        self.waiting = np.repeat(previous[:, None], model.plant.delay, axis=1)
+        if scenario.waiting is not None and len(scenario.waiting) == model.plant.delay:
+            self.waiting[:] = scenario.waiting
         drawn = np.zeros((count, len(model.plant.parameters)))
         drawn[:, [model.plant.parameters.index(name) for name in model.drawn]] = worlds.parameters
         self._set(
@@ -162,6 +171,7 @@ class Engine:
             seeds=seeds,
             own=own,
             previous=previous,
+            waiting=self.waiting,
             drawn=drawn,
             offset=worlds.offset,
             push=np.zeros_like(x0),
@@ -199,6 +209,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         lanes=lanes,
         plant=plant,
         functions=[expr.c_function(expr.to_graph(f), name, lanes=lanes) for name, f in functions.items()],
+        sensors=expr.c_function(expr.to_graph(plant.output_function), "plant_outputs"),
         rated=np.flatnonzero(np.isfinite(plant.rate_limits)).tolist(),
         needs_input=[row in with_input for row in range(rows)],
         declarations=_DECLARATIONS,

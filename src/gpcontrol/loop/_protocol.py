@@ -26,7 +26,7 @@ class CompiledFeedback:
     """A C file, `source`, that defines `UPDATE`.
 
     `numbers`, such as gains, are data to that code, so that new ones need no new compile. A run's memory begins with
-    the input that was applied last, which the loop keeps there. The controller's own `memory` follows, and starts
+    the input that was sent last, which the loop keeps there. The controller's own `memory` follows, and starts
     from these values.
     """
 

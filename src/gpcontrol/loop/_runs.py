@@ -28,8 +28,9 @@ class Runs:
     """Simulated runs. Each is NaN from the first step that it did not complete.
 
     Attributes:
-        states, readings: (count, steps + 1, n_states). They are one array when the sensors are exact.
-        inputs: (count, steps, n_inputs), as applied.
+        states: (count, steps + 1, n_states).
+        readings: (count, steps + 1, n_outputs). They are the same array when the sensors give the exact states.
+        inputs: (count, steps, n_inputs), as applied: each was sent the plant's `delay` steps before.
         broken: (count, n_limits) marks the limits that each run broke, in the order of `limit_names`.
         ending, ended: (count,) the `Ending` of each run, and the step of it, or -1 for a complete run.
         status: (count,) the highest status that a compiled controller returned.
@@ -51,7 +52,7 @@ class Runs:
         states = np.empty((count, steps + 1, len(plant.states)))
         return cls(
             states,
-            np.empty_like(states) if has_sensor_error(model) else states,
+            np.empty((count, steps + 1, len(plant.outputs))) if has_sensor_error(model) else states,
             np.empty((count, steps, len(plant.inputs))),
             np.zeros((count, len(limit_names(plant))), np.int32),
             ending=np.zeros(count, np.int32),
@@ -87,4 +88,6 @@ def limit_names(plant: Plant) -> list[str]:
 
 
 def has_sensor_error(model: UncertainPlant) -> bool:
-    return bool(model.measurement_std.any() or model.sensor_offset_std.any() or model.posterior is not None)
+    """Whether the readings can differ from the states."""
+    noisy = model.measurement_std.any() or model.sensor_offset_std.any() or model.posterior is not None
+    return bool(noisy or not model.plant.measures_states)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.model import UncertainPlant
+from gpcontrol.model import UncertainPlant, Worlds
 from gpcontrol.plant import Signature
 
 
@@ -24,8 +24,11 @@ class Scenario:
         given: The names whose values the plant takes from here. It draws the others.
         schedule, own: At step `t`, a run's parameters are `schedule[t] + own`. For one that is drawn, this is the
             typical value: the controller never sees the draw.
-        previous: The input before the first step. The first move is judged only if it was given.
+        previous: The input before the first step, which goes on acting over the plant's delay. Without a delay, the
+            first move is judged only if it was given.
         disturbance: The bound (n_states,) on what is added to each state at each step.
+        waiting: The inputs (delay, n_inputs) that were sent before the run and have yet to act, if not `previous`.
+        worlds: A row for each run, in place of new draws from the model.
     """
 
     x0: Array
@@ -36,6 +39,8 @@ class Scenario:
     previous: Array
     previous_is_given: bool
     disturbance: Array
+    waiting: Array | None = None
+    worlds: Worlds | None = None
 
     @property
     def steps(self) -> int:
@@ -51,6 +56,12 @@ class Scenario:
         indices = np.arange(rows.start, rows.stop)
         x0, own, previous = (np.atleast_2d(v).take(indices, 0, mode="clip") for v in (self.x0, self.own, self.previous))
         return x0, own, previous
+
+    def draw(self, model: UncertainPlant, rows: range, rng: np.random.Generator) -> Worlds:
+        """The worlds of these runs."""
+        if self.worlds is None:
+            return model.draw(rng, len(rows), self.held)
+        return Worlds(*(values.take(rows, 0, mode="clip") for values in vars(self.worlds).values()))
 
     def for_plant(self, model: UncertainPlant) -> Scenario:
         """The same question about another plant, whose own parameters must come first."""
@@ -68,7 +79,7 @@ class Scenario:
 def scenario_at(signature: Signature, arguments: Array, steps: int, disturbance: Array) -> Scenario:
     """A run from each of a controller's `arguments` (count, n_args), whose parameters stay as they start."""
     (x, p, previous), names = signature.split(arguments), signature.parameters.names
-    before = previous if signature.previous else np.zeros(len(signature.inputs))
+    before = previous if signature.previous else np.clip(0.0, signature.inputs.low, signature.inputs.high)
     return Scenario(
         x, names, frozenset(names), np.zeros((steps, len(names))), p, before, signature.previous, disturbance
     )
@@ -93,11 +104,10 @@ def scenario_of(
     schedule = np.empty((steps, len(names)))
     for index, name in enumerate(names):
         schedule[:, index] = values[name]
-    inputs = plant.inputs
     previous = (
-        np.clip(0.0, inputs.low, inputs.high)
+        plant.idle_input
         if previous_input is None
-        else arrays.vector("previous_input", previous_input, inputs.names)
+        else arrays.vector("previous_input", previous_input, plant.inputs.names)
     )
     start = arrays.vector("x0", x0, plant.states.names)
     own, given = np.zeros(len(names)), frozenset(parameters)

@@ -138,11 +138,12 @@ class ClosedLoop:
         signature, (read, told, driven) = feedback.signature, (np.array(each, np.intp) for each in self._wiring)
         _, (own,), (previous,) = self.scenario.starts(range(run, run + 1))
         readings, inputs, more = batch.readings[row], batch.inputs[row], len(told) or signature.previous
+        waiting = engine.waiting[row]
         engine.begin(row, row + 1)
         for step, parameters in enumerate((self.scenario.schedule + own)[:, told]):
             if batch.ended[row] >= 0:
                 break
-            reading = readings[step]
+            reading, previous = readings[step], waiting[-1] if len(waiting) else previous
             try:
                 answer = function(
                     signature.join(reading[read], parameters, previous[driven]) if more else reading[read]
@@ -156,9 +157,9 @@ class ClosedLoop:
                 u = np.empty(0)
             if len(u) != len(driven) or answer is None:
                 raise _fault(f"returned {answer!r}", run, step, reading)
-            previous = inputs[step]
-            previous[driven] = u
+            inputs[step, driven] = u
             engine.advance(row, row + 1, step)
+            previous = inputs[step]
         if isinstance(events := getattr(function, "events", None), Mapping):
             batch.events.update(events)
 
@@ -176,7 +177,8 @@ class ClosedLoop:
 class Lockstep:
     """Runs from `starts` (count, n_args), advanced together by the caller, for a law that is cheaper in batches.
 
-    A run stops at the first limit that it breaks, or at an input that is not finite.
+    A run stops at the first limit that it breaks, or at an input that is not finite. The law sees the exact state and
+    acts at once, whatever the plant's outputs and delay.
 
     Attributes:
         arguments: What the law sees now (count, n_args). A run that has stopped stays where it was.
@@ -185,6 +187,7 @@ class Lockstep:
 
     def __init__(self, plant: Plant, signature: Signature, starts: Array, *, disturbance: Array, seed: int) -> None:
         self._signature, self._count, self.arguments = signature, len(starts), starts
+        plant = plant if plant.is_ideal else plant.with_sensors()
         scenario = scenario_at(signature, starts, 1, disturbance)
         wiring = Wiring.of(signature, plant, scenario)
         self._engine = Engine(

@@ -45,8 +45,9 @@ class Residuals:
 class Worlds:
     """What stays constant within a run, one row for each run.
 
-    `parameters` is (count, len(model.drawn)). `offset`, `sensor_offset` and `start`, the error of the starting
-    state, are (count, n_states). `values` (count, n_states, M) is the unknown dynamics at the M inducing points.
+    `parameters` is (count, len(model.drawn)). `offset` and `start`, the error of the starting state, are
+    (count, n_states), and `sensor_offset` is (count, n_outputs). `values` (count, n_states, M) is the unknown dynamics
+    at the M inducing points.
     """
 
     parameters: Array
@@ -58,10 +59,11 @@ class Worlds:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class UncertainPlant:
-    """The plant `x⁺ = f(x, u, p) + g(x, u) + offset + w`, read by sensors as `x + sensor offset + v`.
+    """The plant `x⁺ = f(x, u, p) + g(x, u) + offset + w`, read by sensors as `h(x) + sensor offset + v`.
 
-    `f` is `plant`. `g` is a Gaussian process for each state, over the states and then the inputs. Every `*_std` is one
-    number, one for each state, or a mapping from state names, and is zero when left out.
+    `f` is `plant`, and `h` its outputs. `g` is a Gaussian process for each state, over the states and then the inputs.
+    Every `*_std` is one number, one for each state, or a mapping from state names, and is zero when left out. Those of
+    the sensors go by output.
 
     Args:
         kernel: The covariance of `g`: one kernel for all states, or a list with a kernel or None for each.
@@ -120,7 +122,8 @@ class UncertainPlant:
         }
         fields = vars(self)
         for name, size in sizes.items():
-            fields[name] = arrays.magnitudes(name, 0.0 if size is None else size, plant.states.names)
+            signals = plant.outputs if name in ("measurement_std", "sensor_offset_std") else plant.states
+            fields[name] = arrays.magnitudes(name, 0.0 if size is None else size, signals.names)
         fields.update(plant=plant, kernels=_kernels(kernel, plant), varying=_parameters("varying", varying, plant))
         fields["unknown"] = tuple(name for name in _parameters("unknown", unknown, plant) if name not in self.varying)
         fields["conditions"] = _parameters("conditions", conditions, plant)
@@ -149,7 +152,7 @@ class UncertainPlant:
         for column, name in enumerate(self.drawn):
             parameters[:, column] = given.get(name, parameters[:, column])
         offset, sensor_offset, start = (
-            std * rng.standard_normal((count, size))
+            std * rng.standard_normal((count, len(std)))
             for std in (self.offset_std, self.sensor_offset_std, self.start_std)
         )
         return Worlds(parameters, offset, sensor_offset, start, np.empty((count, size, 0)))

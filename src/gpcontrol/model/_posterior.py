@@ -99,7 +99,7 @@ class FittedPosterior:
         own, weights = self._within_limits(rng, count, effects.standardised(parameters), held)
         physical = effects.physical(own)
         start, sensor_offset = (
-            std * rng.standard_normal((count, n)) for std in (model.start_std, model.sensor_offset_std)
+            std * rng.standard_normal((count, len(std))) for std in (model.start_std, model.sensor_offset_std)
         )
         start[:, effects.hidden] += (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
         values = np.zeros((count, n, 0 if model.inducing is None else len(model.inducing)))

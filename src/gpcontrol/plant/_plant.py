@@ -16,7 +16,10 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import find_equilibrium
 from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
+from gpcontrol.plant._outputs import Outputs, parse_outputs, states_read
 from gpcontrol.plant._signals import Limits, Signals
+
+MAX_DELAY = 50
 
 _FUNCTIONS = ("function", "constraints", "collocation")
 
@@ -30,8 +33,13 @@ class Plant:
         states, inputs, parameters: `{name: (low, high)}`, in the order of `x`, `u` and `p`.
         rate_limits: `{input: largest change in one step}`.
         constraints: A function with the arguments of `dynamics`, whose results must all be at most 0.
+        outputs: What is measured: names of states, or `{name: state or function of x}`. By default, every state.
+        delay: The whole steps between a reading and the step in which its input acts.
 
     Attributes:
+        outputs: Their names, each with the range that it takes within the limits of the states.
+        output_function: The CasADi function from `x` to the outputs.
+        output_states: For each output, the index of the state that it is, or None.
         function, constraints: CasADi functions of `(x, u, p)`.
         rate_limits: Shape (n_inputs,), infinite where there is none.
         collocation: For an implicit step, the function of `(x, u, p, nodes)` that is zero at the right nodes. The nodes
@@ -48,6 +56,8 @@ class Plant:
         parameters: Limits | None = None,
         rate_limits: Mapping[str, float] | None = None,
         constraints: Callable[..., Any] | None = None,
+        outputs: Outputs | None = None,
+        delay: int = 0,
     ) -> None:
         self.dt = arrays.positive("dt", dt)
         self.states = Signals.parse("states", states)
@@ -69,6 +79,11 @@ class Plant:
         self.function = trace(dynamics, self._boxes, what="The dynamics function", outputs=self.states.names)
         self.constraints = trace(constraints, self._boxes, what="The constraints function")
         self.collocation: ca.Function | None = None
+        self._set_sensors(*parse_outputs(outputs, self.states, self.inputs + self.parameters), delay)
+
+    def _set_sensors(self, outputs: Signals, function: ca.Function, delay: int) -> None:
+        self.outputs, self.output_function, self.output_states = outputs, function, states_read(function)
+        self.delay = arrays.count("delay, in steps,", delay, least=0, most=MAX_DELAY)
 
     @classmethod
     def from_ode(
@@ -94,7 +109,38 @@ class Plant:
 
     def __repr__(self) -> str:
         states, inputs, parameters = (list(box.names) for box in self._boxes)
-        return f"Plant(dt={self.dt:g}, {states=}, {inputs=}, {parameters=})"
+        sensors = "" if self.is_ideal else f", outputs={list(self.outputs.names)}, delay={self.delay}"
+        return f"Plant(dt={self.dt:g}, {states=}, {inputs=}, {parameters=}{sensors})"
+
+    @property
+    def measures_states(self) -> bool:
+        """Whether the outputs are the states, in their order and under their names."""
+        return self.outputs.names == self.states.names
+
+    @property
+    def unmeasured(self) -> tuple[str, ...]:
+        """The names of the states that no sensor reads directly."""
+        return tuple(name for i, name in enumerate(self.states.names) if i not in self.output_states)
+
+    @property
+    def is_ideal(self) -> bool:
+        """Whether a controller reads the state, and its input acts at once."""
+        return self.measures_states and not self.delay
+
+    @property
+    def idle_input(self) -> Array:
+        """The input (n_inputs,) within the limits nearest to zero, which acts until a controller's first does."""
+        return np.clip(0.0, self.inputs.low, self.inputs.high)
+
+    def with_sensors(self, *, outputs: Outputs | None = None, delay: int = 0) -> Plant:
+        """This plant with these `outputs` and this `delay` in place of its own. With neither, it is ideal."""
+        plant = self._copy()
+        plant._set_sensors(*parse_outputs(outputs, self.states, self.inputs + self.parameters), delay)
+        return plant
+
+    def measure(self, x: ArrayLike) -> Array:
+        """The outputs (..., n_outputs) at the states `x` (..., n_states), without noise."""
+        return self._call(self.output_function, x)[0]
 
     def step(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
         """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
@@ -115,13 +161,17 @@ class Plant:
         rows = [ca.densify(ca.jacobian(self.function(x, u, p), v)).T for v in (x, u)]
         return ca.Function("jacobians", [x, u, p], rows)
 
-    def _call(self, function: ca.Function, x: ArrayLike, u: ArrayLike, p: ArrayLike | None) -> list[Array]:
-        given: list[Any] = [x, u, [] if p is None else p]
-        given = [arrays.by_name(what, v, box.names) for what, v, box in zip("xup", given, self._boxes, strict=True)]
+    def _call(self, function: ca.Function, *signals: Any) -> list[Array]:
+        """`function` of the first few of `x`, `u` and `p`."""
+        boxes = self._boxes[: len(signals)]
+        given = [
+            arrays.by_name(what, [] if value is None else value, box.names)
+            for what, value, box in zip("xup", signals, boxes, strict=False)
+        ]
         if holds_symbols(given):  # this plant is a part of a function that is being traced
             return call(function, *given)
         values = [np.atleast_1d(arrays.floats("Signals", value)) for value in given]
-        for box, value in zip(self._boxes, values, strict=True):
+        for box, value in zip(boxes, values, strict=True):
             if value.shape[-1] != len(box):
                 raise Error(f"Expected one value for each of {list(box.names)}, but got shape {value.shape}.")
         shape = np.broadcast_shapes(*(value.shape[:-1] for value in values))
@@ -171,12 +221,15 @@ class Plant:
         return storage.digest(self.to_json())
 
     def to_json(self) -> dict[str, Any]:
+        """An ideal plant has no entry for its sensors."""
         functions = {name: getattr(self, name) for name in _FUNCTIONS}
+        sensors = {"outputs": self.outputs.to_json(), "function": to_graph(self.output_function), "delay": self.delay}
         return {
             "dt": self.dt,
             "signals": [box.to_json() for box in self._boxes],
             "rate_limits": [float(limit) if np.isfinite(limit) else None for limit in self.rate_limits],
             **{name: None if function is None else to_graph(function) for name, function in functions.items()},
+            **({} if self.is_ideal else {"sensors": sensors}),
         }
 
     @classmethod
@@ -187,4 +240,11 @@ class Plant:
         plant.rate_limits = np.array([np.inf if limit is None else float(limit) for limit in content["rate_limits"]])
         for name in _FUNCTIONS:
             setattr(plant, name, None if content[name] is None else from_graph(content[name]))
-        return plant
+        return plant._with_saved_sensors(content["sensors"]) if "sensors" in content else plant.with_sensors()
+
+    def _with_saved_sensors(self, saved: Mapping[str, Any]) -> Plant:
+        outputs, graph = Signals.from_json(saved["outputs"]), saved["function"]
+        if (graph["inputs"], list(map(len, graph["outputs"]))) != ([len(self.states)], [len(outputs)]):
+            raise ValueError("the output function does not fit the signals")
+        self._set_sensors(outputs, from_graph(graph), saved["delay"])
+        return self
