@@ -175,3 +175,12 @@ def test_labelled_values_go_by_name(kind):
     assert plant.fix(kind({"h": 1})).step(x, u, [2]).tolist() == [2.5, 3]
     with pytest.raises(gpc.Error, match="must name exactly"):
         plant.step(kind({"a": 1, "c": 3}), u, p)
+
+
+def test_a_signal_that_may_rest_anywhere_rests_in_the_middle():
+    def hover(x, u):
+        return [x[1], u[0] * np.sin(x[4]), x[3], u[0] * np.cos(x[4]) - 9.81, x[5], u[1]]
+
+    states = dict.fromkeys(["y", "vy", "z", "vz", "tilt", "spin"], (-1, 1))
+    x, u = gpc.Plant.from_ode(hover, dt=0.1, states=states, inputs={"lift": (0, 20), "turn": (-1, 1)}).equilibrium()
+    np.testing.assert_allclose([*x, *u], [0, 0, 0, 0, 0, 0, 9.81, 0], atol=0.01)

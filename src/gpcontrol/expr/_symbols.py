@@ -163,8 +163,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     fixed, value = not holds_symbols(xp), fp[0] + 0 * x
     if fixed and np.any(np.diff(xp) < 0):
         raise UntraceableError("np.interp gives nonsense unless its points increase. Sort the table by them.")
-    for a, b, rise in zip(xp[:-1], xp[1:], np.diff(fp), strict=True):
-        value = value + (rise * (x >= a) if fixed and a == b else rise / (b - a) * (_clip(x, a, b) - a))
+    reached = [np.minimum(x, point) for point in xp]
+    for k, (a, b, rise) in enumerate(zip(xp[:-1], xp[1:], np.diff(fp), strict=True)):
+        value = value + (rise * (x >= a) if fixed and a == b else rise / (b - a) * (reached[k + 1] - reached[k]))
     value = value if left is None else _where(x < xp[0], left, value)
     return value if right is None else _where(x > xp[-1], right, value)
 

@@ -102,7 +102,8 @@ def _with_slope_at_zero(_: int, columns: list[ca.SX], name: str, a: ca.SX, b: An
     done = a.is_op(ca.OP_ADD) and any(a.dep(i).is_constant() and float(a.dep(i)) == _TINY for i in (0, 1))
     if done or ca.is_linear(a, ca.vertcat(*columns)):
         return None
-    return (a + _TINY) ** b - ca.SX(_TINY) ** b
+    power = ca.sqrt if float(b) == 0.5 else lambda base: base**b
+    return power(a + _TINY) - power(ca.SX(_TINY))
 
 
 def _compare(

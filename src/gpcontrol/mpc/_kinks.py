@@ -1,7 +1,7 @@
-"""Costs with `abs`, `maximum` and `minimum` in them, rewritten so that a Newton-type solver converges.
+"""Costs with `abs`, `maximum`, `minimum` and norms in them, rewritten so that a Newton-type solver converges.
 
 Where a larger `maximum(a, b)` only ever costs more, it can be a variable `t` with `t >= a` and `t >= b`. The optimum is
-the same, and the problem is smooth.
+the same, and the problem is smooth. Likewise a norm `sqrt(s)` can be a positive `t` with `t >= s / t`.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,9 @@ from gpcontrol.expr import evaluate, from_graph, to_graph
 
 # The new variables are scaled so that 1 is a feasible guess. This bounds them where the cost is switched off.
 MOST = 100.0
+# A norm is never less than this share of its largest value, which keeps its rows smooth.
+_LEAST_NORM = 1e-5
+_KINKS = ("fabs", "fmax", "fmin")
 
 
 def smoothed(cost: ca.Function, samples: Sequence[Array]) -> ca.Function:
@@ -23,14 +26,16 @@ def smoothed(cost: ca.Function, samples: Sequence[Array]) -> ca.Function:
     `samples` are rows of the arguments of `cost`. A kink that the cost rewards at any of them is left as it is.
     """
     graph = to_graph(cost)
-    kinks = [k for k, node in enumerate(graph["nodes"]) if node[0] in ("fabs", "fmax", "fmin")]
+    kinks = [k for k, node in enumerate(graph["nodes"]) if node[0] in _KINKS or _is_norm(graph, k, samples)]
     lifted: dict[int, float] = {}
     guesses = np.empty((len(samples[0]), 0))
     rng = np.random.default_rng(0)
     for k in reversed(kinks):  # outer kinks first, since an inner one must not loosen their rows either
         name, *operands = graph["nodes"][k]
+        if any(node[1] == k and _exponent(graph, node) > 2 for node in graph["nodes"]):
+            continue  # such a power is smooth already
         values, parts = evaluate(from_graph(graph | {"outputs": [[k], operands]}), *samples)
-        scale = (float(np.nanmax(np.abs(parts))) or 1.0) * (-1 if name == "fmin" else 1)
+        scale = (float(np.nanmax(np.abs(parts if name in _KINKS else values))) or 1.0) * (-1 if name == "fmin" else 1)
         trial = _lift(graph, lifted | {k: scale})
         above = np.hstack([guesses, values / scale + rng.random(values.shape) ** 4])
         arguments = trial.sx_in()
@@ -54,6 +59,25 @@ def _lift(graph: dict[str, Any], scales: dict[int, float]) -> ca.Function:
     value, parts = function(*arguments, variables * ca.DM(list(scales.values())) if scales else variables)
     rows = []
     for index, (k, scale) in enumerate(scales.items()):
-        second = -parts[2 * index] if graph["nodes"][k][0] == "fabs" else parts[2 * index + 1]
-        rows += [parts[2 * index] / scale - variables[index], second / scale - variables[index]]
+        name, t, a, b = graph["nodes"][k][0], variables[index], parts[2 * index], parts[2 * index + 1]
+        if name in _KINKS:
+            rows += [a / scale - t, (-a if name == "fabs" else b) / scale - t]
+        else:
+            order = 1 / _exponent(graph, graph["nodes"][k])
+            rows += [(a / scale**order + _LEAST_NORM**order) / t ** (order - 1) - t, _LEAST_NORM / 2 - t]
     return ca.Function("smoothed", [*arguments, variables], [value, ca.vertcat(ca.SX(0, 1), *rows)])
+
+
+def _exponent(graph: dict[str, Any], node: list[Any]) -> float:
+    """The constant power that a node takes of its first operand, or else 0."""
+    if node[0] in ("pow", "constpow") and graph["nodes"][node[2]][0] == "constant":
+        return float(graph["nodes"][node[2]][1])
+    return 0.5 if node[0] == "sqrt" else 0
+
+
+def _is_norm(graph: dict[str, Any], k: int, samples: Sequence[Array]) -> bool:
+    """Whether node `k` is the root of something that stays positive far beyond the limits, where a solver may stray."""
+    if not 0 < _exponent(graph, graph["nodes"][k]) < 1:
+        return False
+    (values,) = evaluate(from_graph(graph | {"outputs": [[k]]}), *(10 * part for part in samples))
+    return bool(np.all(values >= 0))

@@ -75,7 +75,7 @@ class MPC(Predictive):
             low[-1], high[-1] = -np.inf, np.inf
         self._problem = Problem(self._system, self._cost, terminal, low, high, limit_nodes=True)
         self._may_drift = level is None and (callable(cost) or callable(terminal_cost))
-        self._stated_terminal = [None if terminal_cost is None else to_graph(terminal.cost), terminal.root, level]
+        self._stated_terminal = [to_graph(terminal.cost), terminal.root, level]
 
     @property
     def statement(self) -> Mapping[str, Any]:
@@ -94,7 +94,8 @@ class MPC(Predictive):
         if callable(given):
             return Terminal.from_function(system, given, level)
         if given is None:
-            matrix = cost.unit * regulator(linearisation(system, self._steady.anchors)[0], cost.hessian)[1]
+            jacobian = linearisation(system, self._steady.anchors)[0]
+            matrix = cost.unit * regulator(jacobian, cost.hessian, system.box.names)[1]
         else:
             matrix = np.pad(weights("terminal_cost", given, states.names, states.radius), (0, system.nz - system.nx))
         if level is None:

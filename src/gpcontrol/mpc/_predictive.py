@@ -18,7 +18,8 @@ from gpcontrol.mpc._cost import Cost, written_cost
 from gpcontrol.mpc._law import Labels, Law, Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
 from gpcontrol.mpc._rest import wandering
-from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Solver
+from gpcontrol.mpc._restarts import Effort, Restarts
+from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result, Solver
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant, Signals
@@ -90,7 +91,8 @@ class Predictive(Law):
         self._threads = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_threads"}
+        """A copy is usually for a worker, so it takes the survey along, and no worker repeats that."""
+        return {"_effort": self._effort} | {name: value for name, value in vars(self).items() if name != "_threads"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _threads=threading.local())
@@ -160,7 +162,7 @@ class Predictive(Law):
         if self._problem.terminal.region is None:
             states = self.plant.states
             sizes = zip(self._watched, self._arrival * states.radius[self._watched], strict=True)
-            return f"within {', '.join(f'{size:.3g} in {states.names[i]}' for i, size in sizes)} of the steady state"
+            return self._goal_near_rest({states.names[i]: size for i, size in sizes})
         if (level := self._arrival[0]) > 1:
             return f"in the terminal set enlarged to {level:.3g} times its level, as the disturbance allows no nearer"
         return "in the terminal set"
@@ -169,8 +171,10 @@ class Predictive(Law):
         z, p = self._system.from_arguments(arguments)
         return self._cost(z, scaled(self.plant.inputs, inputs), p, *self._steady.at(p))
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
+    @property
+    def fingerprint(self) -> str | None:
+        if not type(self).__module__.startswith("gpcontrol."):
+            return None  # a subclass may override anything
         stated = {
             "horizon": self.horizon,
             "cost": [to_graph(self._cost.function), self._cost.root],
@@ -237,14 +241,39 @@ class Predictive(Law):
         solver: Solver = self._threads.solver
         return solver
 
+    @property
+    def _restarts(self) -> Restarts:
+        if not hasattr(self._threads, "restarts"):
+            self._threads.restarts = Restarts(self._problem, self._solver)
+        restarts: Restarts = self._threads.restarts
+        return restarts
+
+    def _probes(self, *boxes: Signals) -> tuple[Array, Array, Array]:
+        """Fixed arguments from each of `boxes` in turn that keep the limits: scaled `(z, p)`, guesses and data."""
+        rng, count = np.random.default_rng(0), min(_PROBES, _PROBED_STEPS // self.horizon)
+        arguments = np.hstack([box.sample(rng, count) for box in boxes]).reshape(count * len(boxes), -1)
+        z, p = self._system.from_arguments(arguments)
+        admitted = self._problem.admits(z, p)
+        return np.hstack([z, p])[admitted], *self._prepared(z[admitted], p[admitted])
+
     @functools.cached_property
     def _hint(self) -> FeasibilityHint:
-        count = min(_PROBES, _PROBED_STEPS // self.horizon)
-        z, p = self._system.from_arguments(self.start.sample(np.random.default_rng(0), count))
-        admitted = self._problem.admits(z, p)
-        return FeasibilityHint(self._solver, np.hstack([z, p])[admitted], *self._prepared(z[admitted], p[admitted]))
+        return FeasibilityHint(self._solver, *self._probes(self.start))
 
-    def _solutions(self, arguments: Array) -> Iterator[tuple[Outcome, Array | None, str]]:
+    @functools.cached_property
+    def _effort(self) -> Effort:
+        """Runs leave the box of starts, so the survey also covers the rest of the limits."""
+        if self._problem.convex:
+            return Effort.FAILURES
+        points, guesses, data = self._probes(self.start, self.signature.arguments)
+        return self._restarts.survey(guesses, data, self._hint.doubts(points))
+
+    def _solution(self, guess: Array, data: Array, doubtful: bool) -> Result:
+        result = self._solver.solve(guess, data, doubtful=doubtful)
+        needed = {Outcome.FAILED: Effort.FAILURES, Outcome.INFEASIBLE: Effort.VERDICTS, Outcome.SOLVED: Effort.PLANS}
+        return self._restarts.improved(result, data) if self._effort >= needed[result.outcome] else result
+
+    def _solutions(self, arguments: Array) -> Iterator[Result]:
         for first in range(0, len(arguments), _BATCH):
             batch = arguments[first : first + _BATCH]
             z, p = self._system.from_arguments(batch)
@@ -254,9 +283,8 @@ class Predictive(Law):
             prepared = zip(*self._prepared(z, p), self._hint.doubts(np.hstack([z, p])), strict=True)
             for is_finite, is_admitted in zip(finite, admitted, strict=True):
                 if is_admitted:
-                    guess, data, doubtful = next(prepared)
-                    yield self._solver.solve(guess, data, doubtful=doubtful)
+                    yield self._solution(*next(prepared))
                 elif is_finite:
-                    yield Outcome.INFEASIBLE, None, ""
+                    yield Result(Outcome.INFEASIBLE)
                 else:
-                    yield Outcome.FAILED, None, "the argument is not finite"
+                    yield Result(Outcome.FAILED, reason="the argument is not finite")

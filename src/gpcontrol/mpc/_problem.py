@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.expr import evaluate
+from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
 from gpcontrol.mpc._program import Program, Stage
@@ -18,6 +18,7 @@ from gpcontrol.mpc._system import System, physical
 _SMOOTHING = 1e-10
 # How far a scaled quantity may be past its limit and still count as within it.
 SLACK = 1e-6
+_ARITHMETIC = {"input", "constant", "add", "sub", "mul", "div", "neg", "sq", "twice"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,33 @@ class Problem:
         collocation = self.system.plant.collocation
         return 0 if collocation is None else int(collocation.numel_in(3))
 
+    @property
+    def convex(self) -> bool:
+        """Whether the model and limits are linear and the rest convex quadratic, so that a local solve is global."""
+        system, terminal = self.system, self.terminal
+        (z, u, _), (_, p, *steady, _) = system.symbols(), self.data()
+        both = ca.vertcat(z, u)
+        terms = [self.cost.function(z, u, p, *steady)]
+        terms += [function(z, p, steady[0]) for function in (terminal.cost, terminal.region) if function is not None]
+        model = ca.vertcat(system.step(z, u, p), system.limited(z, u, p))
+        # Derivatives do not see a jump, as that of np.where or np.floor.
+        graph = to_graph(ca.Function("all", [z, u, p, *steady], [ca.densify(ca.vertcat(model, *terms))]))
+        if not {node[0] for node in graph["nodes"]} <= _ARITHMETIC or not ca.is_linear(model, both):
+            return False
+        hessians = [ca.hessian(term, both)[0] for term in terms]
+        return all(h.is_constant() and np.linalg.eigvalsh(ca.DM(h).full())[0] >= -1e-9 for h in hessians)
+
+    @property
+    def input_limits(self) -> tuple[Array, Array]:
+        """The least and the largest scaled inputs (horizon, nu)."""
+        low, high = (side[:-1, self.system.nx :][:, : self.system.nu] for side in self._bounds())
+        return low, high
+
+    @property
+    def terminal_unit(self) -> float:
+        """Beside norms, a terminal cost that the user wrote is in the units of a norm, not of its square."""
+        return float(np.sqrt(self.cost.unit)) if self.cost.root and not self.terminal.root else self.cost.unit
+
     @functools.cached_property
     def _smoothed(self) -> tuple[ca.Function, ca.Function]:
         """The stage and terminal costs without kinks. Only a cost that ignores the steady state can have any."""
@@ -67,7 +95,7 @@ class Problem:
     def elastic(self, *, norm: bool) -> Program:
         """The program in which the start may move at a price. It is feasible wherever any start is."""
         n = self.system.nz
-        moves, data = ca.SX.sym("moves", 2 * n), self._data()
+        moves, data = ca.SX.sym("moves", 2 * n), self.data()
         start, give = data[0], data[-1][1]
         outputs = [ca.sum1(moves), start + give * (moves[:n] - moves[n:]), ca.SX(0, 1)]
         function = ca.Function("entry", [moves, ca.vertcat(*data)], outputs)
@@ -87,10 +115,15 @@ class Problem:
 
     def guess(self, start: Array, steady_z: Array, steady_u: Array) -> Array:
         """For each row, the variables of the plain program without norms: a straight line to the steady state."""
-        system, count = self.system, len(start)
+        system = self.system
         remaining = np.linspace(1, 0, self.horizon + 1)[:, None]
         z = steady_z[:, None] + remaining * (start - steady_z)[:, None]
         u = z[:, 1:, system.nx :] if system.signature.previous else np.repeat(steady_u[:, None], self.horizon, axis=1)
+        return self.variables(z, u)
+
+    def variables(self, z: Array, u: Array) -> Array:
+        """The variables of the plain program without norms, for rows of `z` (n, horizon + 1, nz) and of `u`."""
+        system, count = self.system, len(z)
         nodes = np.tile(z[:, 1:, : system.nx], self.nodes // system.nx)
         running, last = self._kinks
         steps = np.concatenate([z[:, :-1], u, nodes, np.ones((count, self.horizon, running))], axis=2)
@@ -120,7 +153,8 @@ class Problem:
         steps, last = variables[: self.horizon * width].reshape(self.horizon, width), variables[self.horizon * width :]
         return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
 
-    def _data(self) -> list[ca.SX]:
+    def data(self) -> list[ca.SX]:
+        """Symbols for the parts of a program's data."""
         system = self.system
         return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 2)]
 
@@ -133,7 +167,7 @@ class Problem:
         system, plant, steps = self.system, self.system.plant, self.horizon
         nx, boxed = system.nx, system.nx + system.nu
         z, u, nodes = ca.SX.sym("z", system.nz), ca.SX.sym("u", system.nu), ca.SX.sym("nodes", self.nodes)
-        data = _, p, steady_z, steady_u, settings = self._data()
+        data = _, p, steady_z, steady_u, settings = self.data()
         following, defects = system.step(z, u, p), ca.SX(0, 1)
         if plant.collocation is not None:
             states = ca.vertcat(*(physical(plant.states, node) for node in ca.vertsplit(nodes, nx)))
@@ -167,12 +201,10 @@ class Problem:
     def _last(self, norm: bool) -> Stage:
         system, terminal = self.system, self.terminal
         z = ca.SX.sym("z", system.nz)
-        data = _, p, steady_z, steady_u, settings = self._data()
-        # Beside norms, a terminal cost that the user wrote is in the units of a norm, not of its square.
-        unit = np.sqrt(self.cost.unit) if self.cost.root and not terminal.root else self.cost.unit
+        data = _, p, steady_z, steady_u, settings = self.data()
         kinks = ca.SX.sym("kinks", self._kinks[1])
         value, sides = self._smoothed[1](z, p, steady_z, kinks)
-        cost, length = _term(value / unit, norm and terminal.root)
+        cost, length = _term(value / self.terminal_unit, norm and terminal.root)
         kept = system.of_state & np.isfinite(self.high[-1])
         kept[: system.nx] = False
         rows = ca.vertcat(system.limited(z, steady_u, p)[np.flatnonzero(kept).tolist(), 0], sides)

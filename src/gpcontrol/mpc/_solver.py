@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._law import Outcome
+from gpcontrol.mpc._pieces import Pieces
 from gpcontrol.mpc._problem import SLACK, Problem
 from gpcontrol.mpc._program import HUGE, Program
 
@@ -27,6 +28,17 @@ _NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
 _IN_PLACE, _OUTSIDE = SLACK / 2, SLACK
 # A start that has moved less than this has not moved at all.
 _UNMOVED = 1e-10
+_NO_PLAN = "Infeasible_Problem_Detected"
+# The prices at which `Pieces` are solved in turn. A low one lets the plan cross kinks, and a high one makes it exact.
+_PRICES = (1e1, 1e2, 1e4, 1e6)
+
+
+class Result(NamedTuple):
+    """`variables` are those of the plain program if it was solved, and `reason` explains a failure."""
+
+    outcome: Outcome
+    variables: Array | None = None
+    reason: str = ""
 
 
 @contextlib.contextmanager
@@ -78,11 +90,18 @@ class _Attempt:
         self.status = statistics["return_status"]
         if not statistics["success"]:
             return None
-        values = np.concatenate([self._x, self._g])
-        if abs(self._f[0]) < HUGE / 2 and ((values >= self._low) & (values <= self._high)).all():
+        if abs(self._f[0]) < HUGE / 2 and self._within(self._x, self._g):
             return self._x.copy()
         self.status = "a solution that breaks its constraints"
         return None
+
+    def holds(self, variables: Array, data: Array) -> bool:
+        """Whether the constraints hold at variables that were found elsewhere."""
+        return self._within(variables, self._function.oracle()(variables, data)[1].full())
+
+    def _within(self, variables: Array, rows: Array) -> bool:
+        values = np.append(variables, rows)
+        return bool(((values >= self._low) & (values <= self._high)).all())
 
 
 class Solver:
@@ -91,6 +110,7 @@ class Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._moves = np.zeros(2 * problem.system.nz)
+        self._pieces: dict[bool, tuple[Pieces, _Attempt] | None] = {}
 
     @functools.cached_property
     def _fatrop(self) -> _Attempt:
@@ -112,23 +132,22 @@ class Solver:
     def _ipopt_norm(self) -> _Attempt:
         return _Attempt(self._problem.plain(norm=True), "ipopt")
 
-    def solve(self, guess: Array, data: Array, *, doubtful: bool) -> tuple[Outcome, Array | None, str]:
-        """The outcome, the plain program's variables if solved, and the reason if failed.
-
-        For a `doubtful` start it is quicker to settle feasibility first.
-        """
-        outcome, variables, reason = self._smooth(guess, data, doubtful)
-        if variables is None or not self._problem.cost.root:
-            return outcome, variables, reason
+    def solve(self, guess: Array, data: Array, *, doubtful: bool) -> Result:
+        """What a local solve from `guess` finds. For a `doubtful` start it is quicker to settle feasibility first."""
+        result = self._smooth(guess, data, doubtful)
+        if (variables := result.variables) is None or not self._problem.cost.root:
+            return result
         # The constraints are the same, so the start of that plan is feasible whatever happens now.
         n = self._problem.system.nz
         guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
         variables = self._fatrop_norm(guess, data, FIXED)
         if variables is None:
+            variables = self._in_pieces(guess, data, norm=True)
+        if variables is None:
             variables = self._ipopt_norm(guess, data, FIXED)
         if variables is None:
-            return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt_norm.status}"
-        return Outcome.SOLVED, variables, ""
+            return _failure(self._ipopt_norm)
+        return Result(Outcome.SOLVED, variables)
 
     def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
         """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
@@ -142,36 +161,62 @@ class Solver:
                 return self._moved(found, settings), found[len(self._moves) :]
         return None
 
-    def _smooth(self, guess: Array, data: Array, doubtful: bool) -> tuple[Outcome, Array | None, str]:
+    def _smooth(self, guess: Array, data: Array, doubtful: bool) -> Result:
         """Solve with any norms squared.
 
         An interior-point solver is slow to give up on an infeasible problem, and giving up shows nothing. So the start
         may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a converged
         solve that leaves a distance makes the start infeasible.
         """
-        moves = len(self._moves)
+        moves, stuck = len(self._moves), False
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
             found = self._fatrop(np.concatenate([self._moves, guess]), data, _ELASTIC)
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
-                return Outcome.SOLVED, found[moves:], ""
+                return Result(Outcome.SOLVED, found[moves:])
+            if (stuck := found is None) and (found := self._in_pieces(guess, data, norm=False)) is not None:
+                return Result(Outcome.SOLVED, found)
             nearest = nearest if doubtful else self.nearest(guess, data)
         if nearest is not None:
             distance, guess = nearest
             if distance > _OUTSIDE:
-                return Outcome.INFEASIBLE, None, ""
+                return Result(Outcome.INFEASIBLE)
             if (found := self._fatrop(np.concatenate([self._moves, guess]), data, FIXED)) is not None:
-                return Outcome.SOLVED, found[moves:], ""
+                return Result(Outcome.SOLVED, found[moves:])
+        if not stuck and (found := self._in_pieces(guess, data, norm=False)) is not None:
+            return Result(Outcome.SOLVED, found)
         if (found := self._ipopt(guess, data, FIXED)) is not None:
-            return Outcome.SOLVED, found, ""
+            return Result(Outcome.SOLVED, found)
         # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.
-        if self._ipopt.status == "Infeasible_Problem_Detected" and (nearest is None or nearest[0] > _UNMOVED):
-            return Outcome.INFEASIBLE, None, ""
-        return Outcome.FAILED, None, f"Fatrop did not converge, and IPOPT ended with {self._ipopt.status}"
+        if self._ipopt.status == _NO_PLAN and (nearest is None or nearest[0] > _UNMOVED):
+            return Result(Outcome.INFEASIBLE)
+        return _failure(self._ipopt)
+
+    def _in_pieces(self, guess: Array, data: Array, *, norm: bool) -> Array | None:
+        """A solution of the plain program that may lie on kinks of the model. None if it has none, or on failure."""
+        if norm not in self._pieces:
+            pieces = Pieces(self._problem.plain(norm=norm))
+            self._pieces[norm] = (pieces, _Attempt(pieces.program, "ipopt")) if pieces.exist else None
+        if (built := self._pieces[norm]) is None:
+            return None
+        pieces, attempt = built
+        guess = pieces.extended(guess)
+        for price in _PRICES:
+            if (found := attempt(guess, data, (1.0, price))) is not None:
+                guess, variables = found, pieces.original(found)
+                if (self._ipopt_norm if norm else self._ipopt).holds(variables, data):
+                    return variables
+            elif attempt.status == _NO_PLAN:
+                break
+        return None
 
     def _moved(self, variables: Array, settings: Settings) -> float:
         n = self._problem.system.nz
         return settings[1] * float(np.abs(variables[:n] - variables[n : 2 * n]).max())
+
+
+def _failure(ipopt: _Attempt) -> Result:
+    return Result(Outcome.FAILED, reason=f"Fatrop did not converge, and IPOPT ended with {ipopt.status}")
 
 
 class FeasibilityHint:

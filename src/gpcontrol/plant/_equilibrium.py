@@ -50,9 +50,9 @@ def find_equilibrium(plant: Plant, pinned: Mapping[str, float], p: Array) -> tup
     starts = np.random.default_rng(0).uniform(-1, 1, (_STARTS, free.sum()))
     starts[0] = 0
     for start in starts if free.any() else ():
-        found = optimize.least_squares(
-            lambda scaled: drift(point(scaled)), start, slope, bounds=(-1, 1), xtol=1e-15, ftol=1e-15, gtol=1e-15
-        )
+        # Dogbox takes the shortest step, so a signal that may rest anywhere stays where it started.
+        exact = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-15)
+        found = optimize.least_squares(lambda s: drift(point(s)), start, slope, (-1, 1), "dogbox", **exact)
         if rests(z := point(found.x)):
             return z[:n], z[n:]
     held = "".join(f" with {name} = {value:g}" for name, value in pinned.items())

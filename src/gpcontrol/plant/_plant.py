@@ -240,6 +240,11 @@ class Plant:
         plant.rate_limits = np.array([np.inf if limit is None else float(limit) for limit in content["rate_limits"]])
         for name in _FUNCTIONS:
             setattr(plant, name, None if content[name] is None else from_graph(content[name]))
+        sizes = [len(box) for box in plant._boxes]
+        takes = [[f.nnz_in(i) for i in range(f.n_in())] for f in (plant.function, plant.constraints)]
+        gives = [plant.function.nnz_out(i) for i in range(plant.function.n_out())]
+        if (takes, gives, plant.constraints.n_out(), len(plant.rate_limits)) != ([sizes] * 2, sizes[:1], 1, sizes[1]):
+            raise ValueError("the equations do not fit the signals")
         return plant._with_saved_sensors(content["sensors"]) if "sensors" in content else plant.with_sensors()
 
     def _with_saved_sensors(self, saved: Mapping[str, Any]) -> Plant:
