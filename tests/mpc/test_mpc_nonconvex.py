@@ -108,10 +108,10 @@ def test_a_table_in_the_dynamics_matches_dynamic_programming():
         np.linalg.norm,
         lambda x: np.hypot(*x),
         lambda x: np.sqrt(x @ [[2, 1], [1, 1]] @ x),
-        lambda x: np.linalg.norm(x, 3),
+        lambda x: np.linalg.norm(x, np.inf),
         lambda x: np.sum(abs(x) ** 1.5),
     ],
-    ids=["norm", "hypot", "weighted", "third", "power"],
+    ids=["norm", "hypot", "weighted", "largest", "power"],
 )
 def test_a_norm_in_the_cost_is_solved_also_where_the_plan_reaches_zero(size):
     plant = cart(lambda u: u)

@@ -32,8 +32,6 @@ def smoothed(cost: ca.Function, samples: Sequence[Array]) -> ca.Function:
     rng = np.random.default_rng(0)
     for k in reversed(kinks):  # outer kinks first, since an inner one must not loosen their rows either
         name, *operands = graph["nodes"][k]
-        if any(node[1] == k and _exponent(graph, node) > 2 for node in graph["nodes"]):
-            continue  # such a power is smooth already
         values, parts = evaluate(from_graph(graph | {"outputs": [[k], operands]}), *samples)
         scale = (float(np.nanmax(np.abs(parts if name in _KINKS else values))) or 1.0) * (-1 if name == "fmin" else 1)
         trial = _lift(graph, lifted | {k: scale})
@@ -63,21 +61,13 @@ def _lift(graph: dict[str, Any], scales: dict[int, float]) -> ca.Function:
         if name in _KINKS:
             rows += [a / scale - t, (-a if name == "fabs" else b) / scale - t]
         else:
-            order = 1 / _exponent(graph, graph["nodes"][k])
-            rows += [(a / scale**order + _LEAST_NORM**order) / t ** (order - 1) - t, _LEAST_NORM / 2 - t]
+            rows += [(a / scale**2 + _LEAST_NORM**2) / t - t, _LEAST_NORM / 2 - t]
     return ca.Function("smoothed", [*arguments, variables], [value, ca.vertcat(ca.SX(0, 1), *rows)])
-
-
-def _exponent(graph: dict[str, Any], node: list[Any]) -> float:
-    """The constant power that a node takes of its first operand, or else 0."""
-    if node[0] in ("pow", "constpow") and graph["nodes"][node[2]][0] == "constant":
-        return float(graph["nodes"][node[2]][1])
-    return 0.5 if node[0] == "sqrt" else 0
 
 
 def _is_norm(graph: dict[str, Any], k: int, samples: Sequence[Array]) -> bool:
     """Whether node `k` is the root of something that stays positive far beyond the limits, where a solver may stray."""
-    if not 0 < _exponent(graph, graph["nodes"][k]) < 1:
+    if graph["nodes"][k][0] != "sqrt":
         return False
     (values,) = evaluate(from_graph(graph | {"outputs": [[k]]}), *(10 * part for part in samples))
     return bool(np.all(values >= 0))

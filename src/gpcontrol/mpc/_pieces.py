@@ -11,9 +11,8 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate, from_graph, to_graph
 from gpcontrol.mpc._program import Program, Stage
-from gpcontrol.plant import evaluate, to_graph
-from gpcontrol.plant._graph import from_graph
 
 # A switch adds a third variable, which is 1 below it and 0 above.
 _WIDTHS = {"fabs": 2, "fmax": 2, "fmin": 2, "lt": 3, "le": 3, "sign": 3}
@@ -26,7 +25,7 @@ _LOGIC: dict[str, Any] = {
 
 
 class Pieces:
-    """A `program` with more variables at the end of each step. The last of its data is the price."""
+    """A `program` with more variables at the end of each step. It takes one more datum, the price."""
 
     def __init__(self, original: Program) -> None:
         self.program = Program([_split(stage) for stage in original.stages])
@@ -52,13 +51,12 @@ def _distance(operands: Any) -> Any:
 def _split(stage: Stage) -> Stage:
     graph = to_graph(stage.function)
     kinks = {k: node for k, node in enumerate(graph["nodes"]) if node[0] in _WIDTHS}
-    if not kinks:
-        return stage
     rng = np.random.default_rng(0)
     samples = [rng.uniform(-1, 1, (64, size)) for size in graph["inputs"]]
     operands = evaluate(from_graph(graph | {"outputs": [node[1:] for node in kinks.values()]}), *samples)
     sizes = [np.nan_to_num(np.abs(_distance(values.T)), posinf=0).mean() or 1.0 for values in operands]
-    scales, rows, breaches, highs = dict(zip(kinks, sizes, strict=True)), [], [], []
+    scales, rows, breaches = dict(zip(kinks, sizes, strict=True)), [], []
+    highs: list[float] = []
     own, data = graph["inputs"]
 
     def rewrite(k: int, columns: list[ca.SX], name: str, *operands: ca.SX) -> ca.SX | None:
@@ -73,7 +71,7 @@ def _split(stage: Stage) -> Stage:
         return {"fabs": 2 * below, "fmax": below, "fmin": -above}[name] * scales[k] + operands[0]
 
     added = sum(_WIDTHS[node[0]] for node in kinks.values())
-    smooth = from_graph(graph | {"inputs": [own + added, data]}, rewrite)
+    smooth = from_graph(graph | {"inputs": [own + added, data + 1]}, rewrite)
     w, p = smooth.sx_in()
     cost, following, limited = smooth(w, p)
     function = ca.Function("pieces", [w, p], [cost + p[-1] * sum(breaches), following, ca.vertcat(limited, *rows)])

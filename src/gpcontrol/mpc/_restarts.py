@@ -16,17 +16,21 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
 from gpcontrol.mpc._solver import Result, Solver
-from gpcontrol.plant import evaluate
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
 _FRESH, _CHANGES, _SEQUENCES = 4, 6, 64
+# A failed solve is by far the slowest kind, so a search ends after this many.
+_FAILURES = 3
 # A plan is better if it saves this share of the cost. A survey heeds only the larger saving.
 _BETTER, _WORTHWHILE = 1e-4, 1e-2
 # A survey searches from at most this many of the solved starts, and of the others, as its time is paid on any problem.
 _SURVEYED = {Outcome.SOLVED: 16, Outcome.INFEASIBLE: 64, Outcome.FAILED: 0}
+# It also ends after this many solves on kinks of the model, each of which takes as long as a hundred others.
+_DETOURS = 40
 
 
 class Effort(enum.IntEnum):
@@ -52,7 +56,10 @@ class Restarts:
     def survey(self, guesses: Array, data: Array, doubts: Any) -> Effort:
         """The least effort that no search betters, for rows of the arguments of `Solver.solve`."""
         effort, left = Effort.FAILURES, dict(_SURVEYED)
+        before = self._solver.detours
         for guess, row, doubtful in zip(guesses, data, doubts, strict=True):
+            if self._solver.detours - before > _DETOURS:
+                break
             if not left[Outcome.SOLVED] and not (doubtful and left[Outcome.INFEASIBLE]):
                 continue
             first = self._solver.solve(guess, row, doubtful=doubtful)
@@ -68,6 +75,7 @@ class Restarts:
     def improved(self, best: Result, data: Array) -> Result:
         """The cheapest plan among `best` and those from other guesses. Without any, a verdict beats a failure."""
         cost, base, record = self._cost(best, data), np.zeros_like(self._low), (np.inf, np.inf)
+        failures = int(best.outcome == Outcome.FAILED)
         for index, pattern in enumerate(self._rounds):
             if best.variables is not None:
                 base, record = self._problem.trajectory(best.variables)[1], (0.0, cost)
@@ -83,6 +91,8 @@ class Restarts:
             found = self._solver.solve(guess, data, doubtful=best.variables is None)
             if _saves(found_cost := self._cost(found, data), cost, _BETTER) or best.outcome == Outcome.FAILED:
                 best, cost = found, found_cost
+            if (failures := failures + (found.outcome == Outcome.FAILED)) >= _FAILURES:
+                break
         if best.outcome == Outcome.INFEASIBLE and record[0] == 0:
             return Result(Outcome.FAILED, reason="a simulated plan keeps the limits, but no solver converged from it")
         return best

@@ -18,7 +18,7 @@ from gpcontrol.mpc._program import HUGE, Program
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
 QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 
-Settings = tuple[float, float]
+Settings = tuple[float, ...]
 
 # The weight of the cost, and how far the start moves for one unit of it.
 FIXED = (1.0, 0.0)
@@ -51,7 +51,7 @@ def interruptible() -> Iterator[None]:
 
 
 class _Attempt:
-    """One solver on one program, called through fixed buffers. It keeps nothing from one call to the next."""
+    """One solver on one program, called through fixed buffers. No result depends on an earlier call."""
 
     def __init__(self, program: Program, method: str) -> None:
         options: dict[str, Any]
@@ -62,7 +62,7 @@ class _Attempt:
         else:
             options = QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000}
         solver = ca.nlpsol("mpc", method, program.problem(), options)
-        self._function = solver  # the buffers below point into it
+        self._program, self._function = program, solver  # the buffers below point into it
         self._guess, self._x = np.zeros((2, solver.numel_in("x0")))
         self._data, self._f, self._g = np.zeros(solver.numel_in("p")), np.zeros(1), np.zeros(solver.numel_in("lbg"))
         self._bounds = program.bounds
@@ -75,11 +75,11 @@ class _Attempt:
         self._solver.set_res(solver.index_out("x"), self._x.data)
         self._solver.set_res(solver.index_out("f"), self._f.data)
         self._solver.set_res(solver.index_out("g"), self._g.data)
-        self.status = ""
+        self.status, self.detours = "", 0
 
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
         """The solution, or None unless the solver converged and the constraints hold."""
-        self._guess[:], self._data[:], self._data[-2:] = guess, data, settings
+        self._guess[:], self._data[:] = guess, np.append(data[:-2], settings)
         try:
             with interruptible():
                 self._solve()
@@ -95,9 +95,27 @@ class _Attempt:
         self.status = "a solution that breaks its constraints"
         return None
 
-    def holds(self, variables: Array, data: Array) -> bool:
-        """Whether the constraints hold at variables that were found elsewhere."""
-        return self._within(variables, self._function.oracle()(variables, data)[1].full())
+    def in_pieces(self, guess: Array, data: Array, settings: Settings) -> Array | None:
+        """The same for a solution that may lie on kinks of the model. It is None at once if there are none."""
+        if self._pieces is None:
+            return None
+        pieces, attempt = self._pieces
+        self.detours += 1
+        guess = pieces.extended(guess)
+        for price in _PRICES:
+            if (found := attempt(guess, data, (*settings, price))) is not None:
+                guess, variables = found, pieces.original(found)
+                _, rows = self._function.oracle()(variables, np.append(data[:-2], settings))
+                if self._within(variables, rows.full()):
+                    return variables
+            elif attempt.status == _NO_PLAN:
+                break
+        return None
+
+    @functools.cached_property
+    def _pieces(self) -> "tuple[Pieces, _Attempt] | None":
+        pieces = Pieces(self._program)
+        return (pieces, _Attempt(pieces.program, "ipopt")) if pieces.exist else None
 
     def _within(self, variables: Array, rows: Array) -> bool:
         values = np.append(variables, rows)
@@ -110,7 +128,6 @@ class Solver:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._moves = np.zeros(2 * problem.system.nz)
-        self._pieces: dict[bool, tuple[Pieces, _Attempt] | None] = {}
 
     @functools.cached_property
     def _fatrop(self) -> _Attempt:
@@ -132,6 +149,11 @@ class Solver:
     def _ipopt_norm(self) -> _Attempt:
         return _Attempt(self._problem.plain(norm=True), "ipopt")
 
+    @property
+    def detours(self) -> int:
+        """How many solves so far had to be made in pieces, which is slow."""
+        return self._fatrop.detours
+
     def solve(self, guess: Array, data: Array, *, doubtful: bool) -> Result:
         """What a local solve from `guess` finds. For a `doubtful` start it is quicker to settle feasibility first."""
         result = self._smooth(guess, data, doubtful)
@@ -142,7 +164,7 @@ class Solver:
         guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
         variables = self._fatrop_norm(guess, data, FIXED)
         if variables is None:
-            variables = self._in_pieces(guess, data, norm=True)
+            variables = self._fatrop_norm.in_pieces(guess, data, FIXED)
         if variables is None:
             variables = self._ipopt_norm(guess, data, FIXED)
         if variables is None:
@@ -152,12 +174,13 @@ class Solver:
     def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
         """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
         guess = np.concatenate([self._moves, guess])
-        for solver, settings in (
-            ("_fatrop", _NEAREST),
-            ("_fatrop", _NEAREST_GENTLY),
-            ("_ipopt_elastic", _NEAREST_GENTLY),
+        for attempt, settings in (
+            (self._fatrop, _NEAREST),
+            (self._fatrop, _NEAREST_GENTLY),
+            (self._fatrop.in_pieces, _NEAREST_GENTLY),
+            (lambda *arguments: self._ipopt_elastic(*arguments), _NEAREST_GENTLY),  # built only if it comes to that
         ):
-            if (found := getattr(self, solver)(guess, data, settings)) is not None:
+            if (found := attempt(guess, data, settings)) is not None:
                 return self._moved(found, settings), found[len(self._moves) :]
         return None
 
@@ -168,47 +191,27 @@ class Solver:
         may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a converged
         solve that leaves a distance makes the start infeasible.
         """
-        moves, stuck = len(self._moves), False
+        moves = len(self._moves)
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
-            found = self._fatrop(np.concatenate([self._moves, guess]), data, _ELASTIC)
+            found = self._fatrop(elastic := np.concatenate([self._moves, guess]), data, _ELASTIC)
+            found = self._fatrop.in_pieces(elastic, data, _ELASTIC) if found is None else found
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Result(Outcome.SOLVED, found[moves:])
-            if (stuck := found is None) and (found := self._in_pieces(guess, data, norm=False)) is not None:
-                return Result(Outcome.SOLVED, found)
             nearest = nearest if doubtful else self.nearest(guess, data)
         if nearest is not None:
             distance, guess = nearest
             if distance > _OUTSIDE:
                 return Result(Outcome.INFEASIBLE)
-            if (found := self._fatrop(np.concatenate([self._moves, guess]), data, FIXED)) is not None:
-                return Result(Outcome.SOLVED, found[moves:])
-        if not stuck and (found := self._in_pieces(guess, data, norm=False)) is not None:
-            return Result(Outcome.SOLVED, found)
+            for attempt in (self._fatrop, self._fatrop.in_pieces):
+                if (found := attempt(np.concatenate([self._moves, guess]), data, FIXED)) is not None:
+                    return Result(Outcome.SOLVED, found[moves:])
         if (found := self._ipopt(guess, data, FIXED)) is not None:
             return Result(Outcome.SOLVED, found)
         # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.
         if self._ipopt.status == _NO_PLAN and (nearest is None or nearest[0] > _UNMOVED):
             return Result(Outcome.INFEASIBLE)
         return _failure(self._ipopt)
-
-    def _in_pieces(self, guess: Array, data: Array, *, norm: bool) -> Array | None:
-        """A solution of the plain program that may lie on kinks of the model. None if it has none, or on failure."""
-        if norm not in self._pieces:
-            pieces = Pieces(self._problem.plain(norm=norm))
-            self._pieces[norm] = (pieces, _Attempt(pieces.program, "ipopt")) if pieces.exist else None
-        if (built := self._pieces[norm]) is None:
-            return None
-        pieces, attempt = built
-        guess = pieces.extended(guess)
-        for price in _PRICES:
-            if (found := attempt(guess, data, (1.0, price))) is not None:
-                guess, variables = found, pieces.original(found)
-                if (self._ipopt_norm if norm else self._ipopt).holds(variables, data):
-                    return variables
-            elif attempt.status == _NO_PLAN:
-                break
-        return None
 
     def _moved(self, variables: Array, settings: Settings) -> float:
         n = self._problem.system.nz
