@@ -6,6 +6,7 @@ from gpcontrol.controller._controller import Controller
 from gpcontrol.controller._export import check_name
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
+from gpcontrol.controller._run import Run
 from gpcontrol.controller._surfaces import KernelLaw, Surface
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "KernelLaw",
     "Polynomial",
     "RidgeLaw",
+    "Run",
     "Surface",
     "check_name",
 ]

@@ -9,9 +9,11 @@ from gpcontrol import native
 from gpcontrol.arrays import Array
 from gpcontrol.controller._export import standalone_c
 from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._run import Run
+from gpcontrol.controller._update import first_state
 from gpcontrol.loop import UPDATE, CompiledFeedback
 
-_VECTORS = 32
+_VECTORS, _UPDATES = 32, 16
 
 
 class CompiledFormula:
@@ -22,11 +24,11 @@ class CompiledFormula:
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
-        source = standalone_c(formula, "controller", "binding.c.j2", update=UPDATE)
+        source = standalone_c(formula, "controller", "state", "update", "binding", update=UPDATE)
         scalars = "double, " * len(formula.box)
         declarations = f"void many(int64_t, double *, double *, int *); int one({scalars}void *); {UPDATE};"
         self.library = native.load(source, declarations)
-        self.feedback = CompiledFeedback(formula.signature, source)
+        self.feedback = CompiledFeedback(formula.interface, source, memory=np.concatenate(first_state(formula)[1:]))
 
     def __call__(self, arguments: Array) -> Array:
         """The inputs (n, n_inputs) for `arguments` (n, n_args)."""
@@ -40,6 +42,9 @@ class CompiledFormula:
         self.library.lib.many(len(arguments), *map(self.library.pointer, (arguments, inputs, statuses)))
         return inputs, statuses
 
+    def start(self) -> Run:
+        return Run(self.formula, self.library)
+
     def record(self) -> dict[str, Any]:
         """Known cases for self-tests. Most are where no input saturates, since a saturated one hides rounding."""
         box = self.formula.box
@@ -51,8 +56,45 @@ class CompiledFormula:
         sensitive[:2] = sensitive.max()
         arguments = candidates[np.argsort(-sensitive, kind="stable")[:_VECTORS]]
         inputs, statuses = self.run(arguments)
-        return {"arguments": arguments.tolist(), "inputs": inputs.tolist(), "statuses": statuses.tolist()}
+        vectors: dict[str, Any] = {
+            "arguments": arguments.tolist(),
+            "inputs": inputs.tolist(),
+            "statuses": statuses.tolist(),
+        }
+        if self.formula.observer is not None:
+            signals = self.formula.interface.arguments
+            wandering = signals.centre + signals.radius * np.cumsum(
+                rng.normal(0, 0.01, (_UPDATES, len(signals))), axis=0
+            )
+            vectors["updates"] = self._updates(wandering.astype(self.formula.precision).astype(float))
+        return vectors
+
+    def _updates(self, given: Array) -> dict[str, Any]:
+        """What one run makes of each row of `given`: the readings, then the parameters."""
+        run, cases = self.start(), []
+        for row in given:
+            u = run(*self.formula.interface.split(row)[:2])
+            cases.append((row.tolist(), run.argument.tolist(), u.tolist(), run.status))
+        return dict(zip(("given", "arguments", "inputs", "statuses"), map(list, zip(*cases, strict=True)), strict=True))
 
     def reproduces(self, vectors: dict[str, Any]) -> bool:
         inputs, statuses = self.run(np.array(vectors["arguments"]))
+        if "updates" in vectors and self._updates(np.array(vectors["updates"]["given"])) != vectors["updates"]:
+            return False
         return bool(inputs.tolist() == vectors["inputs"] and statuses.tolist() == vectors["statuses"])
+
+
+def read_vectors(content: dict[str, Any], formula: Formula) -> dict[str, Any]:
+    """Known cases from a file, with the shapes that the self-test indexes them by."""
+
+    def cases(known: dict[str, Any], **widths: int) -> dict[str, Any]:
+        statuses = [int(status) for status in known["statuses"]]
+        if not statuses:
+            raise ValueError("it has no known cases")
+        widths |= {"arguments": len(formula.box), "inputs": len(formula.rest)}
+        tables = {key: np.reshape(known[key], (len(statuses), width)) for key, width in widths.items()}
+        return {key: table.astype(float).tolist() for key, table in tables.items()} | {"statuses": statuses}
+
+    if formula.observer is None:
+        return cases(content)
+    return cases(content) | {"updates": cases(content["updates"], given=len(formula.interface.arguments))}

@@ -13,8 +13,9 @@ from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import _export
 from gpcontrol.controller._certificate import UNCERTIFIED, Certificate
-from gpcontrol.controller._compiled import CompiledFormula
+from gpcontrol.controller._compiled import CompiledFormula, read_vectors
 from gpcontrol.controller._formula import VERSION, Formula
+from gpcontrol.controller._run import Run
 from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback
@@ -99,6 +100,10 @@ class Controller:
             )
         return self.compiled(batch).reshape(*arguments.shape[:-1], len(self.signature.inputs))
 
+    def start(self) -> Run:
+        """A fresh run of the shipped loop. Call it once a period with the readings: `run(y)`, or `run(y, p)`."""
+        return self.compiled.start()
+
     def feedback(self) -> Feedback:
         """The certified code, for a closed loop."""
         return self.compiled.feedback
@@ -116,11 +121,11 @@ class Controller:
         return _export.standalone_c(self.formula, name)
 
     def c_files(self, name: str) -> dict[str, str]:
-        """The text of `NAME.c`, `NAME.h` and `NAME_selftest.c`, by file name."""
+        """The text of each file that `export_c` writes, by file name."""
         return _export.c_files(self.formula, name, str(self.certificate), self.vectors)
 
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
-        """Write `NAME.c`, `NAME.h` and `NAME_selftest.c`, and return their paths."""
+        """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
         owner = f"the C exported as {name}"
         return storage.publish(folder, self.c_files(name), owner=owner, passed=self.certificate.certified)
 
@@ -141,13 +146,10 @@ class Controller:
         with storage.reading(path, KIND, VERSION) as (content, version):
             formula = Formula.from_json(content["formula"], version)
             certificate = Certificate.from_json(content["certificate"])
-            known = content["vectors"]
-            statuses = [int(status) for status in known["statuses"]]
-            shapes = {"arguments": (len(statuses), len(formula.box)), "inputs": (len(statuses), len(formula.rest))}
-            vectors = {key: np.reshape(known[key], shape).astype(float).tolist() for key, shape in shapes.items()}
+            vectors = read_vectors(content["vectors"], formula)
             if not isinstance(certificate.certified, bool):
                 raise TypeError("its verdict is neither true nor false")
-            controller = cls(formula, certificate, vectors=vectors | {"statuses": statuses}, problem=content["problem"])
+            controller = cls(formula, certificate, vectors=vectors, problem=content["problem"])
             # Writing the C uses every number and every sentence, so one that is unfit shows here and not later.
             controller.c_files("controller")
             return controller

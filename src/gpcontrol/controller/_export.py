@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gpcontrol import expr, native
-from gpcontrol.controller import _step
+from gpcontrol.controller import _step, _update
 from gpcontrol.controller._formula import Formula
 from gpcontrol.errors import Error
 
@@ -29,23 +29,25 @@ def check_name(name: str) -> str:
 def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, Any]) -> dict[str, str]:
     """What is exported, by file name. `certificate` is text whose first line is the verdict."""
     context = _context(formula, name) | {"certificate": certificate, "verdict": certificate.partition("\n")[0]}
-    return {
-        f"{name}.c": _render("opening.c.j2", context) + _exact(_render("step.c.j2", context), context),
-        f"{name}.h": _render("controller.h.j2", context),
-        f"{name}_selftest.c": _render("selftest.c.j2", context | vectors),
-    }
+    # Whatever needs the plant's model has a file of its own, so that the step needs no other.
+    parts = {".c": ["step", "update"]} if formula.observer is None else {".c": ["step"], "_model.c": ["update"]}
+    files = {ending: _render("opening.c.j2", context) + _code(each, context) for ending, each in parts.items()}
+    files[".h"] = _render("controller.h.j2", context)
+    files["_selftest.c"] = _render("selftest.c.j2", context | vectors)
+    return {name + ending: text for ending, text in files.items()}
 
 
 def standalone_c(formula: Formula, name: str, *more: str, **context: Any) -> str:
-    """The definition of `NAME_step` that needs no other file, followed by `more` templates."""
-    context |= _context(formula, name)
-    return _exact("".join(_render(template, context) for template in ("step.c.j2", *more)), context)
+    """The definition of `NAME_step` that needs no other file, followed by `more` parts."""
+    return _code(["step", *more], context | _context(formula, name))
 
 
-def _exact(code: str, context: dict[str, Any]) -> str:
-    """`code`, after the lines that hold a compiler to its arithmetic and the elementary functions that it calls."""
-    prefix = f"{context['name']}_math"
-    code = expr.with_elementary(code, precision=context["precision"], prefix=prefix, vectorised=False)
+def _code(parts: list[str], context: dict[str, Any]) -> str:
+    """These templates, after the lines that hold a compiler to their arithmetic, and the functions that they call."""
+    code = "".join(_render(f"{part}.c.j2", context) for part in ("helpers", *parts))
+    code = expr.with_elementary(
+        code, precision=context["precision"], prefix=f"{context['name']}_math", vectorised=False
+    )
     return _render("exact.c.j2", context) + code
 
 
@@ -54,11 +56,15 @@ def _render(template: str, context: dict[str, Any]) -> str:
 
 
 def _context(formula: Formula, name: str) -> dict[str, Any]:
-    return _step.context(formula, check_name(name)) | {
-        "formula": formula,
-        "name": name,
-        "real": native.C_TYPES[formula.precision],
-        "precision": formula.precision,
-        "nx": len(formula.box),
-        "nu": len(formula.signature.inputs),
-    }
+    return (
+        _step.context(formula, check_name(name))
+        | _update.context(formula)
+        | {
+            "formula": formula,
+            "name": name,
+            "real": native.C_TYPES[formula.precision],
+            "precision": formula.precision,
+            "nx": len(formula.box),
+            "nu": len(formula.signature.inputs),
+        }
+    )

@@ -7,24 +7,36 @@ its rate limits and within the plant's constraints, in this order.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpcontrol import storage
 from gpcontrol.arrays import Array
+from gpcontrol.controller._constraints import InputConstraints
 from gpcontrol.controller._ridge import RidgeLaw
 from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.plant import Signals, Signature
 
 if TYPE_CHECKING:
+    from gpcontrol.model import Observer
     from gpcontrol.plant import Plant
 
 VERSION = 2
 """The file format that a new formula is saved in."""
 
 _LAWS: dict[str, type[KernelLaw | RidgeLaw]] = {"kernels": KernelLaw, "ridges": RidgeLaw}
+
+
+def _read_observer(content: Mapping[str, Any], signature: Signature) -> Observer:
+    from gpcontrol.model import Observer
+
+    return Observer.from_json(content, signature)
+
+
+# The parts that a formula may lack, and how each is read from a file.
+_OPTIONAL: dict[str, Any] = {"constraints": InputConstraints.from_json, "observer": _read_observer}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,8 @@ class Formula:
         rest: (n_inputs,) the equilibrium input, which answers an argument that is not finite.
         limits: (2, n_inputs) the least and the greatest input.
         moves: (2, n_inputs) the least and the greatest change from the previous input, infinite where any will do.
+        constraints: The plant's constraints that depend on the input, if it has any.
+        observer: What makes the argument from the readings. Without one, the readings are the states.
         version: The file format, which decides the arithmetic of a kernel law.
     """
 
@@ -45,6 +59,8 @@ class Formula:
     rest: Array
     limits: Array
     moves: Array
+    constraints: InputConstraints | None = None
+    observer: Observer | None = None
     version: int = VERSION
 
     @classmethod
@@ -60,11 +76,20 @@ class Formula:
         moves: Array,
     ) -> Formula:
         """The formula that applies `law` to `plant`, and keeps that plant's constraints on the inputs."""
-        return cls(law, precision, box, rest, limits, moves)
+        return cls(law, precision, box, rest, limits, moves, InputConstraints.of(plant, law.signature, precision))
 
     @property
     def signature(self) -> Signature:
         return self.law.signature
+
+    @property
+    def interface(self) -> Signature:
+        """The signals of `NAME_update`: `states` are the readings, and `parameters` those that the user sets."""
+        if self.observer is None:
+            return self.signature
+        return replace(
+            self.signature, states=self.observer.outputs, parameters=self.observer.parameters, previous=False
+        )
 
     @property
     def size(self) -> int:
@@ -95,13 +120,15 @@ class Formula:
         if self.version == 1:  # The law stands at the top, and each surface holds the ranges of its input.
             return content | law | {"surfaces": [a | b for a, b in zip(law["surfaces"], ranges, strict=True)]}
         (basis,) = (name for name, kind in _LAWS.items() if isinstance(self.law, kind))
-        return content | {"basis": basis, "law": law, "ranges": ranges}
+        optional = {name: part.to_json() for name in _OPTIONAL if (part := getattr(self, name)) is not None}
+        return content | {"basis": basis, "law": law, "ranges": ranges} | optional
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], version: int = VERSION) -> Formula:
         """Every size is checked here, since the C indexes its arrays by them."""
         if version == 1:
-            content = {**content, "basis": "kernels", "law": content, "ranges": content["surfaces"]}
+            shared = {name: content[name] for name in ("signature", "precision", "box", "rest")}
+            content = shared | {"basis": "kernels", "law": content, "ranges": content["surfaces"]}
         signature = Signature.from_json(content["signature"])
         count = len(signature.inputs)
         limits = np.array([entry["limits"] for entry in content["ranges"]], dtype=float).T
@@ -114,6 +141,7 @@ class Formula:
             limits,
             moves,
             version=version,
+            **{name: read(content[name], signature) for name, read in _OPTIONAL.items() if name in content},
         )
         if formula.box.names != signature.arguments.names or formula.rest.shape != (count,):
             raise ValueError("its parts disagree about the signals")

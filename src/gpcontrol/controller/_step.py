@@ -23,15 +23,19 @@ def context(formula: Formula, name: str) -> dict[str, Any]:
     """What `step.c.j2` needs. `hard` are the plant's limits on the inputs, and `limits` the law's."""
     law, precision, inputs = formula.law, formula.precision, formula.signature.inputs
     hard = rounded(inputs.low, inputs.high, precision)
-    moves = {}
-    for k in formula.rated:
+
+    def safe(moves: Array) -> dict[int, tuple[float, float]]:
         # The previous input and the sum are both rounded. Twice that much is left free, so no move exceeds its limit.
-        slack = 4 * float(np.finfo(precision).eps) * np.abs([*hard[:, k], *formula.moves[:, k]]).max()
-        moves[k] = (min(formula.moves[0, k] + slack, 0.0), max(formula.moves[1, k] - slack, 0.0))
+        slack = 4 * float(np.finfo(precision).eps) * np.abs([*hard, *moves]).max(axis=0)
+        return {k: (min(moves[0, k] + slack[k], 0.0), max(moves[1, k] - slack[k], 0.0)) for k in formula.rated}
+
+    constraints = formula.constraints
     return {
         "law": law.c_source(name, precision) if isinstance(law, RidgeLaw) else _format1.c_source(law, name, precision),
+        "constraints": constraints and constraints.c_source(name, precision, inputs),
         "box": rounded(formula.box.low, formula.box.high, precision, outwards=True),
         "hard": hard,
         "limits": np.clip(formula.limits, *hard),
-        "moves": moves,
+        "moves": safe(formula.moves),
+        "widest_moves": constraints and safe(np.outer([-1, 1], constraints.rate_limits)),
     }

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.expr._c import Graph, c_function, constants_as_data
+from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_data
 from gpcontrol.expr._elementary import with_elementary
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ __all__ = [
     "UntraceableError",
     "c_function",
     "call",
+    "checked_graph",
     "constants_as_data",
     "entries_of",
     "evaluate",

@@ -1,6 +1,6 @@
 """The one writer of C from a graph. It needs no CasADi, so that loading a saved controller stays quick."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,3 +114,30 @@ def constants_as_data(graph: Graph) -> tuple[Graph, Array]:
             node = ["input", len(graph["inputs"]), len(numbers) - 1]
         nodes.append(node)
     return graph | {"inputs": [*graph["inputs"], len(numbers)], "nodes": nodes}, np.array(numbers)
+
+
+def checked_graph(content: Any, inputs: Sequence[int], outputs: Sequence[int | None]) -> Graph:
+    """A graph from a file, whose C reads and writes arrays of these sizes only. An output of size None may have any."""
+
+    def index(value: Any, size: int) -> int:
+        if type(value) is not int or not 0 <= value < size:
+            raise ValueError(f"a function refers to {value!r}, which it does not have")
+        return value
+
+    nodes: list[list[Any]] = []
+    for operation, *operands in content["nodes"]:
+        if operation == "input":
+            which, entry = operands
+            nodes.append([operation, which, index(entry, inputs[index(which, len(inputs))])])
+        elif operation == "constant":
+            (text,) = operands
+            nodes.append([operation, repr(float(text))])
+        elif len(operands) == 1 + ("{1}" in OPERATIONS[operation]):
+            nodes.append([operation, *(index(operand, len(nodes)) for operand in operands)])
+        else:
+            raise ValueError(f"{operation} has the wrong number of operands")
+    results = [[index(node, len(nodes)) for node in output] for output in content["outputs"]]
+    fitting = [size is None or size == len(result) for size, result in zip(outputs, results, strict=True)]
+    if content["inputs"] != list(inputs) or not all(fitting):
+        raise ValueError("a function has arguments or results of the wrong size")
+    return {"inputs": list(inputs), "nodes": nodes, "outputs": results}

@@ -9,12 +9,21 @@ def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Functio
     """The controller as a differentiable SX function from `x` (n_args) to `u` (n_inputs).
 
     It computes the same formula in double precision, so it agrees with the certified C only up to that code's rounding.
+    It is the step alone, with no observer. Where several constraints on the input meet, or one is not convex, the C
+    searches further than an expression can, and the two may differ.
     """
     formula = controller.formula
     x = ca.SX.sym("x", len(formula.box))
     held = ca.fmin(ca.fmax(x, formula.box.low), formula.box.high)
     u = ca.fmin(ca.fmax(formula.law.expression(held), formula.limits[0]), formula.limits[1])
+    inputs, constraints = formula.signature.inputs, formula.constraints
+    low, high = ca.SX(inputs.low), ca.SX(inputs.high)
     for k in formula.rated:
-        previous = held[k - len(formula.rest)]
+        previous = held[k - len(inputs)]
         u[k] = ca.fmin(ca.fmax(u[k], previous + formula.moves[0, k]), previous + formula.moves[1, k])
+        if constraints is not None:
+            low[k] = ca.fmax(low[k], previous - constraints.rate_limits[k])
+            high[k] = ca.fmin(high[k], previous + constraints.rate_limits[k])
+    if constraints is not None:
+        u = constraints.expression(x, u, (low, high), inputs, formula.precision)
     return ca.Function(check_name(name), [x], [u], ["x"], ["u"])

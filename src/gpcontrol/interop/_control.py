@@ -173,22 +173,34 @@ def _ordered(limits: Limits, labels: Sequence[str]) -> Limits:
 def to_control(controller: Controller, *, name: str = "controller") -> Any:
     """A controller as a discrete `control.nlsys` that runs the certified code.
 
-    Its inputs are the plant's states and parameters, and its outputs the plant's inputs, under their names. If the
-    controller reads its previous inputs, they are the system's states.
+    Its inputs are the readings and the parameters that the user sets, and its outputs the plant's inputs, under their
+    names. Its states are what it remembers: the previous inputs if it reads them, or an observer's memory. That is
+    measured from its first value, so a simulation from zero, python-control's default, starts as the firmware does.
     """
     if not isinstance(controller, Controller):
         raise Error(f"to_control takes a Controller, as distill gives, not {controller!r}.")
-    signature = controller.signature
-
-    def output(t: float, previous: Array, measured: Array, params: Any) -> Array:
-        return controller(np.concatenate([measured, previous]) if signature.previous else measured)
-
+    signature = controller.formula.interface
     reads = (signature.states + signature.parameters).names
-    memory = list(signature.arguments.names[len(reads) :])
+    if controller.formula.observer is None:
+        memory = list(signature.arguments.names[len(reads) :])
+
+        def period(previous: Array, measured: Array) -> tuple[Array, Array]:
+            u = controller(np.concatenate([measured, previous]) if signature.previous else measured)
+            return u, u
+
+    else:
+        first = controller.start().memory
+        memory = [f"memory[{i}]" for i in range(len(first))]
+
+        def period(previous: Array, measured: Array) -> tuple[Array, Array]:
+            run = controller.start()
+            run.memory += previous
+            return run(*signature.split(measured)[:2]), run.memory - first
+
     try:
         return _control().nlsys(
-            output if memory else None,
-            output,
+            (lambda t, x, u, params: period(x, u)[1]) if memory else None,
+            lambda t, x, u, params: period(x, u)[0],
             inputs=list(reads),
             outputs=list(signature.inputs.names),
             states=memory or None,
