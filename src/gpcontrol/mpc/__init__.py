@@ -6,13 +6,12 @@ from gpcontrol import lazy
 from gpcontrol.mpc._law import Labels, Law, Outcome
 
 if TYPE_CHECKING:
-    from gpcontrol.mpc._condition import Condition
     from gpcontrol.mpc._cost import weights
     from gpcontrol.mpc._nominal import MPC
     from gpcontrol.mpc._predictive import Nlp, Plan
-    from gpcontrol.mpc._robust import RobustMPC
     from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
     from gpcontrol.mpc._teacher import Teacher
+    from gpcontrol.mpc.robust import Condition, RobustMPC
 
 __all__ = [
     "MPC",
@@ -32,12 +31,11 @@ __all__ = [
 __getattr__ = lazy.exports(
     __name__,
     {
-        "_condition": ("Condition",),
         "_cost": ("weights",),
         "_solver": ("QUIET_IPOPT", "interruptible"),
         "_nominal": ("MPC",),
         "_predictive": ("Nlp", "Plan"),
-        "_robust": ("RobustMPC",),
+        "robust": ("Condition", "RobustMPC"),
         "_teacher": ("Teacher",),
     },
 )

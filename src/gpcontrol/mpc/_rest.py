@@ -7,7 +7,7 @@ from scipy import interpolate
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._law import Law
-from gpcontrol.mpc._search import box_samples
+from gpcontrol.mpc._samples import box_samples
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 

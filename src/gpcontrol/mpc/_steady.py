@@ -12,7 +12,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, trace
 from gpcontrol.mpc._kinks import smoothed
-from gpcontrol.mpc._search import box_samples
+from gpcontrol.mpc._samples import box_samples
 from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._search import box_samples
+from gpcontrol.mpc._samples import box_samples
 from gpcontrol.plant import Plant, Signals, Signature
 
 # How far plans keep from a limit at which the model is singular, in half-ranges.

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate, from_graph, to_graph
-from gpcontrol.mpc._search import maximise
 from gpcontrol.mpc._system import System
+from gpcontrol.mpc.robust._search import maximise
 
 # The smallest jump, in half-ranges, that is not taken for rounding.
 _JUMP = 1e-5

@@ -7,16 +7,8 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 
-SAMPLES = 2048
 # This many scores climb at once. Each trial yields every score, so all at once would need their square in memory.
 _GROUP = 64
-
-
-def box_samples(dimension: int, count: int = SAMPLES) -> Array:
-    """Fixed points of [-1, 1]^dimension: half uniform, and half crowded onto faces and corners. (count, dimension)."""
-    points = np.random.default_rng(0).uniform(-1, 1, (count, dimension))
-    points[::2] *= 3
-    return np.clip(points, -1, 1)
 
 
 def into_box(points: Array) -> Array:

@@ -12,12 +12,13 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._condition import Condition
-from gpcontrol.mpc._contraction import MAX_TUBE_STATES, Feedback, box_norm, contracting_feedback
 from gpcontrol.mpc._cost import weakest_mode
-from gpcontrol.mpc._jumps import find_jump, switches
-from gpcontrol.mpc._search import SAMPLES, maximise
+from gpcontrol.mpc._samples import SAMPLES
 from gpcontrol.mpc._system import System
+from gpcontrol.mpc.robust._condition import Condition
+from gpcontrol.mpc.robust._contraction import MAX_TUBE_STATES, TubeFeedback, box_norm, contracting_feedback
+from gpcontrol.mpc.robust._jumps import find_jump, switches
+from gpcontrol.mpc.robust._search import maximise
 
 # Keeps a bound that has exploded finite.
 _VAST = 1e50
@@ -185,12 +186,12 @@ class NormBalls(Componentwise):
         ]
 
 
-class Tube(Deviation):
+class DeviationTube(Deviation):
     """The later plan steers back to the earlier one, so their difference shrinks by `rate` a step in one norm."""
 
     name = "tube"
 
-    def __init__(self, slopes: Slopes, horizon: int, feedback: Feedback) -> None:
+    def __init__(self, slopes: Slopes, horizon: int, feedback: TubeFeedback) -> None:
         super().__init__(slopes, horizon)
         self.feedback = feedback
         self._first: dict[tuple[float, ...], float] = {}
@@ -203,7 +204,9 @@ class Tube(Deviation):
         self.rate, self._widths = float(found[0]), found[1:]
 
     @classmethod
-    def find(cls, slopes: Slopes, horizon: int, room: Array, error: Array, disturbance: Array) -> "Tube | None":
+    def find(
+        cls, slopes: Slopes, horizon: int, room: Array, error: Array, disturbance: Array
+    ) -> "DeviationTube | None":
         """The tube that is narrowest beside `room` (n_limited,) for pushes of this kind, or None if there is none."""
         if slopes.system.nz > MAX_TUBE_STATES:
             return None

@@ -11,12 +11,12 @@ from scipy import linalg
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._condition import ROUNDING, Condition
-from gpcontrol.mpc._contraction import Feedback
 from gpcontrol.mpc._cost import Cost, linearisation, regulator
-from gpcontrol.mpc._deviation import Componentwise, Deviation, NormBalls, Slopes, Tube
 from gpcontrol.mpc._system import System
-from gpcontrol.mpc._terminal import METHOD, LocalController
+from gpcontrol.mpc.robust._condition import ROUNDING, Condition
+from gpcontrol.mpc.robust._contraction import TubeFeedback
+from gpcontrol.mpc.robust._deviation import Componentwise, Deviation, DeviationTube, NormBalls, Slopes
+from gpcontrol.mpc.robust._terminal import METHOD, LocalController
 
 # A tolerance of our own choosing is at most this many half-ranges, and its tightening takes at most this share of the
 # room between the steady state and any limit.
@@ -48,7 +48,7 @@ class Ingredients:
 
 
 @dataclass(frozen=True)
-class Design:
+class RobustDesign:
     """A plan keeps within `low` and `high` (horizon + 1, n_limited), and ends within the radius `inner`.
 
     After a push, the rest of that plan ends within `outer`. `share` is the most that tightening takes of any room.
@@ -94,7 +94,7 @@ class Designer:
             else NormBalls(self._slopes, horizon, given.lipschitz)
         )
 
-    def best(self, scale: float) -> Design | None:
+    def best(self, scale: float) -> RobustDesign | None:
         """The design that meets every condition with the least tightening."""
         found = []
         for deviation in self._deviations():
@@ -129,7 +129,7 @@ class Designer:
 
         return _largest(lambda scale: any(comfortable(each, scale) for each in self._deviations()), _LARGEST_DEFAULT)
 
-    def as_given(self, scale: float) -> Design | None:
+    def as_given(self, scale: float) -> RobustDesign | None:
         """The user's ingredients, completed as well as they can be. None if they leave nothing to solve."""
         for deviation in self._deviations():
             error, local, given = scale * self._direction, self._regulator, self._given
@@ -137,7 +137,7 @@ class Designer:
             push = deviation.last(error, self._disturbance, local.feedback.root)
             outer = given.outer or (given.inner + push if given.inner else local.largest_radius(low[-2], high[-2], 0))
             if outer is not None and (inner := given.inner or outer - push) > 0 and share < 1:
-                return Design(error, deviation, local, low, high, inner, outer, share)
+                return RobustDesign(error, deviation, local, low, high, inner, outer, share)
         return None
 
     @property
@@ -170,11 +170,11 @@ class Designer:
         shares = min((tightening / self._room for tightening in taken), key=np.max)
         return float(shares.max()), self._system.names[shares.argmax()]
 
-    def terminal_cost(self, design: Design) -> Array:
+    def terminal_cost(self, design: RobustDesign) -> Array:
         given = self._given.matrix
         return design.local.terminal_cost(design.outer, self._cost) if given is None else given
 
-    def conditions(self, design: Design, matrix: Array) -> list[Condition]:
+    def conditions(self, design: RobustDesign, matrix: Array) -> list[Condition]:
         """Every condition for recursive feasibility and input-to-state stability, with its margin."""
         system, local, error = self._system, design.local, design.error
         survey = local.survey(design.outer)
@@ -221,12 +221,12 @@ class Designer:
                 raise Error("terminal_gain does not stabilise the equilibrium. Its sign is that of u = -K x.")
             shape = linalg.solve_discrete_lyapunov((step @ lifted).T, lifted.T @ hessian @ lifted)
         shape = shape if given.matrix is None else given.matrix
-        return LocalController(system, self._anchors, self._room, Feedback(gain, linalg.cholesky(shape)))
+        return LocalController(system, self._anchors, self._room, TubeFeedback(gain, linalg.cholesky(shape)))
 
     @functools.cached_property
-    def _tube(self) -> tuple[Tube, LocalController] | None:
+    def _tube(self) -> tuple[DeviationTube, LocalController] | None:
         """Shaped for an error of fixed size, so that what works for one tolerance works for all that are smaller."""
-        tube = Tube.find(self._slopes, self._horizon, self._room, 0.02 * self._direction, self._disturbance)
+        tube = DeviationTube.find(self._slopes, self._horizon, self._room, 0.02 * self._direction, self._disturbance)
         return None if tube is None else (tube, LocalController(self._system, self._anchors, self._room, tube.feedback))
 
     def _deviations(self) -> Iterator[Deviation]:
@@ -258,7 +258,7 @@ class Designer:
         left = np.minimum(self._rest - low.max(axis=0), high.min(axis=0) - self._rest).min(axis=0)
         return low, high, float(np.max(1 - left / self._room))
 
-    def _attempt(self, deviation: Deviation, scale: float) -> Design | None:
+    def _attempt(self, deviation: Deviation, scale: float) -> RobustDesign | None:
         error, given = scale * self._direction, self._given
         low, high, share = self._limits(deviation, error)
         if share >= 1 or self._covered(deviation, error, low, high) < -ROUNDING:
@@ -268,9 +268,14 @@ class Designer:
             wide = given.outer or (given.inner or 0) + push
             inner = given.inner or wide - push
             valid = inner + push <= wide * (1 + ROUNDING) and self._regulator.admits(wide, low[-2], high[-2], inner)
-            return Design(error, deviation, self._regulator, low, high, inner, wide, share) if valid else None
+            return RobustDesign(error, deviation, self._regulator, low, high, inner, wide, share) if valid else None
         candidates = [self._regulator]
-        if isinstance(deviation, Tube) and self._tube is not None and given.matrix is None and given.gain is None:
+        if (
+            isinstance(deviation, DeviationTube)
+            and self._tube is not None
+            and given.matrix is None
+            and given.gain is None
+        ):
             candidates.append(self._tube[1])
         best, size = None, 0.0
         for local in candidates:
@@ -278,7 +283,7 @@ class Designer:
             outer = local.largest_radius(low[-2], high[-2], push)
             # The regulator gives the truest terminal cost, so only a clearly larger set displaces it.
             if outer is not None and local.size(outer - push) > 1.25 * size:
-                best = Design(error, deviation, local, low, high, outer - push, outer, share)
+                best = RobustDesign(error, deviation, local, low, high, outer - push, outer, share)
                 size = local.size(outer - push)
         return best
 

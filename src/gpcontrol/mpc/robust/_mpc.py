@@ -11,10 +11,10 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
 from gpcontrol.mpc._cost import Terminal, weights
-from gpcontrol.mpc._design import USEFUL, Design, Designer, Ingredients
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
-from gpcontrol.mpc._tracking import only_rest, require_tracking
+from gpcontrol.mpc.robust._design import USEFUL, Designer, Ingredients, RobustDesign
+from gpcontrol.mpc.robust._tracking import only_rest, require_tracking
 from gpcontrol.plant import Plant
 
 # The most states and inputs together. The search for the largest slopes grows with the fourth power of this.
@@ -126,7 +126,7 @@ class RobustMPC(Predictive):
         ]
         return {**super().statement, "limits": [problem.low, problem.high], "terminal": ends}
 
-    def _choose(self, designer: Designer, unit: Array) -> Design:
+    def _choose(self, designer: Designer, unit: Array) -> RobustDesign:
         """The design for the tolerance, which is found first if need be. A scale of 1 is a tolerance of `unit`."""
         if self.tolerance is None:
             if (scale := designer.default()) is None:

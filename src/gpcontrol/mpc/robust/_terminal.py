@@ -8,10 +8,11 @@ from scipy import linalg
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._contraction import Feedback
 from gpcontrol.mpc._cost import Cost, linearisation
-from gpcontrol.mpc._search import SAMPLES, maximise
+from gpcontrol.mpc._samples import SAMPLES
 from gpcontrol.mpc._system import System
+from gpcontrol.mpc.robust._contraction import TubeFeedback
+from gpcontrol.mpc.robust._search import maximise
 
 METHOD = f"at {SAMPLES:,} sampled points of the set and by a local search, which is not a proof"
 # The radii tried, as shares of the largest that the linearised limits allow.
@@ -36,7 +37,7 @@ class LocalController:
     A point of such a set is a vector in the unit ball, followed by a number in [-1, 1] that picks the parameters.
     """
 
-    def __init__(self, system: System, anchors: Sequence[Array], room: Array, feedback: Feedback) -> None:
+    def __init__(self, system: System, anchors: Sequence[Array], room: Array, feedback: TubeFeedback) -> None:
         self._system, self._anchors, self.feedback = system, anchors, feedback
         self._lift = feedback.lift
         self._drift = evaluate(system.step, *anchors)[0] - anchors[0]

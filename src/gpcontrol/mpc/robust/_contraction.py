@@ -21,7 +21,7 @@ MAX_TUBE_STATES = 20
 
 
 @dataclass(frozen=True)
-class Feedback:
+class TubeFeedback:
     """The law δu = -gain δz, (n_inputs, n), and the norm |root δz| that goes with it, (n, n)."""
 
     gain: Array
@@ -37,7 +37,7 @@ class Feedback:
         return np.linalg.norm(self.root @ jacobians @ self.lift, ord=2, axis=(1, 2))
 
 
-def contracting_feedback(jacobians: Array, rows: Array, pushes: Array) -> Feedback | None:
+def contracting_feedback(jacobians: Array, rows: Array, pushes: Array) -> TubeFeedback | None:
     """The feedback whose tube takes the smallest share of any limit, or None if none was found to contract.
 
     `jacobians` are samples of [A B], (m, n, n + n_inputs). Each of `rows`, (k, n + n_inputs), is the gradient of a
@@ -87,7 +87,7 @@ def box_norm(matrices: Array) -> Array:
     return np.sqrt(np.abs(np.swapaxes(matrices, -1, -2) @ matrices).sum(axis=(-1, -2)))
 
 
-def _solve(rate: float, jacobians: Array, rows: Array, pushes: Array) -> Feedback | None:
+def _solve(rate: float, jacobians: Array, rows: Array, pushes: Array) -> TubeFeedback | None:
     """The matrix inequalities in Y = P⁻¹ and L = -K Y. Each matrix is a stack: its constant, then one a variable."""
     n, width = jacobians.shape[1:]
     columns = pushes.shape[1]
@@ -112,7 +112,7 @@ def _solve(rate: float, jacobians: Array, rows: Array, pushes: Array) -> Feedbac
     if value is None or np.linalg.eigvalsh(value(y))[0] <= 0:
         return None
     shape = np.linalg.inv(value(y))
-    return Feedback(-value(both)[n:] @ shape, linalg.cholesky((shape + shape.T) / 2))
+    return TubeFeedback(-value(both)[n:] @ shape, linalg.cholesky((shape + shape.T) / 2))
 
 
 def _minimise(cost: Array, matrices: list[Array]) -> Callable[[Array], Array] | None:

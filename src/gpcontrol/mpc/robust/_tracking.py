@@ -12,11 +12,11 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._condition import Condition
 from gpcontrol.mpc._cost import Cost, linearisation
-from gpcontrol.mpc._jumps import find_jump
-from gpcontrol.mpc._search import into_box, maximise
 from gpcontrol.mpc._system import System
+from gpcontrol.mpc.robust._condition import Condition
+from gpcontrol.mpc.robust._jumps import find_jump
+from gpcontrol.mpc.robust._search import into_box, maximise
 
 # A difference in cost below this share of its typical size is rounding.
 _NOTHING = 1e-9
