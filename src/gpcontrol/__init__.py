@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gpcontrol.model import UncertainPlant
     from gpcontrol.mpc import MPC, RobustMPC, Teacher
     from gpcontrol.plant import Plant
+else:
+    __getattr__ = lazy.exports(__name__)
 
 __all__ = [
     "LQR",
@@ -41,24 +43,6 @@ __all__ = [
     "read_log",
     "verify",
 ]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_load": ("load",),
-        "controller": ("Controller",),
-        "distillation": ("CertificationError", "distill", "verify"),
-        "forecasting": ("compare_learning", "forecast"),
-        "gp": ("kernels",),
-        "identification": ("backtest",),
-        "interop": (),
-        "learning": ("LQR", "LearningLQR", "SafeLearningMPC"),
-        "logs": ("read_log",),
-        "model": ("UncertainPlant",),
-        "mpc": ("MPC", "RobustMPC", "Teacher"),
-        "plant": ("Plant",),
-    },
-)
 
 
 def __dir__() -> list[str]:

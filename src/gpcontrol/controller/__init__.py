@@ -8,19 +8,3 @@ from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._surfaces import KernelLaw, Surface
-
-__all__ = [
-    "ROUNDING",
-    "VECTOR",
-    "Certificate",
-    "Claim",
-    "CompiledFormula",
-    "Controller",
-    "Formula",
-    "KernelLaw",
-    "Polynomial",
-    "RidgeLaw",
-    "Run",
-    "Surface",
-    "check_name",
-]

@@ -5,5 +5,3 @@ from gpcontrol.distillation._distill import distill
 from gpcontrol.distillation._evidence import Evidence, Loops, Slices
 from gpcontrol.distillation._trials import Results
 from gpcontrol.distillation._verify import verify
-
-__all__ = ["CertificationError", "Evidence", "Loops", "Results", "Slices", "distill", "verify"]

@@ -10,30 +10,5 @@ if TYPE_CHECKING:
     from gpcontrol.expr._graph import evaluate, from_graph, to_graph
     from gpcontrol.expr._symbols import UntraceableError, call, expression, holds_symbols, symbols
     from gpcontrol.expr._trace import entries_of, trace
-
-__all__ = [
-    "Graph",
-    "UntraceableError",
-    "c_function",
-    "call",
-    "checked_graph",
-    "constants_as_data",
-    "entries_of",
-    "evaluate",
-    "expression",
-    "from_graph",
-    "holds_symbols",
-    "symbols",
-    "to_graph",
-    "trace",
-    "with_elementary",
-]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_graph": ("evaluate", "from_graph", "to_graph"),
-        "_symbols": ("UntraceableError", "call", "expression", "holds_symbols", "symbols"),
-        "_trace": ("entries_of", "trace"),
-    },
-)
+else:
+    __getattr__ = lazy.exports(__name__)

@@ -9,7 +9,5 @@ from gpcontrol.forecasting._result import Forecast, Rate
 
 if TYPE_CHECKING:
     from gpcontrol.forecasting._plot import draw_forecast
-
-__all__ = ["Comparison", "Forecast", "Rate", "compare_learning", "draw_forecast", "forecast"]
-
-__getattr__ = lazy.exports(__name__, {"_plot": ("draw_forecast",)})
+else:
+    __getattr__ = lazy.exports(__name__)

@@ -3,5 +3,3 @@
 from gpcontrol.gp import kernels
 from gpcontrol.gp._sparse import InducingBasis, cholesky, choose_inducing
 from gpcontrol.gp.kernels import Kernel
-
-__all__ = ["InducingBasis", "Kernel", "cholesky", "choose_inducing", "kernels"]

@@ -2,5 +2,3 @@
 
 from gpcontrol.identification._backtest import backtest
 from gpcontrol.identification._fit import backtested, check, fit
-
-__all__ = ["backtest", "backtested", "check", "fit"]

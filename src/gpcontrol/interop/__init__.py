@@ -9,15 +9,7 @@ if TYPE_CHECKING:
     from gpcontrol.interop._control import from_control, to_control
     from gpcontrol.interop._dompc import from_do_mpc
     from gpcontrol.interop._opti import from_opti
+else:
+    __getattr__ = lazy.exports(__name__)
 
 __all__ = ["from_control", "from_do_mpc", "from_opti", "to_casadi", "to_control"]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_casadi": ("to_casadi",),
-        "_control": ("from_control", "to_control"),
-        "_dompc": ("from_do_mpc",),
-        "_opti": ("from_opti",),
-    },
-)

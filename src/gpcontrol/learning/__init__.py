@@ -3,5 +3,3 @@
 from gpcontrol.learning._lqr import LQR, LearningLQR
 from gpcontrol.learning._regulator import Regulator
 from gpcontrol.learning.safe import SafeLearningMPC
-
-__all__ = ["LQR", "LearningLQR", "Regulator", "SafeLearningMPC"]

@@ -2,5 +2,3 @@
 
 from gpcontrol.logs._log import Log
 from gpcontrol.logs._read import read_log
-
-__all__ = ["Log", "read_log"]

@@ -11,34 +11,5 @@ if TYPE_CHECKING:
     from gpcontrol.loop._runs import Ending, Runs, has_sensor_error, limit_names
     from gpcontrol.loop._scenario import Scenario, scenario_at, scenario_of
     from gpcontrol.loop._simulation import ClosedLoop, Lockstep
-
-__all__ = [
-    "UPDATE",
-    "ClosedLoop",
-    "CompiledFeedback",
-    "Ending",
-    "Feedback",
-    "Lockstep",
-    "PythonFeedback",
-    "Runs",
-    "Scenario",
-    "choose_sampler",
-    "feedback_of",
-    "has_sensor_error",
-    "is_sequence",
-    "limit_names",
-    "recursive_feedback",
-    "scenario_at",
-    "scenario_of",
-]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_adapters": ("feedback_of", "is_sequence", "recursive_feedback"),
-        "_residuals": ("choose_sampler",),
-        "_runs": ("Ending", "Runs", "has_sensor_error", "limit_names"),
-        "_scenario": ("Scenario", "scenario_at", "scenario_of"),
-        "_simulation": ("ClosedLoop", "Lockstep"),
-    },
-)
+else:
+    __getattr__ = lazy.exports(__name__)

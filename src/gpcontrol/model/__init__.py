@@ -6,23 +6,3 @@ from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
 from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
 from gpcontrol.model._summary import fit_tables
 from gpcontrol.model._verdict import Backtest, Calibration, Replay
-
-__all__ = [
-    "JITTER",
-    "KEEPABLE",
-    "MOST_INDUCING",
-    "Backtest",
-    "Calibration",
-    "Constant",
-    "Effects",
-    "FittedPosterior",
-    "Replay",
-    "Settings",
-    "UncertainPlant",
-    "Worlds",
-    "fit_tables",
-    "load_model",
-    "model_text",
-    "save_model",
-    "split",
-]

@@ -12,30 +12,5 @@ if TYPE_CHECKING:
     from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible
     from gpcontrol.mpc._teacher import Teacher
     from gpcontrol.mpc.robust import Condition, RobustMPC
-
-__all__ = [
-    "MPC",
-    "QUIET_IPOPT",
-    "Condition",
-    "Labels",
-    "Law",
-    "Nlp",
-    "Outcome",
-    "Plan",
-    "RobustMPC",
-    "Teacher",
-    "interruptible",
-    "weights",
-]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {
-        "_cost": ("weights",),
-        "_solver": ("QUIET_IPOPT", "interruptible"),
-        "_nominal": ("MPC",),
-        "_predictive": ("Nlp", "Plan"),
-        "robust": ("Condition", "RobustMPC"),
-        "_teacher": ("Teacher",),
-    },
-)
+else:
+    __getattr__ = lazy.exports(__name__)

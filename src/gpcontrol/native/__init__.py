@@ -2,5 +2,3 @@
 
 from gpcontrol.native._compiler import Library, compiler, load, shared_library
 from gpcontrol.native._source import C_TYPES, comment, literal, render
-
-__all__ = ["C_TYPES", "Library", "comment", "compiler", "literal", "load", "render", "shared_library"]

@@ -7,7 +7,5 @@ from gpcontrol.plant._signals import Limits, Signals, Signature
 
 if TYPE_CHECKING:
     from gpcontrol.plant._plant import Plant
-
-__all__ = ["Limits", "Plant", "Signals", "Signature"]
-
-__getattr__ = lazy.exports(__name__, {"_plant": ("Plant",)})
+else:
+    __getattr__ = lazy.exports(__name__)

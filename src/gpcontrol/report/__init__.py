@@ -8,10 +8,7 @@ if TYPE_CHECKING:
     from gpcontrol.report._backtest import backtest_files
     from gpcontrol.report._distillation import distillation_files
     from gpcontrol.report._forecast import forecast_files
+else:
+    __getattr__ = lazy.exports(__name__)
 
 __all__ = ["backtest_files", "distillation_files", "forecast_files"]
-
-__getattr__ = lazy.exports(
-    __name__,
-    {"_backtest": ("backtest_files",), "_distillation": ("distillation_files",), "_forecast": ("forecast_files",)},
-)

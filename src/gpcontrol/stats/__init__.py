@@ -12,18 +12,3 @@ from gpcontrol.stats._regions import (
     conformal_tube,
     sample_moments,
 )
-
-__all__ = [
-    "Ellipsoid",
-    "Tube",
-    "chebyshev_ellipsoid",
-    "chebyshev_radius",
-    "chebyshev_risk",
-    "chebyshev_samples_needed",
-    "conformal_samples_needed",
-    "conformal_tube",
-    "risk_bound",
-    "risk_interval",
-    "sample_moments",
-    "trials_needed",
-]

@@ -4,18 +4,3 @@ from gpcontrol.storage._atomic import PathLike, write_files
 from gpcontrol.storage._cache import cache_folder, use_cached
 from gpcontrol.storage._documents import digest, document_kind, document_text, reading
 from gpcontrol.storage._results import WouldReplaceError, check_folder, publish, write_document
-
-__all__ = [
-    "PathLike",
-    "WouldReplaceError",
-    "cache_folder",
-    "check_folder",
-    "digest",
-    "document_kind",
-    "document_text",
-    "publish",
-    "reading",
-    "use_cached",
-    "write_document",
-    "write_files",
-]

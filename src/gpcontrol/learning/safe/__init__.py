@@ -1,5 +1,3 @@
 """The safe learning MPC."""
 
 from gpcontrol.learning.safe._controller import SafeLearningMPC
-
-__all__ = ["SafeLearningMPC"]

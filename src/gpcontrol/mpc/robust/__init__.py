@@ -2,5 +2,3 @@
 
 from gpcontrol.mpc.robust._condition import Condition
 from gpcontrol.mpc.robust._mpc import RobustMPC
-
-__all__ = ["Condition", "RobustMPC"]
