@@ -168,6 +168,9 @@ def doubled(values):
         (MODEL, "fit visited", lambda rows: [row[:-1] for row in rows]),
         (MODEL, "model data", lambda _: {"points": [[0.0]], "values": [[0.0]]}),
         (MODEL, "backtest replays 0 upper", shorter),
+        (MODEL, "plant function outputs 0", doubled),
+        (MODEL, "plant constraints inputs 0", lambda _: 99),
+        (MODEL, "plant rate_limits", doubled),
     ],
 )
 def test_an_edit_with_a_right_checksum_is_refused_on_loading(tmp_path, path, place, change):

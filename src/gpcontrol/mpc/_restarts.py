@@ -22,7 +22,9 @@ from gpcontrol.mpc._problem import SLACK, Problem
 from gpcontrol.mpc._solver import Result, Solver
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
-_FRESH, _CHANGES, _SEQUENCES = 4, 6, 64
+_FRESH, _CHANGES, _SEQUENCES = 6, 6, 64
+# For a large model, rounds and surveys shrink towards these many simulated operations. A billion take some seconds.
+_ROUND_WORK, _SURVEY_WORK = 1e6, 4e8
 # A failed solve is by far the slowest kind, so a search ends after this many.
 _FAILURES = 3
 # A plan is better if it saves this share of the cost. A survey heeds only the larger saving.
@@ -49,6 +51,9 @@ class Restarts:
         self._low, self._high = problem.input_limits
         self._stage, self._end = _stage(problem), _end(problem)
         self._simulate = _simulation(problem, self._stage, self._end)
+        work = self._stage.n_instructions() * problem.horizon
+        self._count = int(np.clip(_ROUND_WORK / work, 8, _SEQUENCES))
+        self._searches = max(16, _SURVEY_WORK / (work * self._count * (_FRESH + _CHANGES)))
         rng = np.random.default_rng(0)
         self._rounds = [self._sequences(rng) for _ in range(_FRESH)]
         self._rounds += [np.where(self._stretches(rng), self._sequences(rng), np.nan) for _ in range(_CHANGES)]
@@ -56,9 +61,9 @@ class Restarts:
     def survey(self, guesses: Array, data: Array, doubts: Any) -> Effort:
         """The least effort that no search betters, for rows of the arguments of `Solver.solve`."""
         effort, left = Effort.FAILURES, dict(_SURVEYED)
-        before = self._solver.detours
+        before, searches = self._solver.detours, 0
         for guess, row, doubtful in zip(guesses, data, doubts, strict=True):
-            if self._solver.detours - before > _DETOURS:
+            if self._solver.detours - before > _DETOURS or searches >= self._searches:
                 break
             if not left[Outcome.SOLVED] and not (doubtful and left[Outcome.INFEASIBLE]):
                 continue
@@ -66,6 +71,7 @@ class Restarts:
             if not left[first.outcome]:
                 continue
             left[first.outcome] -= 1
+            searches += 1
             if _saves(self._cost(self.improved(first, row), row), self._cost(first, row), _WORTHWHILE):
                 if first.outcome == Outcome.SOLVED:
                     return Effort.PLANS
@@ -105,19 +111,19 @@ class Restarts:
         return float(running.sum() + evaluate(self._end, z[-1:], data[None])[0][0, 0])
 
     def _sequences(self, rng: np.random.Generator) -> Array:
-        """Inputs (_SEQUENCES, horizon, nu) that switch a few times between levels, half of which are limits."""
-        shape = (_SEQUENCES, *self._low.shape)
-        switches = rng.random(shape) < rng.uniform(0, 4, (_SEQUENCES, 1, 1)) / len(self._low)
+        """Inputs (n, horizon, nu) that switch a few times between levels, half of which are limits."""
+        shape = (self._count, *self._low.shape)
+        switches = rng.random(shape) < rng.uniform(0, 4, (self._count, 1, 1)) / len(self._low)
         levels = np.clip(rng.uniform(-2, 2, shape), -1, 1)
         held = np.take_along_axis(levels, np.cumsum(switches, axis=1) % len(self._low), axis=1)
         return np.asarray(self._low + (self._high - self._low) * (held + 1) / 2)
 
     def _stretches(self, rng: np.random.Generator) -> Array:
-        """Masks (_SEQUENCES, horizon, nu) of some consecutive steps of one input. Short and early ones are common."""
+        """Masks (n, horizon, nu) of some consecutive steps of one input. Short and early ones are common."""
         steps, inputs = self._low.shape
-        first, length = (steps * rng.random((2, _SEQUENCES, 1, 1)) ** 2).astype(int)
+        first, length = (steps * rng.random((2, self._count, 1, 1)) ** 2).astype(int)
         since = np.arange(steps)[:, None] - first
-        chosen = np.arange(inputs) == rng.integers(inputs, size=(_SEQUENCES, 1, 1))
+        chosen = np.arange(inputs) == rng.integers(inputs, size=(self._count, 1, 1))
         return np.asarray((since >= 0) & (since <= length) & chosen)
 
 
