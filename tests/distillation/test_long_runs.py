@@ -200,6 +200,15 @@ def test_a_task_that_always_hangs_is_lost_with_one_worker(where):
         assert (run() if where == "main thread" else thread.submit(run).result()) == [(0, "lost")]
 
 
+def test_the_time_that_workers_take_to_start_is_no_hang():
+    class SlowToLoad:
+        def __reduce__(self):
+            return eval, ("__import__('time').sleep(5) or abs",)
+
+    with Workers(workers=2) as workers:
+        assert dict(workers.map(SlowToLoad(), [-1, -2], timeout=0.9)) == {0: 1, 1: 2}
+
+
 def portable(trap=None, fault=None):
     """A teacher that travels by value. The first worker to see x > 0.9 signs the trap, and meets the fault."""
 

@@ -46,6 +46,7 @@ class Workers:
         self._own: Any = None
         self._job: Any = None
         self._payload = b""
+        self._starting: list[futures.Future[None]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -98,8 +99,9 @@ class Workers:
                         break
                     index = waiting.popleft()
                     running[self._submit(payload, tasks[index])] = index
-                for index in list(running.values())[: self.count]:
-                    began.setdefault(index, time.monotonic())
+                if all(future.done() for future in self._starting):  # A worker that is starting up does not hang.
+                    for index in list(running.values())[: self.count]:
+                        began.setdefault(index, time.monotonic())
                 done, _ = futures.wait(running, 1.0 if timeout else None, futures.FIRST_COMPLETED)
                 failed = []
                 for future in done:
@@ -164,6 +166,7 @@ class Workers:
             self._own = loky.ProcessPoolExecutor(
                 self.count, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
             )
+            self._starting = [self._own.submit(_load, self._payload) for _ in range(self.count)]
         return self._own
 
     def _stop(self) -> None:
@@ -238,16 +241,22 @@ class Unpickler(pickle.Unpickler):
         return found
 
 
-def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
-    """Runs in a worker. The job's own exception comes back as a value, so any other means that the worker failed."""
+def _load(payload: bytes) -> None:
+    """Runs in a worker, and makes the job its present one."""
     jobs = _worker.__dict__.setdefault("jobs", {})
     key = hashlib.sha256(payload).digest()
+    if key not in jobs:
+        if len(jobs) >= _JOBS_KEPT:
+            del jobs[next(iter(jobs))]
+        jobs[key] = Unpickler(io.BytesIO(payload)).load()
+    _worker.job = jobs[key]
+
+
+def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
+    """Runs in a worker. The job's own exception comes back as a value, so any other means that the worker failed."""
     try:
-        if key not in jobs:
-            if len(jobs) >= _JOBS_KEPT:
-                del jobs[next(iter(jobs))]
-            jobs[key] = Unpickler(io.BytesIO(payload)).load()
-        return True, jobs[key](task)
+        _load(payload)
+        return True, _worker.job(task)
     except Exception as error:
         return False, error
 
