@@ -202,3 +202,23 @@ def test_a_plant_with_the_names_exchanged_is_refused():
     plant = gpc.Plant(None, dt=1, states={"pump": (0, 2)}, inputs={"level": (0, 2)})
     with pytest.raises(gpc.Error, match="in that order"):
         gpc.interop.from_do_mpc(tank(), plant=plant)
+
+
+def test_plans_and_the_objective_are_those_of_do_mpc():
+    mpc = tank(before=lambda mpc: mpc.set_rterm(pump=0.2))
+    teacher = gpc.interop.from_do_mpc(mpc, goal=lambda x: abs(x[0] - 1) - 0.2)
+    mpc.x0, mpc.u0 = np.array([0.2]), np.array([0.5])
+    mpc.set_initial_guess()
+    mpc.make_step(np.array([0.2]))
+    plans = teacher.label(np.array([[0.2, 0.5]])).plans
+    np.testing.assert_allclose(plans[0, :, 0], np.ravel(mpc.opt_x_num_unscaled["_u", :, 0]), atol=1e-5)
+    assert not teacher.has_rest
+    assert float(teacher.objective.stage([0.2, 0.5], 1, 0)) == pytest.approx(0.8**2 + 0.3 + 0.2 * 0.5**2)
+    assert float(teacher.objective.terminal([0.2, 0.5], 0)) == pytest.approx(0.8**2)
+
+
+def test_a_cost_that_was_changed_by_hand_gives_no_objective():
+    def add(mpc):
+        mpc.nlp_obj += mpc.opt_x["_u", 1, 0] ** 2
+
+    assert gpc.interop.from_do_mpc(tank(by_hand=add)).objective is None

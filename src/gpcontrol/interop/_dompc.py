@@ -15,8 +15,10 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.expr import to_graph
 from gpcontrol.interop._checks import misplaced, timeless
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
+from gpcontrol.mpc import Objective
 from gpcontrol.plant import Plant, Signals, Signature
 
 
@@ -35,7 +37,8 @@ def from_do_mpc(
         parameters: `{name: (low, high)}` for the `_tvp` and `_p` that become run-time parameters, and
             `{name: value}` for those that are held at one value.
         plant: The plant to certify on, in place of one made from the model, `limits` and the run-time `parameters`.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `start` and `cache_key`.
+        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `goal`, `start`
+            and `cache_key`.
     """
     if not hasattr(mpc, "lterm_fun") or not mpc.flags.get("setup"):
         raise Error(f"from_do_mpc takes a do_mpc.controller.MPC on which setup() has been called, not {mpc!r}.")
@@ -89,6 +92,7 @@ def from_do_mpc(
         )
 
     teacher.compare(theirs, mpc.S)
+    teacher.own_objective = _objective(mpc, teacher, constants)
     return teacher
 
 
@@ -269,6 +273,38 @@ def _setup(mpc: Any, signature: Signature, constants: _Constants) -> ca.Function
         lbg=mpc.nlp_cons_lb,
         ubg=mpc.nlp_cons_ub,
     )
+
+
+def _objective(mpc: Any, teacher: NlpTeacher, constants: _Constants) -> Objective | None:
+    """The cost from `lterm`, `rterm` and `mterm`. None unless that is all of it, as it is not with soft constraints."""
+    if mpc.model.n_z:
+        return None
+    argument, u, rest = teacher.symbols()
+    (x, p, previous), z, scaling = teacher.split(argument), ca.SX(0, 1), mpc._u_scaling.cat
+    previous = previous if teacher.signature.previous else u
+    fixed = [table[:, 0] for table in constants.tables(p)]
+    try:
+        if mpc.flags.get("rterm_fun"):
+            moves = mpc.rterm_fun(x, u, previous / scaling, z, *fixed)
+        else:
+            moves = ca.dot(mpc.rterm_factor.cat, ((u - previous) / scaling) ** 2)
+        stage = ca.Function("stage", [argument, u, rest], [ca.densify(mpc.lterm_fun(x, u, z, *fixed) + moves)])
+        terminal = ca.Function("terminal", [argument, rest], [ca.densify(mpc.mterm_fun(x, *fixed))])
+        to_graph(stage), to_graph(terminal)
+    except (RuntimeError, Error):  # it calls a function that has no scalar form
+        return None
+
+    # The sum along a plan must be the program's cost. Any variables will do for that, feasible or not.
+    law, signature, rng = teacher.law, teacher.signature, np.random.default_rng(0)
+    data = law.setup(argument=(start := teacher.draw(rng, 1)[0]))
+    variables = data["x0"] + 0.01 * rng.random(mpc.n_opt_x)
+    inputs, states = (part.full().T for part in law.plan(variables, data["p"]))
+    _, parameters, before = signature.split(start)
+    before = np.vstack([before if signature.previous else inputs[0], inputs])
+    arguments = signature.join(states, np.tile(parameters, (len(states), 1)), before)
+    total = ca.sum2(stage(arguments[:-1].T, inputs.T, 0)) + terminal(arguments[-1], 0)
+    same = np.isclose(float(total), float(law.problem(variables, data["p"])[0]), rtol=1e-9, atol=0)
+    return Objective(stage, terminal) if same else None
 
 
 def _plan(mpc: Any) -> ca.Function:

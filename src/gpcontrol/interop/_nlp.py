@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc import QUIET_IPOPT, Outcome, Plan, Teacher, interruptible
+from gpcontrol.mpc import QUIET_IPOPT, Objective, Outcome, Plan, Teacher, interruptible
 from gpcontrol.plant import Plant
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.
@@ -143,16 +143,29 @@ def setup_function(argument: Any, **outputs: Any) -> ca.Function:
 
 
 class NlpTeacher(Teacher):
-    """A teacher that solves like an MPC, and whose fingerprint is that of its program."""
+    """A teacher that solves like an MPC, and whose fingerprint is that of its program.
+
+    Attributes:
+        own_objective: The program's cost by steps, if the adapter could recover it.
+    """
 
     law: NlpLaw
 
     def __init__(self, law: NlpLaw, plant: Plant, **options: Any) -> None:
         super().__init__(law, plant, **options)
+        self.horizon = law.plan.size2_out(0)
+        self.own_objective: Objective | None = None
         try:
             _ = law.solver
         except RuntimeError as error:
             raise Error(f"IPOPT does not accept this problem with the options {law.options}: {error}") from error
+
+    @functools.cached_property
+    def objective(self) -> Objective | None:
+        return self.own_objective if self._cost is None else super().objective
+
+    def _plan(self, u: Array) -> Array:
+        return np.asarray(self.law.plan.call(self.law.latest)[0]).T
 
     def solve(self, argument: ArrayLike) -> Plan:
         """Plan from one argument, as `MPC.solve` does. Only the first step of an Opti problem's plan is known."""
@@ -174,7 +187,7 @@ class NlpTeacher(Teacher):
                 return theirs(argument, guess)
             return None
 
-        for argument in self.start.sample(np.random.default_rng(0), _COMPARISONS):
+        for argument in self.draw(np.random.default_rng(0), _COMPARISONS):
             if (expected := ask(argument, self.law.setup(argument=argument)["x0"])) is None:
                 continue
             try:

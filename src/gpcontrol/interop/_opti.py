@@ -33,7 +33,8 @@ def from_opti(
             previous input. Any other keeps the value that `set_value` gave it.
         input: The expression for the input to apply, such as `U[:, 0]`.
         solver_options: Options for `casadi.nlpsol` with IPOPT, on top of the IPOPT options given to `opti.solver`.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `start` and `cache_key`.
+        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `goal`, `start`
+            and `cache_key`.
     """
     if not isinstance(opti, ca.Opti):
         raise Error(f"from_opti takes a casadi.Opti, not {opti!r}.")

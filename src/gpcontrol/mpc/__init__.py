@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
 
 if TYPE_CHECKING:
     from gpcontrol.mpc._cost import weights

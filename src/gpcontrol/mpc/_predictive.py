@@ -8,25 +8,27 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, written_cost
-from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
 from gpcontrol.mpc._rest import wandering
 from gpcontrol.mpc._restarts import Effort, Restarts
 from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result, Solver
-from gpcontrol.mpc._steady import SteadyState
+from gpcontrol.mpc._steady import NoSteadyState, SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant, Signals
 
 MAX_HORIZON = 5000
 # Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.
 _NEAR = 0.05
+# Added under the root of a norm cost, as a share of its typical square, so that it has a slope at rest.
+_ROUNDING = 1e-12
 _BATCH = 256
 # The starts solved to learn where the feasible set lies: at most this many, and this many steps in all.
 _PROBES, _PROBED_STEPS = 128, 16_000
@@ -84,7 +86,7 @@ class Predictive(Law):
         self.horizon = arrays.count("horizon", horizon, most=MAX_HORIZON)
         self._system = System(plant, self.signature)
         written = written_cost(self._system, cost, Q, R)
-        self._steady = SteadyState(self._system, equilibrium, written)
+        self._steady = SteadyState(self._system, equilibrium, written) if self.has_rest else NoSteadyState(self._system)
         self._cost = Cost(
             self._system, self._steady.anchors, written, Q=Q, R=R, move_penalty=move_penalty, root=cost == "norm"
         )
@@ -104,20 +106,21 @@ class Predictive(Law):
         if variables is None:
             return Plan(outcome.name.lower(), reason=reason)
         z, u = self._problem.trajectory(variables)
-        states, inputs = physical(self.plant.states, z[:, : self._system.nx]), self._within_limits(u, slice(-1))
+        states, inputs = physical(self.plant.states, z[:, : self._system.nx]), self._within_limits(u)
         states[0] = self.signature.split(arguments[0])[0]
         return Plan("solved", states, inputs)
 
     def label(self, arguments: Array) -> Labels:
-        nz, nu = self._system.nz, self._system.nu
-        outcomes, inputs, reasons = np.empty(len(arguments), np.int8), np.full((len(arguments), nu), np.nan), []
+        outcomes, reasons = np.empty(len(arguments), np.int8), []
+        plans = np.full((len(arguments), self.horizon, self._system.nu), np.nan)
         for row, (outcome, variables, reason) in enumerate(self._solutions(np.asarray(arguments, dtype=np.float64))):
             outcomes[row] = outcome
             if variables is not None:
-                inputs[row] = variables[nz : nz + nu]
+                plans[row] = self._problem.trajectory(variables)[1]
             elif reason:
                 reasons.append(reason)
-        return Labels(outcomes, self._within_limits(inputs, 0), reasons[0] if reasons else "")
+        plans = self._within_limits(plans)
+        return Labels(outcomes, plans[:, 0].copy(), reasons[0] if reasons else "", plans)
 
     def nlp(self) -> Nlp:
         """The plain nonlinear program, in scaled variables, with the start fixed by an equation."""
@@ -144,26 +147,44 @@ class Predictive(Law):
         limits = Signals(box.names, low, high).limits
         return limits if step < self.horizon else {name: limits[name] for name in self.plant.states.names}
 
-    def steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        p = scaled(self.plant.parameters, np.asarray(parameters, dtype=np.float64))
+    def _steady_state(self, parameters: Array) -> tuple[Array, Array]:
+        assert isinstance(self._steady, SteadyState)
+        p = scaled(self.plant.parameters, parameters)
         (x, u), (dx, du) = self._steady.in_units(p), np.hsplit(self._offset(p), [self._system.nx])
         return x + self.plant.states.radius * dx, u + self.plant.inputs.radius * du
 
-    def settled(self, arguments: Array) -> NDArray[np.bool_]:
-        z, p = self._system.from_arguments(arguments)
-        steady, region = self._steady.at(p)[0], self._problem.terminal.region
-        if region is None:
-            distance = (z - steady)[:, self._watched] - self._offset(p)[:, self._watched]
-            return np.asarray(np.all(np.abs(distance) <= self._arrival, axis=1))
-        return evaluate(region, z, p, steady)[0][:, 0] <= self._arrival
+    def _scaled_symbols(self, argument: ca.SX, rest: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """The scaled `z`, `p` and `(x, u)` of a symbolic argument and rest."""
+        x, p, previous = self.split(argument)
+        z = scaled(self._system.box, ca.vertcat(x, previous))
+        return z, scaled(self.plant.parameters, p), scaled(self.plant.states + self.plant.inputs, rest)
+
+    @functools.cached_property
+    def objective(self) -> Objective:
+        system, terminal, (argument, u, rest) = self._system, self._problem.terminal, self.symbols()
+        z, p, steady = self._scaled_symbols(argument, rest)
+        # Weights measure from the steady state. The loop may rest beside it: by this much, for the middle parameters.
+        steady -= self._offset(np.zeros((1, system.np)))[0]
+        stage = self._cost.function(z, scaled(self.plant.inputs, u), p, steady[: system.nz], steady[system.nx :])
+        last, tiny = terminal.cost(z, p, steady[: system.nz]), _ROUNDING * self._cost.unit
+        return Objective(
+            ca.Function("stage", [argument, u, rest], [ca.sqrt(stage + tiny) if self._cost.root else stage]),
+            ca.Function("terminal", [argument, rest], [ca.sqrt(last + tiny) if terminal.root else last]),
+        )
+
+    def _near_rest(self, argument: ca.SX, rest: ca.SX) -> ca.SX:
+        z, p, steady = self._scaled_symbols(argument, rest)
+        if (region := self._problem.terminal.region) is None:
+            return ca.fabs(z[self._watched] - steady[self._watched]) / self._allowance - 1
+        return region(z, p, steady[: self._system.nz]) / self._allowance - 1
 
     @property
-    def goal(self) -> str:
+    def _goal_at_rest(self) -> str:
         if self._problem.terminal.region is None:
             states = self.plant.states
-            sizes = zip(self._watched, self._arrival * states.radius[self._watched], strict=True)
+            sizes = zip(self._watched, self._allowance * states.radius[self._watched], strict=True)
             return self._goal_near_rest({states.names[i]: size for i, size in sizes})
-        if (level := self._arrival[0]) > 1:
+        if (level := self._allowance[0]) > 1:
             return f"in the terminal set enlarged to {level:.3g} times its level, as the disturbance allows no nearer"
         return "in the terminal set"
 
@@ -178,8 +199,9 @@ class Predictive(Law):
         stated = {
             "horizon": self.horizon,
             "cost": [to_graph(self._cost.function), self._cost.root],
-            "equilibrium": [self._steady.pinned, to_graph(self._steady.pins)],
         }
+        if isinstance(self._steady, SteadyState):
+            stated["equilibrium"] = [self._steady.pinned, to_graph(self._steady.pins)]
         return storage.digest(type(self).__name__, dict(self.statement), stated)
 
     def _offset(self, p: Array) -> Array:
@@ -187,7 +209,7 @@ class Predictive(Law):
         return np.zeros((len(p), self._system.nx + self._system.nu))
 
     @functools.cached_property
-    def _arrival(self) -> Array:
+    def _allowance(self) -> Array:
         """The terminal set's level (1,), or else the distance in each watched state, at which a run has arrived."""
         extremes, region = wandering(self, self._system), self._problem.terminal.region
         if region is None:
@@ -223,16 +245,17 @@ class Predictive(Law):
             low[step, : len(box)], high[step, : len(box)] = scaled(box, inner.low), scaled(box, inner.high)
         return low, high
 
-    def _within_limits(self, u: Array, steps: int | slice) -> Array:
-        """Scaled inputs in the user's units, without the 1e-8 by which solvers overstep a bound."""
+    def _within_limits(self, u: Array) -> Array:
+        """Scaled plans (..., horizon, nu) in the user's units, without the 1e-8 by which solvers overstep a bound."""
         inputs, columns = self.plant.inputs, slice(self._system.nx, self._system.nx + self._system.nu)
-        u = np.clip(u, self._problem.low[steps, columns], self._problem.high[steps, columns])
+        u = np.clip(u, self._problem.low[:-1, columns], self._problem.high[:-1, columns])
         return np.clip(physical(inputs, u), inputs.low, inputs.high)
 
     def _prepared(self, z: Array, p: Array) -> tuple[Array, Array]:
         nx, steady = self._system.nx, self._steady.at(p)
         z = np.hstack([np.clip(z[:, :nx], *self._system.regular[:, :nx]), z[:, nx:]])
-        return self._problem.guess(z, *steady), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
+        target = steady if self.has_rest else (z, steady[1])
+        return self._problem.guess(z, *target), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
 
     @property
     def _solver(self) -> Solver:
@@ -248,24 +271,29 @@ class Predictive(Law):
         restarts: Restarts = self._threads.restarts
         return restarts
 
-    def _probes(self, *boxes: Signals) -> tuple[Array, Array, Array]:
-        """Fixed arguments from each of `boxes` in turn that keep the limits: scaled `(z, p)`, guesses and data."""
+    def _probes(self, *, beyond: bool) -> tuple[Array, Array, Array]:
+        """Fixed arguments that keep the limits, as scaled `(z, p)`, guesses and data.
+
+        They are starts, which with `beyond` take turns with arguments from all over the limits.
+        """
         rng, count = np.random.default_rng(0), min(_PROBES, _PROBED_STEPS // self.horizon)
-        arguments = np.hstack([box.sample(rng, count) for box in boxes]).reshape(count * len(boxes), -1)
+        arguments = self.start.sample(rng, count) if self._fixed_starts is None else self._fixed_starts[:count]
+        if beyond:
+            arguments = np.hstack([arguments, self.signature.arguments.sample(rng, count)]).reshape(2 * count, -1)
         z, p = self._system.from_arguments(arguments)
         admitted = self._problem.admits(z, p)
         return np.hstack([z, p])[admitted], *self._prepared(z[admitted], p[admitted])
 
     @functools.cached_property
     def _hint(self) -> FeasibilityHint:
-        return FeasibilityHint(self._solver, *self._probes(self.start))
+        return FeasibilityHint(self._solver, *self._probes(beyond=False))
 
     @functools.cached_property
     def _effort(self) -> Effort:
         """Runs leave the box of starts, so the survey also covers the rest of the limits."""
         if self._problem.convex:
             return Effort.FAILURES
-        points, guesses, data = self._probes(self.start, self.signature.arguments)
+        points, guesses, data = self._probes(beyond=True)
         return self._restarts.survey(guesses, data, self._hint.doubts(points))
 
     def _solution(self, guess: Array, data: Array, doubtful: bool) -> Result:

@@ -177,6 +177,19 @@ class SteadyState:
         )
 
 
+class NoSteadyState:
+    """Stands in where a task has no rest. Nothing is measured from its point, the middle of the limits."""
+
+    def __init__(self, system: System) -> None:
+        self._sizes = system.nz, system.nu
+        middle = np.zeros((1, system.np))
+        self.anchors = (*self.at(middle), middle)
+
+    def at(self, p: Array) -> tuple[Array, Array]:
+        """The scaled `z` (n, nz) and `u` (n, nu)."""
+        return np.zeros((len(p), self._sizes[0])), np.zeros((len(p), self._sizes[1]))
+
+
 def _pins(plant: Plant, equilibrium: Any) -> tuple[list[str], ca.Function]:
     """The names that `equilibrium` holds fixed, and their values as a function of the parameters."""
     names = (plant.states + plant.inputs).names

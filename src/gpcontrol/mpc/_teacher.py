@@ -4,17 +4,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import casadi as ca
 import numpy as np
-from numpy.typing import NDArray
 from scipy import optimize
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc._law import Labels, Law, Outcome
+from gpcontrol.expr import trace
+from gpcontrol.mpc._law import Goal, Labels, Law, Objective, Outcome
 from gpcontrol.mpc._rest import Interpolant
 from gpcontrol.mpc._solver import interruptible
 from gpcontrol.mpc._system import physical, scaled
+from gpcontrol.mpc._task import Draw
 from gpcontrol.plant import Limits, Plant, Signals
 
 _AT_REST = 1e-6
@@ -37,9 +39,12 @@ class Teacher(Law):
             is found from the law.
         settle: How near that state a run must end, for each state. By default 2.5% of the state's range.
         cost: A function of the state and the input, to compare closed loops by. By default the sum of their squared
-            distances from the equilibrium, in half-ranges.
+            distances from the equilibrium, in half-ranges, and without an equilibrium the sum of the squared inputs.
+        goal: A function of `x` or `(x, p)` whose results are all at most 0 where a run has arrived, in place of an
+            equilibrium and `settle`. False stands for a task with no end state.
         disturbance: The bound on what is added to each state at each step.
-        start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`.
+        start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`. Or a function
+            `(rng, n)` that draws n of them.
         cache_key: Your word that the law is the one that last had this key, so that its stored answers may be reused.
             Change it whenever the function, or anything that it reads, changes. Without it, each call starts afresh.
     """
@@ -55,10 +60,21 @@ class Teacher(Law):
         settle: Any = None,
         cost: Callable[[Array, Array], float] | None = None,
         disturbance: Any = None,
-        start: Limits | None = None,
+        goal: Goal = None,
+        start: Limits | Draw | None = None,
         cache_key: str | None = None,
     ) -> None:
-        super().__init__(plant, previous=previous, tolerance=tolerance, disturbance=disturbance, start=start)
+        super().__init__(
+            plant,
+            previous=previous,
+            tolerance=tolerance,
+            disturbance=disturbance,
+            start=start,
+            goal=goal,
+            has_rest=goal is None or equilibrium is not None,
+        )
+        if goal is not None and settle is not None:
+            raise Error("goal= and settle= both say where a run must end. Give one of them.")
         if not callable(law):
             raise Error(f"law must be a function from the argument to an input, not {law!r}.")
         if cache_key is not None and not (isinstance(cache_key, str) and cache_key):
@@ -73,10 +89,8 @@ class Teacher(Law):
 
     def label(self, arguments: Array) -> Labels:
         limits = self.plant.inputs
-        outcomes, inputs = (
-            np.full(len(arguments), Outcome.SOLVED, np.int8),
-            np.full((len(arguments), len(limits)), np.nan),
-        )
+        outcomes = np.full(len(arguments), Outcome.SOLVED, np.int8)
+        plans = np.full((len(arguments), self.horizon, len(limits)), np.nan)
         slack = 1e-4 * limits.radius  # Solvers overstep a bound a little.
         low, high, reason = limits.low - slack, limits.high + slack, ""
         for row, argument in enumerate(arguments):
@@ -88,16 +102,21 @@ class Teacher(Law):
                     continue
                 u = np.asarray(arrays.by_name("Its answer", answer, limits.names), dtype=float).reshape(-1)
                 if u.shape == low.shape and ((u >= low) & (u <= high)).all():
-                    inputs[row] = u
+                    plans[row] = self._plan(u)
                     continue
                 fault = f"it returned {answer!r}, which is not an input within {limits.limits}"
             except Exception as error:
                 fault = f"it raised {type(error).__name__}: {error}"
             outcomes[row], reason = Outcome.FAILED, reason or fault
-        return Labels(outcomes, np.clip(inputs, limits.low, limits.high), reason)
+        plans = np.clip(plans, limits.low, limits.high)
+        return Labels(outcomes, plans[:, 0].copy(), reason, plans if self.horizon > 1 else None)
 
-    def steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        n, parameters = len(self.plant.states), arrays.floats("parameters", parameters)
+    def _plan(self, u: Array) -> Array:
+        """The inputs (horizon, n_inputs) that were planned with the answer `u`, which the law has just given."""
+        return u[None]
+
+    def _steady_state(self, parameters: Array) -> tuple[Array, Array]:
+        n = len(self.plant.states)
         rest = self._rests(at := scaled(self._parameters, parameters))
         if len(self._found) > _REMEMBERED:
             self._found = {}
@@ -108,20 +127,32 @@ class Teacher(Law):
         x = np.array([self._given(p) for p in parameters]) if callable(self._equilibrium) else rest[:, :n]
         return x.reshape(len(parameters), n), np.clip(rest[:, n:], self.plant.inputs.low, self.plant.inputs.high)
 
-    def settled(self, arguments: Array) -> NDArray[np.bool_]:
-        x, p, _ = self.signature.split(arguments)
-        return np.asarray(np.all(np.abs(x - self.steady_state(p)[0]) <= self._settle, axis=1))
+    def _near_rest(self, argument: ca.SX, rest: ca.SX) -> ca.SX:
+        n = len(self.plant.states)
+        return ca.fabs(argument[:n] - rest[:n]) / self._settle - 1
 
     @property
-    def goal(self) -> str:
+    def _goal_at_rest(self) -> str:
         return self._goal_near_rest(dict(zip(self.plant.states.names, self._settle, strict=True)))
 
+    @functools.cached_property
+    def objective(self) -> Objective | None:
+        if self._cost is None:
+            return None
+        try:
+            cost = trace(self._cost, [self.plant.states, self.plant.inputs], what="cost=", outputs=["cost"])
+        except Error:
+            return None
+        argument, u, rest = self.symbols()
+        stage = ca.Function("stage", [argument, u, rest], [cost(self.split(argument)[0], u)])
+        return Objective(stage, ca.Function("terminal", [argument, rest], [ca.SX(0)]))
+
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
-        x, p, _ = self.signature.split(arguments)
+        x = self.signature.split(arguments)[0]
         if self._cost is not None:
             return np.array([float(self._cost(*pair)) for pair in zip(x, inputs, strict=True)])
-        offsets = np.hstack([x, inputs]) - np.hstack(self.steady_state(p))
-        return np.sum((offsets / (self.plant.states + self.plant.inputs).radius) ** 2, axis=1)
+        offsets = (np.hstack([x, inputs]) - self.rest(arguments)) / (self.plant.states + self.plant.inputs).radius
+        return np.sum(offsets[:, 0 if self.has_rest else x.shape[1] :] ** 2, axis=1)
 
     @property
     def fingerprint(self) -> str | None:

@@ -52,7 +52,7 @@ class RobustMPC(Predictive):
         equilibrium: Any = None,
         tolerance: Any = None,
         disturbance: Any = None,
-        start: Mapping[str, Any] | None = None,
+        start: Mapping[str, Any] | Callable[[np.random.Generator, int], Any] | None = None,
         design: str = "auto",
         lipschitz: tuple[float, float] | None = None,
         tightening: Callable[[int], Mapping[str, Any]] | None = None,
@@ -139,6 +139,7 @@ class RobustMPC(Predictive):
             # Levels that are given determine the tolerance. Any other is a choice, and three digits are enough.
             exact = self._given.inner is not None and self._given.outer is not None
             self.tolerance = scale * unit if exact else _rounded_down(scale * unit)
+            self.tolerance_stated = exact
         scale = float(np.max(self.tolerance / unit))
         chosen = designer.best(scale) or (designer.as_given(scale) if self._given.explicit else None)
         if chosen is not None:
