@@ -31,18 +31,23 @@ _REPLAY = """{update}
 }}"""
 
 
-def feedback_of(controller: Any, plant: Plant, scenario: Scenario) -> Feedback:
-    """Recognise the controller. One that names no signals of its own reads the outputs, and drives every input."""
-    signature = Signature(plant.dt, plant.outputs, _NO_SIGNALS, plant.inputs, previous=False)
+def feedback_of(controller: Any, plant: Plant, scenario: Scenario, *, raw: bool = False) -> Feedback:
+    """Recognise the controller.
+
+    One that names no signals of its own drives every input, and reads every state, or with `raw` every output.
+    """
+    signature = Signature(plant.dt, plant.outputs if raw else plant.states, _NO_SIGNALS, plant.inputs, previous=False)
     if isinstance(controller, type):
         raise Error(f"The controller is the class {controller.__name__}. Pass an instance of it.")
     if (control := sys.modules.get("control")) and isinstance(controller, getattr(control, "InputOutputSystem", ())):
-        return _system(controller, control, replace(signature, parameters=_parameters(plant, scenario)))
+        reads = plant.outputs if _reads_outputs(controller, plant) else signature.states
+        return _system(controller, control, replace(signature, states=reads, parameters=_parameters(plant, scenario)))
     if isinstance(getattr(controller, "signature", None), Signature) and hasattr(controller, "feedback"):
         feedback: Feedback = controller.feedback()
         return feedback
     if is_sequence(controller):
         table = _sequence(controller, plant, scenario.steps)
+        signature = replace(signature, states=_NO_SIGNALS)
         return CompiledFeedback(signature, _REPLAY.format(update=UPDATE, size=len(plant.inputs)), table, np.zeros(1))
     if callable(getattr(controller, "start", None)):
         return PythonFeedback(signature, controller.start)
@@ -115,6 +120,13 @@ def _function(function: Any, signature: Signature, steps: int) -> Feedback:
 def _start_copy(pickled: bytes, split: int | None, rng: np.random.Generator) -> Callable[[Array], Any]:
     function = fresh_copy(pickled, rng)
     return function if split is None else lambda argument: function(argument[:split], argument[split:])
+
+
+def _reads_outputs(system: Any, plant: Plant) -> bool:
+    """Whether a python-control system names an output that is no state, or has as many unnamed inputs as outputs."""
+    if system.input_labels == [f"u[{i}]" for i in range(len(plant.outputs))]:
+        return len(plant.outputs) != len(plant.states)
+    return bool(set(system.input_labels) & set(plant.outputs.names) - set(plant.states.names))
 
 
 def _system(system: Any, control: Any, everything: Signature) -> Feedback:

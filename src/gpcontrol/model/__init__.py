@@ -1,8 +1,18 @@
-"""The uncertain plant: what is known of it, what a fit has learnt, the verdict on it, and its file."""
+"""The uncertain plant: what is known of it, what a fit has learnt, the verdict on it, its file and its observer."""
 
-from gpcontrol.model._effects import Effects, split
-from gpcontrol.model._files import load_model, model_text, save_model
-from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
-from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
-from gpcontrol.model._summary import fit_tables
-from gpcontrol.model._verdict import Backtest, Calibration, Replay
+from typing import TYPE_CHECKING
+
+from gpcontrol import lazy
+from gpcontrol.model._observer import Observer
+
+if TYPE_CHECKING:
+    from gpcontrol.model._effects import Effects, split
+    from gpcontrol.model._files import load_model, model_text, save_model
+    from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
+    from gpcontrol.model._observer_design import design_observer
+    from gpcontrol.model._observer_model import expected
+    from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
+    from gpcontrol.model._summary import fit_tables
+    from gpcontrol.model._verdict import Backtest, Calibration, Replay
+else:
+    __getattr__ = lazy.exports(__name__)

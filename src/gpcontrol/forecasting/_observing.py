@@ -1,0 +1,55 @@
+"""Whether a forecast puts an observer before its controller, and the words that say what the controller saw."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpcontrol.loop import Feedback, Scenario, is_sequence, observed
+from gpcontrol.model import Observer, UncertainPlant, design_observer
+from gpcontrol.plant import Signals
+
+
+def sensing(
+    controller: Any, feedback: Feedback, model: UncertainPlant, scenario: Scenario, wanted: bool | None
+) -> tuple[Feedback, str]:
+    """What the loop is to run, and a sentence on what it reads, which is empty where that is simply the state.
+
+    `wanted` is the forecast's option `observer`.
+    """
+    plant, signature = model.plant, feedback.signature
+    late = f" Each input acts {plant.delay} step(s) after it is sent." if plant.delay else ""
+    if is_sequence(controller):
+        return feedback, late.strip()
+    if isinstance(own := getattr(controller, "observer", None), Observer):
+        return feedback, f"The controller reads {_listed(own.outputs.names)} through its own observer.{late}"
+    unmeasured = [name for name in signature.states.names if name in plant.unmeasured]
+    if wanted is False or not (unmeasured or wanted):
+        reads = f"The controller reads {_listed(signature.states.names)} with no observer.{late}"
+        return feedback, "" if plant.is_ideal else reads
+
+    observer = design_observer(model, signature, start=_start_box(controller), told=scenario.given)
+    driven = [plant.inputs.index(name) for name in signature.inputs.names]
+    waiting = np.tile(scenario.previous, (plant.delay, 1)) if scenario.waiting is None else scenario.waiting
+    observer = replace(observer, initial=np.append(observer.initial[: observer.belief_size], waiting[:, driven]))
+    words = (
+        f"The controller gets an observer's estimate of {_listed(signature.states.names + observer.estimated)} from "
+        f"the readings of {_listed(plant.outputs.names)}"
+    )
+    words += f", as nothing measures {_listed(unmeasured)}." if unmeasured else "."
+    words += f"{late} The observer predicts over that delay." if late else ""
+    return observed(feedback, observer), words
+
+
+def _start_box(controller: Any) -> Signals | None:
+    """Where the controller was made to start. That is all that its observer knows of the start: it is not told `x0`."""
+    if (certificate := getattr(controller, "certificate", None)) is not None:
+        return Signals.parse("start", certificate.start)
+    box = getattr(controller, "start", None)
+    return box if isinstance(box, Signals) else None
+
+
+def _listed(names: tuple[str, ...] | list[str]) -> str:
+    return ", ".join(names)
