@@ -1,9 +1,11 @@
 """What ships: a controller's numbers, its certificate, its file and its exports."""
 
 from gpcontrol.controller._certificate import Certificate, Claim
+from gpcontrol.controller._check import STAGES, Check
 from gpcontrol.controller._compiled import CompiledFormula
+from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._controller import Controller
-from gpcontrol.controller._export import check_name
+from gpcontrol.controller._export import c_file_names, check_name
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
 from gpcontrol.controller._run import Run

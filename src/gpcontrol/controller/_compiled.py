@@ -1,5 +1,6 @@
 """A formula, compiled and callable on batches."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ from numpy.typing import NDArray
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
+from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._export import standalone_c
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._update import first_state
+from gpcontrol.errors import Error
 from gpcontrol.loop import UPDATE, CompiledFeedback
 
 _VECTORS, _UPDATES = 32, 16
@@ -42,6 +45,17 @@ class CompiledFormula:
         self.library.lib.many(len(arguments), *map(self.library.pointer, (arguments, inputs, statuses)))
         return inputs, statuses
 
+    @functools.cached_property
+    def check(self) -> CompiledCheck:
+        if self.formula.check is None:
+            cause = (
+                "comes from a file of format 1, which holds no model"
+                if self.formula.version == 1
+                else "has no check: its certificate says why"
+            )
+            raise Error(f"This controller {cause}. To get a check, distil its problem again.")
+        return CompiledCheck(self.formula, self.formula.check)
+
     def start(self) -> Run:
         return Run(self.formula, self.library)
 
@@ -67,6 +81,8 @@ class CompiledFormula:
                 rng.normal(0, 0.01, (_UPDATES, len(signals))), axis=0
             )
             vectors["updates"] = self._updates(wandering.astype(self.formula.precision).astype(float))
+        if self.formula.check is not None:
+            vectors["checks"] = self.check.record()
         return vectors
 
     def _updates(self, given: Array) -> dict[str, Any]:
@@ -95,6 +111,11 @@ def read_vectors(content: dict[str, Any], formula: Formula) -> dict[str, Any]:
         tables = {key: np.reshape(known[key], (len(statuses), width)) for key, width in widths.items()}
         return {key: table.astype(float).tolist() for key, table in tables.items()} | {"statuses": statuses}
 
-    if formula.observer is None:
-        return cases(content)
-    return cases(content) | {"updates": cases(content["updates"], given=len(formula.interface.arguments))}
+    vectors = cases(content)
+    if formula.observer is not None:
+        vectors["updates"] = cases(content["updates"], given=len(formula.interface.arguments))
+    if formula.check is not None:
+        codes = [int(code) for code in content["checks"]["codes"]]
+        arguments = np.reshape(content["checks"]["arguments"], (len(codes), len(formula.box)))
+        vectors["checks"] = {"arguments": arguments.astype(float).tolist(), "codes": codes}
+    return vectors

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import html
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import _export
 from gpcontrol.controller._certificate import UNCERTIFIED, Certificate
 from gpcontrol.controller._compiled import CompiledFormula, read_vectors
+from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._formula import VERSION, Formula
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._surfaces import KernelLaw
@@ -21,6 +23,11 @@ from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback
 
 KIND = "controller"
+_COMPILED = ("compiled", "_binding", "_look_ahead")
+_OTHER_BITS = (
+    "Compiled here, the controller does not give its recorded bits. Either its file was edited, so restore the "
+    "original, or CC names a compiler that rounds in another way, so unset it."
+)
 
 
 class Controller:
@@ -30,6 +37,7 @@ class Controller:
         certificate: What was tested, and what follows from it.
         signature: The layout of the argument.
         precision: "float32" or "float64".
+        observer: What estimates the argument from the readings in `start()`, or None if they are the states.
         evidence: The samples and runs behind the report. It is not saved, so it is None after `load`.
     """
 
@@ -46,6 +54,7 @@ class Controller:
         self.certificate = certificate
         self.signature = formula.signature
         self.precision = formula.precision
+        self.observer = formula.observer
         self.vectors = vectors
         self.problem = problem
         self.evidence = evidence
@@ -54,10 +63,7 @@ class Controller:
     def compiled(self) -> CompiledFormula:
         compiled = CompiledFormula(self.formula)
         if not compiled.reproduces(self.vectors):
-            raise Error(
-                "Compiled here, the controller does not give its recorded bits. Either its file was edited, so restore "
-                "the original, or CC names a compiler that rounds in another way, so unset it."
-            )
+            raise Error(_OTHER_BITS)
         return compiled
 
     @functools.cached_property
@@ -84,21 +90,47 @@ class Controller:
                 return u
         except TypeError:
             pass
-        return self._checked(x)
+        return self._inputs(self._arguments(x))
 
-    def _checked(self, x: Any) -> Array:
+    def _arguments(self, x: Any) -> Array:
+        """One argument (n_args,) or a batch (n, n_args), from whatever the user passed."""
         names = self.formula.box.names
         what = "The controller's argument"
         arguments = np.atleast_1d(arrays.floats(what, arrays.by_name(what, x, names)))
         if arguments.ndim > 2 or arguments.shape[-1] != len(names):
             raise Error(f"The controller takes {list(names)}, or a batch of those, but got shape {arguments.shape}.")
-        batch = np.atleast_2d(arguments)
+        return arguments
+
+    def _inputs(self, arguments: Array) -> Array:
+        batch, names = np.atleast_2d(arguments), self.formula.box.names
         for row, column in np.argwhere(~np.isfinite(batch))[:1]:
             place = f" in row {row}" if arguments.ndim == 2 else ""
             raise Error(
                 f"The controller's argument must be finite, but {names[column]!r} is {batch[row, column]}{place}."
             )
         return self.compiled(batch).reshape(*arguments.shape[:-1], len(self.signature.inputs))
+
+    @functools.cached_property
+    def _look_ahead(self) -> CompiledCheck:
+        if not self.compiled.check.reproduces(self.vectors["checks"]):
+            raise Error(_OTHER_BITS)
+        return self.compiled.check
+
+    def check(self, x: Any) -> Any:
+        """Whether the run from `x` on the model keeps every limit and arrives, as `NAME_check` finds by looking ahead.
+
+        It is a bool for one argument (n_args,), and an array (n,) of them for a batch (n, n_args).
+        """
+        arguments = self._arguments(x)
+        accepted = self._look_ahead(np.atleast_2d(arguments)) == 0
+        return accepted if arguments.ndim == 2 else bool(accepted[0])
+
+    def outlook(self, x: Any) -> Any:
+        """What `check` finds, in words such as "the limits of angle would break". For a batch it is a list."""
+        arguments = self._arguments(x)
+        words = list(self._look_ahead.check.verdicts.values())
+        found = [words[code] for code in self._look_ahead(np.atleast_2d(arguments))]
+        return found if arguments.ndim == 2 else found[0]
 
     def start(self) -> Run:
         """A fresh run of the shipped loop. Call it once a period with the readings: `run(y)`, or `run(y, p)`."""
@@ -126,8 +158,12 @@ class Controller:
 
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
         """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
-        owner = f"the C exported as {name}"
-        return storage.publish(folder, self.c_files(name), owner=owner, passed=self.certificate.certified)
+        return self.publish(folder, self.c_files(name))
+
+    def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:
+        """Write files about this controller together, unless that puts uncertified ones over certified ones."""
+        name = next((file.removesuffix(".h") for file in files if file.endswith(".h")), "controller")
+        return storage.publish(folder, files, owner=f"the C exported as {name}", passed=self.certificate.certified)
 
     def document(self) -> str:
         """The text of a `.gpc` file."""
@@ -155,7 +191,7 @@ class Controller:
             return controller
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: v for name, v in vars(self).items() if name not in ("compiled", "_binding")} | {"evidence": None}
+        return {name: v for name, v in vars(self).items() if name not in _COMPILED} | {"evidence": None}
 
     def __repr__(self) -> str:
         status = "certified" if self.certificate.certified else UNCERTIFIED

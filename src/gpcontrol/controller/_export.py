@@ -26,14 +26,29 @@ def check_name(name: str) -> str:
     return name
 
 
+def c_file_names(name: str) -> list[str]:
+    """Every file that an export under this name may write."""
+    return [name + ending for ending in (".c", ".h", "_selftest.c", "_model.c", "_check_selftest.c")]
+
+
 def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, Any]) -> dict[str, str]:
     """What is exported, by file name. `certificate` is text whose first line is the verdict."""
     context = _context(formula, name) | {"certificate": certificate, "verdict": certificate.partition("\n")[0]}
     # Whatever needs the plant's model has a file of its own, so that the step needs no other.
-    parts = {".c": ["step", "update"]} if formula.observer is None else {".c": ["step"], "_model.c": ["update"]}
-    files = {ending: _render("opening.c.j2", context) + _code(each, context) for ending, each in parts.items()}
-    files[".h"] = _render("controller.h.j2", context)
-    files["_selftest.c"] = _render("selftest.c.j2", context | vectors)
+    step, model = (["step", "update"], []) if formula.observer is None else (["step"], ["update"])
+    if formula.check is not None:
+        context |= formula.check.context(name, formula.precision)
+        model += ["look_ahead", "check"]
+    opening = _render("opening.c.j2", context)
+    files = {
+        ".c": opening + _code(step, context),
+        ".h": _render("controller.h.j2", context),
+        "_selftest.c": _render("selftest.c.j2", context | vectors),
+    }
+    if model:
+        files["_model.c"] = opening + _code(model, context)
+    if formula.check is not None:
+        files["_check_selftest.c"] = _render("check_selftest.c.j2", context | vectors)
     return {name + ending: text for ending, text in files.items()}
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpcontrol import storage
 from gpcontrol.arrays import Array
+from gpcontrol.controller._check import Check
 from gpcontrol.controller._constraints import InputConstraints
 from gpcontrol.controller._ridge import RidgeLaw
 from gpcontrol.controller._surfaces import KernelLaw
@@ -36,7 +37,11 @@ def _read_observer(content: Mapping[str, Any], signature: Signature) -> Observer
 
 
 # The parts that a formula may lack, and how each is read from a file.
-_OPTIONAL: dict[str, Any] = {"constraints": InputConstraints.from_json, "observer": _read_observer}
+_OPTIONAL: dict[str, Any] = {
+    "constraints": InputConstraints.from_json,
+    "observer": _read_observer,
+    "check": Check.from_json,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ class Formula:
         moves: (2, n_inputs) the least and the greatest change from the previous input, infinite where any will do.
         constraints: The plant's constraints that depend on the input, if it has any.
         observer: What makes the argument from the readings. Without one, the readings are the states.
+        check: The look-ahead on the model, if there is one.
         version: The file format, which decides the arithmetic of a kernel law.
     """
 
@@ -61,6 +67,7 @@ class Formula:
     moves: Array
     constraints: InputConstraints | None = None
     observer: Observer | None = None
+    check: Check | None = None
     version: int = VERSION
 
     @classmethod

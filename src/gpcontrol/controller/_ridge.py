@@ -18,7 +18,7 @@ The arithmetic of the C, and its order, are part of the file format.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
+from gpcontrol.controller._sums import total
 from gpcontrol.plant import Signature
 
 ROUNDING = 1 / 64
@@ -128,7 +129,7 @@ class RidgeLaw:
             vector=VECTOR,
             is_parameter=self._is_parameter,
             rest=[self._rest_in_c(column, precision) for column in self.rest.coefficients.T],
-            total=_total,
+            total=total,
         )
 
     @property
@@ -141,7 +142,7 @@ class RidgeLaw:
             for coefficient, factors in zip(coefficients, self.rest.factors, strict=True)
             if coefficient or not factors
         ]
-        return _total(terms)
+        return total(terms)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -167,11 +168,3 @@ class RidgeLaw:
         if not np.isin(rest.powers, range(_HIGHEST_POWER + 1)).all():
             raise ValueError("the steady state is not a polynomial")
         return law
-
-
-def _total(terms: Sequence[str]) -> str:
-    """A sum in C, bracketed as a balanced tree, so that few additions wait for one another."""
-    if len(terms) == 1:
-        return terms[0]
-    half = (len(terms) + 1) // 2
-    return f"({_total(terms[:half])} + {_total(terms[half:])})"

@@ -5,23 +5,25 @@ from typing import Any
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.controller import _format1
+from gpcontrol.controller import _format1, _local
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import RidgeLaw
+from gpcontrol.controller._rounding import rounded
 
 
-def rounded(low: Array, high: Array, precision: str, *, outwards: bool = False) -> Array:
-    """The intervals (2, n) between `low` and `high` (n,), rounded to the precision: inwards by default."""
-    exact = np.array([low, high])
-    near = exact.astype(precision)
-    direction = np.array([[-1], [1]] if outwards else [[1], [-1]], dtype=precision)
-    overshoots = (near - exact) * direction < 0
-    return np.where(overshoots, np.nextafter(near, direction * np.inf), near).astype(float)
+def _law(formula: Formula, name: str) -> str:
+    """C for `static void NAME_law(argument, input)`. A user's kernel has format 1's arithmetic in either format."""
+    law = formula.law
+    if isinstance(law, RidgeLaw):
+        return law.c_source(name, formula.precision)
+    if formula.version == 1 or any(surface.kernel is not None for surface in law.surfaces):
+        return _format1.c_source(law, name, formula.precision)
+    return _local.c_source(law, name, formula.precision)
 
 
 def context(formula: Formula, name: str) -> dict[str, Any]:
     """What `step.c.j2` needs. `hard` are the plant's limits on the inputs, and `limits` the law's."""
-    law, precision, inputs = formula.law, formula.precision, formula.signature.inputs
+    precision, inputs = formula.precision, formula.signature.inputs
     hard = rounded(inputs.low, inputs.high, precision)
 
     def safe(moves: Array) -> dict[int, tuple[float, float]]:
@@ -31,7 +33,7 @@ def context(formula: Formula, name: str) -> dict[str, Any]:
 
     constraints = formula.constraints
     return {
-        "law": law.c_source(name, precision) if isinstance(law, RidgeLaw) else _format1.c_source(law, name, precision),
+        "law": _law(formula, name),
         "constraints": constraints and constraints.c_source(name, precision, inputs),
         "box": rounded(formula.box.low, formula.box.high, precision, outwards=True),
         "hard": hard,

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.controller._formula import Formula
-from gpcontrol.controller._step import rounded
+from gpcontrol.controller._rounding import rounded
 
 PATIENCE = 3
 """Without an observer, the periods for which an old reading stands in for one that is not finite.

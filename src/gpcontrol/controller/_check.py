@@ -1,0 +1,100 @@
+"""The look-ahead check: run the law on the model from an argument, and see what happens.
+
+An argument is accepted if the run keeps every limit with a margin until it has arrived. The margin is zero at the start
+and never shrinks with the step, and a run one step further on has less ahead of it, so on the model an accepted
+argument leads to another. Margins are kept for *stages*: steps 0, 1, 2, 3 and 4, 5 to 8, and so on.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays, expr
+from gpcontrol.arrays import Array
+from gpcontrol.controller._rounding import rounded
+from gpcontrol.plant import Signature
+
+STAGES = 8
+_MOST_STEPS = 10**6
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The numbers of `NAME_check`.
+
+    Attributes:
+        model: From `(argument, input)` to one vector: the next state, the values of the constraints, and results that
+            are all at most 0 where the argument has arrived.
+        margins: (STAGES, n_limits) in the units of each limit: the states' lower limits, their upper ones, then the
+            constraints.
+        stay: For how many steps in a row a run must have arrived.
+        earliest, latest: The steps between which it may be accepted.
+    """
+
+    signature: Signature
+    model: expr.Graph
+    margins: Array
+    stay: int
+    earliest: int
+    latest: int
+
+    @staticmethod
+    def stage(step: int) -> int:
+        return 0 if step == 0 else min((step - 1).bit_length() + 1, STAGES - 1)
+
+    @property
+    def constraints(self) -> int:
+        return int(self.margins.shape[1]) - 2 * len(self.signature.states)
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """The name and the meaning of each code that the C returns, in the order of the codes."""
+        names = self.signature.arguments.names
+        words = [re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper() for name in names]
+        if not all(words) or len(set(words)) < len(words):
+            words = [f"X{i}" for i in range(len(names))]
+        return {
+            "ACCEPTED": "the run keeps every limit and arrives",
+            "DOES_NOT_ARRIVE": f"the run does not arrive within {self.latest} steps",
+            "NOT_FINITE": "the argument is not finite",
+            **{f"LIMIT_{word}": f"the limits of {name} would break" for word, name in zip(words, names, strict=True)},
+            **{f"CONSTRAINT_{i}": f"constraint {i} would break" for i in range(self.constraints)},
+        }
+
+    def bounds(self, precision: str) -> Array:
+        """What the C compares with (STAGES, n_limits): the limits, less their margins, rounded inwards."""
+        states, n = self.signature.states, len(self.signature.states)
+        rows = []
+        for margin in self.margins:
+            box = rounded(states.low + margin[:n], states.high - margin[n : 2 * n], precision)
+            rows.append([*box.ravel(), *rounded(margin[2 * n :], -margin[2 * n :], precision)[1]])
+        return np.array(rows)
+
+    def context(self, name: str, precision: str) -> dict[str, Any]:
+        """What `look_ahead.c.j2` needs."""
+        whole = self.signature.arguments
+        return {
+            "check": self,
+            "stages": STAGES,
+            "outlook": expr.c_function(self.model, f"{name}_outlook", precision=precision, prefix=f"{name}_math"),
+            "whole": rounded(whole.low, whole.high, precision, outwards=True),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "signature"}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], signature: Signature) -> Check:
+        model = expr.checked_graph(content["model"], (len(signature.arguments), len(signature.inputs)), [None])
+        counts = (
+            arrays.count(name, content[name], least=0, most=_MOST_STEPS) for name in ("stay", "earliest", "latest")
+        )
+        check = cls(signature, model, np.array(content["margins"], dtype=float).reshape(STAGES, -1), *counts)
+        if not 0 <= check.constraints <= len(model["outputs"][0]) - len(signature.states):
+            raise ValueError("its check has margins for other limits")
+        return check
