@@ -177,7 +177,7 @@ def _learning_recursion(regulator: Regulator, belief: Belief) -> tuple[ca.Functi
     gain = ca.solve(regulator.R + b.T @ cost @ b, b.T @ cost @ a)
     loop = a - b @ gain
     next_cost = ca.tril2symm(ca.tril(regulator.Q + gain.T @ regulator.R @ gain + loop.T @ cost @ loop))
-    next_rest = regulator.towards_rest(rest, p, gain, value, a, b)
+    next_rest = regulator.towards_target(rest, p, gain, (value, a, b))
     # If the learnt model makes no sense, as in a run that is diverging, the known one takes over.
     sane = ca.sumsqr(ca.vertcat(ca.vec(next_cost), ca.vec(gain), ca.vec(a), value)) < 1e300
     next_cost, gain = ca.if_else(sane, next_cost, regulator.P), ca.if_else(sane, gain, regulator.gain)

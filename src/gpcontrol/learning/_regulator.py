@@ -15,8 +15,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
 from gpcontrol.learning._calls import function
-from gpcontrol.mpc import weights
-from gpcontrol.plant import Plant, Signals, Signature
+from gpcontrol.plant import Plant, Signals, Signature, solve_riccati, towards_rest, weights
 
 Target = ArrayLike | Mapping[str, float | str] | None
 
@@ -68,7 +67,7 @@ class Regulator:
         """The known plant's equilibrium, states and then inputs, that meets the target for the parameters `p`."""
         z = ca.SX(self.rest)
         for _ in range(_NEWTON_STEPS if p.numel() else 0):
-            z = self.towards_rest(z, p, self.gain, *self.linearised(lambda at: self.known(at, p), z))
+            z = self.towards_target(z, p, self.gain, self.linearised(lambda at: self.known(at, p), z))
         return z
 
     def rests(self, parameters: Array) -> Array:
@@ -83,24 +82,12 @@ class Regulator:
         value, slope = ca.substitute([value, ca.jacobian(value, at)], [at], [z])
         return value, slope[:, :n], slope[:, n:]
 
-    def towards_rest(self, z: ca.SX, p: ca.SX, gain: ca.SX | Array, value: ca.SX, a: ca.SX, b: ca.SX) -> ca.SX:
-        """One Newton step from `z` to the equilibrium nearest the target, within the limits.
-
-        Under a stabilising gain each added input has one equilibrium, so the search is over the inputs alone.
-        """
-        n, m = b.shape
-        gain, radius = ca.SX(gain), self.box.radius
-        loop = ca.diag(1 / radius[:n]) @ (np.eye(n) - a + b @ gain) @ ca.diag(radius[:n])
-        pushes = ca.diag(1 / radius[:n]) @ ca.horzcat(value - z[:n], b @ ca.diag(radius[n:]))
-        states = ca.diag(radius[:n]) @ ca.solve(ca.densify(loop), pushes)
-        moves = ca.vertcat(states, np.hstack([np.zeros((m, 1)), np.diag(radius[n:])]) - gain @ states)
+    def towards_target(self, z: ca.SX, p: ca.SX, gain: ca.SX | Array, linearised: tuple[ca.SX, ...]) -> ca.SX:
+        """One Newton step from `z` to the equilibrium of a `linearised` model that is nearest the target."""
         goal = ca.SX(self.rest)
         for index, name in self._moving.items():
             goal[index] = p[self.parameters.index(name)]
-        weighted = moves[:, 1:].T @ ca.sparsify(ca.DM(self._miss_weights))
-        normal = weighted @ moves[:, 1:]
-        added = ca.solve(normal + (1e-8 * ca.trace(normal) + 1e-20) * np.eye(m), weighted @ (goal - z - moves[:, 0]))
-        return ca.fmin(ca.fmax(z + moves[:, 0] + moves[:, 1:] @ added, self.box.low), self.box.high)
+        return towards_rest(self.box, z, linearised, gain, goal, self._miss_weights)
 
     def input_at(self, x: ca.SX, rest: ca.SX, gain: ca.SX | Array | None = None) -> ca.SX:
         """The input at `x`, before saturation."""
@@ -119,17 +106,12 @@ class Regulator:
         dx, du = self.plant.states.radius, self.plant.inputs.radius
         a, b = self.A * dx / dx[:, None], self.B * du / dx[:, None]
         q, r = self.Q * np.outer(dx, dx), self.R * np.outer(du, du)
-        try:
-            cost = linalg.solve_discrete_are(a, b, q, r)
-            gain = linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a)
-            stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-10
-        except (linalg.LinAlgError, ValueError):
-            stable = False
-        if not stable:
+        if (solution := solve_riccati(a, b, q, r)) is None:
             raise Error(
                 f"No LQR stabilises the known plant at {self.box.describe(self.rest)}. Its inputs must reach every "
                 "state that does not settle by itself, and Q must weigh those states."
             )
+        gain, cost = solution
         return gain * du[:, None] / dx, cost / np.outer(dx, dx)
 
 

@@ -6,7 +6,6 @@ from gpcontrol import lazy
 from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
 
 if TYPE_CHECKING:
-    from gpcontrol.mpc._cost import weights
     from gpcontrol.mpc._nominal import MPC
     from gpcontrol.mpc._predictive import Nlp, Plan
     from gpcontrol.mpc._solver import QUIET_IPOPT, interruptible

@@ -1,35 +1,17 @@
 """What an MPC minimises: the stage cost, and the cost and set at the end of the horizon."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
 import numpy as np
-from scipy import linalg
 
-from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, trace
 from gpcontrol.mpc._system import System
-
-
-def weights(what: str, value: Any, names: Sequence[str], radius: Array) -> Array:
-    """A positive semidefinite matrix (n, n) on scaled signals, from the user's matrix, diagonal, number or mapping."""
-    if isinstance(value, Mapping) or (matrix := arrays.floats(what, value)).ndim < 2:
-        matrix = np.diag(arrays.magnitudes(what, value, names))
-    elif hasattr(value, "iloc") and matrix.shape == (len(names),) * 2:
-        rows, columns = arrays.labels(value.T), arrays.labels(value)
-        if rows or columns:  # An axis without labels is in the order of the other.
-            value = value.set_axis(rows or columns).set_axis(columns or rows, axis=1)
-            matrix = arrays.floats(what, arrays.by_name(what, arrays.by_name(what, value, names).T, names))
-    if matrix.shape != (len(names),) * 2 or not np.isfinite(matrix).all():
-        raise Error(f"{what} must be a finite square matrix, or its diagonal, over {list(names)}; got {matrix.shape}.")
-    matrix = (matrix + matrix.T) / 2 * np.outer(radius, radius)
-    if np.linalg.eigvalsh(matrix)[0] < -1e-10 * np.abs(matrix).max():
-        raise Error(f"{what} must be positive semidefinite: as given, it rewards some deviations.")
-    return matrix
+from gpcontrol.plant import solve_riccati, weights
 
 
 def written_cost(system: System, cost: Any, Q: Any, R: Any) -> ca.Function | None:
@@ -135,14 +117,8 @@ def regulator(jacobian: Array, hessian: Array, states: Sequence[str] = ()) -> tu
         if not np.isfinite(matrix).all():
             raise Error(f"The {what} at the equilibrium. Smooth it there, or use MPC with a terminal_cost of your own.")
     hessian = hessian + 1e-9 * np.eye(len(hessian))
-    try:
-        riccati = linalg.solve_discrete_are(a, b, hessian[:n, :n], hessian[n:, n:], s=hessian[:n, n:])
-        gain = np.linalg.solve(hessian[n:, n:] + b.T @ riccati @ b, b.T @ riccati @ a + hessian[n:, :n])
-        stable = np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1 - 1e-9
-    except (np.linalg.LinAlgError, ValueError):
-        stable = False
-    if stable:
-        return gain, riccati
+    if solution := solve_riccati(a, b, hessian[:n, :n], hessian[n:, n:], hessian[:n, n:]):
+        return solution
     (reach,), (parts,) = weakest_mode(jacobian[None])
     if reach > 1e-6:
         raise Error(

@@ -11,14 +11,14 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
-from gpcontrol.mpc._cost import Terminal, linearisation, regulator, weights
+from gpcontrol.mpc._cost import Terminal, linearisation, regulator
 from gpcontrol.mpc._law import Goal
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc._rest import resting_offsets
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._task import Draw
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Plant, weights
 
 # A margin reaches its full size at this step, so that a start near a limit has time to leave it.
 _PHASED_IN = 3

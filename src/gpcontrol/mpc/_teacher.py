@@ -6,7 +6,6 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from scipy import optimize
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
@@ -17,7 +16,7 @@ from gpcontrol.mpc._rest import Interpolant
 from gpcontrol.mpc._solver import interruptible
 from gpcontrol.mpc._system import physical, scaled
 from gpcontrol.mpc._task import Draw
-from gpcontrol.plant import Limits, Plant, Signals
+from gpcontrol.plant import Limits, Plant, Signals, rest_near
 
 _AT_REST = 1e-6
 _SETTLING_STEPS = 1000
@@ -195,8 +194,7 @@ class Teacher(Law):
             return np.append(plant.step(w[:n], labels.inputs[0], p), labels.inputs[0])
 
         def drift(point: Array) -> Array:
-            w = box.centre + box.radius * np.clip(point, -1, 1)
-            return np.nan_to_num((following(w) - box.centre) / box.radius - point, nan=10.0)
+            return np.nan_to_num(scaled(box, following(physical(box, np.clip(point, -1, 1)))) - point, nan=10.0)
 
         pinned = {} if self._equilibrium is None else dict(zip(plant.states.names, self._given(p), strict=True))
         try:
@@ -210,13 +208,12 @@ class Teacher(Law):
             return w
         for start in (w, *box.sample(np.random.default_rng(0), 3)):
             for step in range(_SETTLING_STEPS):
-                point = (start - box.centre) / box.radius
+                point = scaled(box, start)
                 if step % 200 == 0:
                     if np.abs(drift(point)).max() <= _AT_REST * 1e-3:
                         return start
-                    root = optimize.least_squares(drift, point, max_nfev=20, xtol=1e-12, gtol=1e-12)
-                    if np.abs(root.fun).max() <= _AT_REST and np.abs(root.x).max() <= 1 + _AT_REST:
-                        return box.centre + box.radius * np.clip(root.x, -1, 1)
+                    if (found := rest_near(drift, point, accuracy=_AT_REST)) is not None:
+                        return physical(box, found)
                 if not box.contains(start := following(start)):
                     break
         at = f" at {plant.parameters.describe(p)}" if len(p) else ""

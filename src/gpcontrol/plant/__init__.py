@@ -1,4 +1,4 @@
-"""The user's model: its signals and limits, its dynamics and its equilibria."""
+"""The user's model: its signals and limits, its dynamics, its equilibria and the Riccati equation."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,8 @@ from gpcontrol import lazy
 from gpcontrol.plant._signals import Limits, Signals, Signature
 
 if TYPE_CHECKING:
+    from gpcontrol.plant._equilibrium import rest_near, towards_rest
     from gpcontrol.plant._plant import Plant
+    from gpcontrol.plant._riccati import solve_riccati, weights
 else:
     __getattr__ = lazy.exports(__name__)

@@ -14,7 +14,7 @@ from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
-from gpcontrol.plant._equilibrium import find_equilibrium
+from gpcontrol.plant._equilibrium import open_loop_rest
 from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
 from gpcontrol.plant._outputs import Outputs, parse_outputs, states_read
 from gpcontrol.plant._signals import Limits, Signals
@@ -189,7 +189,15 @@ class Plant:
         """
         box = self.parameters
         p = box.centre if parameters is None else arrays.vector("parameters", parameters, box.names)
-        return find_equilibrium(self, {} if pinned is None else pinned, p)
+        pinned = {} if pinned is None else pinned
+        step, linearise = functools.partial(self.step, p=p), functools.partial(self.linearise, p=p)
+        if rest := open_loop_rest(step, linearise, self.states, self.inputs, pinned):
+            return rest
+        held = "".join(f" with {name} = {value:g}" for name, value in pinned.items())
+        at = f" at {box.describe(p)}" if len(p) else ""
+        raise Error(
+            f"The plant has no equilibrium within its limits{held}{at}. Widen the limits, or check the dynamics."
+        )
 
     def fix(self, values: Mapping[str, float]) -> Plant:
         """This plant with the named parameters turned into constants."""

@@ -10,12 +10,12 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
-from gpcontrol.mpc._cost import Terminal, weights
+from gpcontrol.mpc._cost import Terminal
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import Problem
 from gpcontrol.mpc.robust._design import USEFUL, Designer, Ingredients, RobustDesign
 from gpcontrol.mpc.robust._tracking import only_rest, require_tracking
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Plant, weights
 
 # The most states and inputs together. The search for the largest slopes grows with the fourth power of this.
 MAX_SIGNALS = 48
