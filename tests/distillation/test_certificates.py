@@ -14,8 +14,8 @@ from gpcontrol.distillation import _trials
 from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
-from gpcontrol.distillation._student import Student
 from gpcontrol.distillation._training import Checkup, Training
+from gpcontrol.distillation.inputs import Student
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.report import distillation_files

@@ -11,12 +11,12 @@ from gpcontrol import arrays, stats, storage
 from gpcontrol.controller import Controller
 from gpcontrol.distillation import _verify
 from gpcontrol.distillation._attempts import Attempts, Request
-from gpcontrol.distillation._fit import MAX_ARGUMENTS, fitting_on
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._runs import MAX_STEPS
 from gpcontrol.distillation._store import Ledger
 from gpcontrol.distillation._training import Training
 from gpcontrol.distillation._trials import MAX_SOLVES
+from gpcontrol.distillation.inputs import MAX_ARGUMENTS, fitting_on
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law

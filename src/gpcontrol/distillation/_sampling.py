@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from gpcontrol.arrays import Array
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._runs import Rehearsal
-from gpcontrol.distillation._student import Student
+from gpcontrol.distillation.inputs import Student
 from gpcontrol.mpc import Law
 
 _CANDIDATES = 20

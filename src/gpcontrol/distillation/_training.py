@@ -10,7 +10,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.distillation import _runs, _sampling, _trials
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
-from gpcontrol.distillation._student import Student
+from gpcontrol.distillation.inputs import Student
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Outcome

@@ -18,9 +18,14 @@ from gpcontrol.plant import Signals
 Index = NDArray[np.intp]
 Floats = NDArray[Any]
 
+# Distances stop here, where a function is nothing but is not yet a subnormal number, which would be very slow.
 _FAR = 40.0
+# Of finite differences: the error of a longer one is curvature, and of a shorter one rounding.
 _STEP = 1e-6
-_WIDTHS = (1.0, 0.4, 0.15, 0.06, 0.02)
+# The widths, in half-ranges, and the ratios of length to width, that a new point tries. The descent refines them.
+_WIDTHS, _THINNESS = (1.0, 0.4, 0.15, 0.06, 0.02), (3, 10)
+# The most that one step changes the logarithm of a point's own width, and of a shared length scale.
+_MOST_STRETCH, _MOST_SHARED_STRETCH = 2, 1
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class LocalBasis:
 
     @property
     def freedom(self) -> int:
-        """The numbers that shape one function."""
+        """The numbers that shape one function: its centre, and a triangle of its metric."""
         d = self.centres.shape[1]
-        return d * (d + 3) // 2
+        return d + d * (d + 1) // 2
 
     def take(self, index: Index) -> LocalBasis:
         return type(self)(self.centres[index], self.metrics[index])
@@ -52,6 +57,7 @@ class LocalBasis:
         return type(self)(np.vstack([self.centres, other.centres]), np.vstack([self.metrics, other.metrics]))
 
     def _offsets(self, z: Floats) -> tuple[Floats, Floats]:
+        """From each centre in its own metric, (m, d, n), and their lengths (m, n)."""
         m, d = self.centres.shape
         t = (self.metrics.reshape(-1, d).astype(np.float32) @ z).reshape(m, d, z.shape[1])
         t -= (self.metrics @ self.centres[:, :, None]).astype(np.float32)
@@ -69,26 +75,28 @@ class LocalBasis:
         # Cutting off the far tail keeps products of these clear of subnormal numbers, which are very slow.
         decay = np.where(r < _FAR / 2, np.exp(-r), 0)
         slopes = np.empty((m * (1 + self.freedom), z.shape[1]), dtype=np.float32)
-        slopes[:m] = (1 + r) * decay * stride[:, None].astype(np.float32)
-        shapes = slopes[m:].reshape(m, self.freedom, -1)
-        np.multiply(t, (decay * -weights[:, None].astype(np.float32))[:, None], out=shapes[:, :d])
-        for k, (i, j) in enumerate(zip(*np.triu_indices(d), strict=True), start=d):
-            np.multiply(shapes[:, i], t[:, j], out=shapes[:, k])
+        by_weight, by_shape = np.split(slopes, [m])
+        by_shift, by_stretch = np.hsplit(by_shape.reshape(m, self.freedom, -1), [d])
+        by_weight[:] = (1 + r) * decay * stride[:, None].astype(np.float32)
+        np.multiply(t, (decay * -weights[:, None].astype(np.float32))[:, None], out=by_shift)
+        for entry, (row, column) in enumerate(zip(*np.triu_indices(d), strict=True)):
+            np.multiply(by_shift[:, row], t[:, column], out=by_stretch[:, entry])
         return slopes
 
     def moved(self, step: Array) -> LocalBasis:
+        """After a step that has, for each point, the shift of its centre and a triangle that stretches its metric."""
         m, d = self.centres.shape
-        step = step.reshape(m, self.freedom)
+        shift, stretch = np.hsplit(step.reshape(m, self.freedom), [d])
         change = np.zeros((m, d, d))
-        change[:, *np.triu_indices(d)] = np.clip(step[:, d:], -2, 2)
+        change[:, *np.triu_indices(d)] = np.clip(stretch, -_MOST_STRETCH, _MOST_STRETCH)
         change[:, *np.diag_indices(d)] = np.exp(change[:, *np.diag_indices(d)])
         metrics = change @ self.metrics
-        return type(self)(self.centres - np.linalg.solve(metrics, step[:, :d, None])[:, :, 0], metrics)
+        return type(self)(self.centres - np.linalg.solve(metrics, shift[:, :, None])[:, :, 0], metrics)
 
     def proposals(self, centre: Array, normals: Array) -> LocalBasis:
         """Functions to try at `centre`: round ones, and ones that are thin across each of the unit `normals` (k, d)."""
         eye = np.eye(len(centre))
-        shapes = [eye, *(eye + thinness**2 * np.outer(n, n) for n in normals for thinness in (3, 10))]
+        shapes = [eye, *(eye + thinness**2 * np.outer(n, n) for n in normals for thinness in _THINNESS)]
         factors = np.linalg.cholesky(np.array(shapes)).transpose(0, 2, 1)
         metrics = np.vstack([factors * (2 / width) for width in _WIDTHS])
         return type(self)(np.tile(centre, (len(metrics), 1)), metrics)
@@ -158,7 +166,8 @@ class SharedBasis:
 
     def moved(self, step: Array) -> SharedBasis:
         own, shared = np.split(step, [self.centres.size])
-        return replace(self, centres=self.centres + own.reshape(self.centres.shape))._tuned(np.clip(shared, -1, 1))
+        stretch = np.clip(shared, -_MOST_SHARED_STRETCH, _MOST_SHARED_STRETCH)
+        return replace(self, centres=self.centres + own.reshape(self.centres.shape))._tuned(stretch)
 
     def proposals(self, centre: Array, normals: Array) -> SharedBasis:
         return replace(self, centres=centre[None])

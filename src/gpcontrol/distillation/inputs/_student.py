@@ -8,18 +8,24 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula, KernelLaw, Surface
-from gpcontrol.distillation._basis import Floats, LocalBasis, OddBasis, SharedBasis
-from gpcontrol.distillation._fit import FEWEST_MISSES, SMALLEST_WORST, Fit, Targets, improve
 from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation.inputs._basis import Floats, LocalBasis, OddBasis, SharedBasis
+from gpcontrol.distillation.inputs._fit import KernelFit
+from gpcontrol.distillation.inputs._improve import improve
+from gpcontrol.distillation.inputs._loss import FEWEST_MISSES, SMALLEST_WORST, Targets
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law
 from gpcontrol.plant import Signals
 
 # In units of the tolerance: labels this near a limit count as saturated, and ones this alike reveal a limit.
 _SATURATED, _ALIKE = 0.05, 0.01
-_WITNESSES = 5
-# A large fit is chasing fine detail, and needs more labels for each of its unknowns.
-_POINTS_PER_EXTRA_LABEL = 30
+# A limit needs this many alike labels, and one in so many of all, or a smooth extreme would pass for one.
+_WITNESSES, _LABELS_PER_WITNESS = 5, 500
+# Each unknown needs labels. A large fit is chasing fine detail, and needs more for each.
+_LABELS_PER_UNKNOWN, _POINTS_PER_EXTRA_LABEL = 2, 30
+# A round adds at most so many points plus a share, and may add a few whatever the labels. More would save rounds, but
+# spend points on errors that new labels have not confirmed.
+_NEW_POINTS, _NEW_SHARE, _FEWEST_NEW = 12, 0.25, 2
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class Student:
 
     law: Law
     scale: Array
-    fits: tuple[Fit, ...]
+    fits: tuple[KernelFit, ...]
     limits: Array
     moves: Array
 
@@ -40,14 +46,14 @@ class Student:
     def untrained(cls, law: Law, scale: Array, kernel: Kernel | None, *, odd: bool = False) -> Student:
         d, plant = len(law.start), law.plant
         basis = (OddBasis if odd else LocalBasis).empty(d) if kernel is None else SharedBasis.empty(kernel, law.start)
-        fits = (Fit(np.zeros(d + 1), np.zeros(0), basis),) * len(scale)
+        fits = (KernelFit(np.zeros(d + 1), np.zeros(0), basis),) * len(scale)
         return cls(
             law, scale, fits, np.array([plant.inputs.low, plant.inputs.high]), np.outer([-1, 1], plant.rate_limits)
         )
 
     @property
     def size(self) -> int:
-        return sum(len(fit.weights) * fit.basis.copies for fit in self.fits)
+        return sum(fit.points * fit.basis.copies for fit in self.fits)
 
     def fills(self, most_points: int) -> bool:
         """Whether too few of `most_points` are left for each input to grow. Mirrored points come in pairs."""
@@ -84,7 +90,9 @@ class Student:
 
     def rescaled(self, scale: Array) -> Student:
         """The same law, with another unit of error."""
-        fits = (Fit(f.affine * k, f.weights * k, f.basis) for f, k in zip(self.fits, self.scale / scale, strict=True))
+        fits = (
+            KernelFit(f.affine * k, f.weights * k, f.basis) for f, k in zip(self.fits, self.scale / scale, strict=True)
+        )
         return replace(self, scale=scale, fits=tuple(fits))
 
     def trained(self, pool: Pool, most_points: int, rng: np.random.Generator) -> Student:
@@ -103,19 +111,19 @@ class Student:
         loss = SMALLEST_WORST if self.law.tolerance is None else FEWEST_MISSES
         fits = list(self.fits)
         for i, fit in enumerate(fits):
-            m, targets = len(fit.weights), Targets(z, values[:, i], sides[:, i], pool.emphasis, loss)
-            supported = int(np.sum(sides[:, i] == 0)) // (
-                (2 + m * fit.basis.copies // _POINTS_PER_EXTRA_LABEL) * (1 + fit.basis.freedom)
-            )
-            share = (most_points // fit.basis.copies - sum(len(other.weights) for other in fits)) // (len(fits) - i)
-            fits[i] = improve(fit, targets, min(m + share, m + 12 + m // 4, max(supported, m + 2)), rng)
+            targets = Targets(z, values[:, i], sides[:, i], pool.emphasis, loss)
+            left = most_points // fit.basis.copies - sum(other.points for other in fits)
+            new = min(left // (len(fits) - i), _most_new_points(fit, targets))
+            fits[i] = improve(fit, targets, fit.points + new, rng)
         return replace(student, fits=tuple(fits))
 
     def _saturation(self, values: Array, outer: Array) -> Array:
         """The extremes (2, n_inputs) of `values` where several of them agree, and `outer` elsewhere."""
         extremes = np.array([values.min(axis=0), values.max(axis=0)])
         witnesses = np.sum(np.abs(values - extremes[:, None]) <= _ALIKE * self.scale, axis=1)
-        return np.where(witnesses >= max(_WITNESSES, len(values) // 500), np.clip(extremes, *outer), outer)
+        return np.where(
+            witnesses >= max(_WITNESSES, len(values) // _LABELS_PER_WITNESS), np.clip(extremes, *outer), outer
+        )
 
     def formula(self, pool: Pool, precision: str, rest: tuple[Array, Array]) -> Formula:
         """Frozen. A small miss at `rest`, the resting argument (n_args,) and input (n_inputs,), is shifted away."""
@@ -123,8 +131,10 @@ class Student:
         whole, seen = law.signature.arguments, np.vstack([pool.arguments, law.start.low, law.start.high])
         low, high = np.maximum(seen.min(axis=0), whole.low), np.minimum(seen.max(axis=0), whole.high)
         if law.signature.previous:  # The rate limit needs the true previous input.
-            low[-len(inputs) :], high[-len(inputs) :] = inputs.low, inputs.high
-        offset = rest[1] - self.unclipped(rest[0][None])[0]
+            previous = np.s_[-len(inputs) :]
+            low[previous], high[previous] = inputs.low, inputs.high
+        resting_argument, resting_input = rest
+        offset = resting_input - self.unclipped(resting_argument[None])[0]
         offset[np.abs(offset) > _SATURATED * self.scale] = 0  # Beyond a limit, or too far off to mend by a shift.
         surfaces = []
         for i, fit in enumerate(self.unfolded().fits):
@@ -137,7 +147,14 @@ class Student:
             law.plant,
             precision=precision,
             box=Signals(whole.names, low, high),
-            rest=rest[1],
+            rest=resting_input,
             limits=self.limits,
             moves=self.moves,
         )
+
+
+def _most_new_points(fit: KernelFit, targets: Targets) -> int:
+    """How many points one round may add, given the labels that are not saturated."""
+    labels_per_unknown = _LABELS_PER_UNKNOWN + fit.points * fit.basis.copies // _POINTS_PER_EXTRA_LABEL
+    supported = int(np.sum(targets.side == 0)) // (labels_per_unknown * fit.unknowns_per_point)
+    return min(_NEW_POINTS + int(_NEW_SHARE * fit.points), max(supported - fit.points, _FEWEST_NEW))
