@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from gpcontrol import interop
     from gpcontrol._load import load
     from gpcontrol.controller import Controller
-    from gpcontrol.distillation import CertificationError, distill, verify
+    from gpcontrol.distillation import CertificationError, Interrupted, distill, verify
     from gpcontrol.forecasting import compare_learning, forecast
     from gpcontrol.gp import kernels
     from gpcontrol.identification import backtest
@@ -27,6 +27,7 @@ __all__ = [
     "CertificationError",
     "Controller",
     "Error",
+    "Interrupted",
     "LearningLQR",
     "Plant",
     "RobustMPC",

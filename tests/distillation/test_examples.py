@@ -39,7 +39,7 @@ def assert_bounds_hold(mpc, controller):
         assert stats.binomtest(failed.sum(), len(failed), bound, alternative="greater").pvalue > 0.02, name
 
 
-@pytest.mark.parametrize(("name", "risk"), [("pendulum-published", 0.05), ("reactor", 0.1), ("cartpole-balance", 0.25)])
+@pytest.mark.parametrize(("name", "risk"), [("pendulum-published", 0.05), ("reactor", 0.1), ("servo", 0.05)])
 def test_certified_controllers_keep_their_bounds_on_other_states(name, risk):
     mpc, controller = smaller(name, risk=risk)
     assert controller.certificate.certified
@@ -48,7 +48,7 @@ def test_certified_controllers_keep_their_bounds_on_other_states(name, risk):
     assert_bounds_hold(mpc, controller)
 
 
-def test_van_de_vusse_is_measured_and_its_runs_fail_too_often_for_a_small_risk():
+def test_a_fit_to_van_de_vusses_inputs_is_measured_and_its_runs_fail_too_often():
     mpc, controller = smaller("van-de-vusse", risk=0.02, training_solves=600)
     certificate = controller.certificate
     assert certificate.measured

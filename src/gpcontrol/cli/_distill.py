@@ -14,6 +14,7 @@ from gpcontrol.controller import Certificate, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
+Match = Annotated[str | None, typer.Option(metavar="auto|inputs|runs", help="What the controller is held to.")]
 MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
 MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
@@ -27,6 +28,7 @@ def distill(
     risk: _options.Risk = None,
     confidence: _options.Confidence = None,
     name: Name = "controller",
+    match: Match = None,
     precision: Precision = None,
     max_points: MaxPoints = None,
     max_solves: MaxSolves = None,
@@ -39,17 +41,26 @@ def distill(
     names = [f"{name}.c", f"{name}.h", f"{name}_selftest.c", f"{name}.gpc", "certificate.json", "report.html"]
     destination = Output(output, loaded, "distill", names, f" --name {name}")
     flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
+    interrupted = False
     with parallel.connect(scheduler) as executor:
         options = loaded.options(
-            gpc.distill, gpc.forecast, executor=executor, max_points=max_points, max_solves=max_solves, **flags
+            gpc.distill,
+            gpc.forecast,
+            executor=executor,
+            match=match,
+            max_points=max_points,
+            max_solves=max_solves,
+            **flags,
         )
         options.setdefault("progress", True)
         try:
             controller = gpc.distill(mpc, **options)
-        except gpc.CertificationError as error:
-            controller = error.controller
+        except (gpc.CertificationError, gpc.Interrupted) as stop:
+            controller, interrupted = stop.controller, isinstance(stop, gpc.Interrupted)
     files = report.distillation_files(controller, name=name, title=loaded.name)
     destination.deliver(files, controller.certificate, passed=controller.certificate.certified)
+    if interrupted:
+        raise KeyboardInterrupt
     _finish(controller.certificate)
 
 

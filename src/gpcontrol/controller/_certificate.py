@@ -32,13 +32,17 @@ class Certificate:
     """Prints as sentences. `certified` means that every claim's bound is at most `risk`, all at once with `confidence`.
 
     Attributes:
+        match: What the controller was held to: the teacher's "inputs", or its own "runs".
+        points: The size of the law: kernel points under "inputs", and ridge functions under "runs".
+        solves, training_solves: All of the teacher's solves, and those that were neither trials nor measurements.
         tolerance: The error, by input, that the `error` claim is about. If the law had none, it was `measured`.
-        start: The box from which the trials were drawn.
-        steps, goal: Each run had this many steps to end `goal`.
+        start, custom_start: The box from which the trials were drawn, and whether the user's function drew them.
+        steps, goal: Each run had this many steps to end `goal`, which is empty if the task has none.
         failed_solves: Trials on which the teacher gave no verdict. They are among the failures.
         failed_at: Where the failed trials started, by claim.
         unmet_conditions: The conditions of the robust design that fail, or None if the law has no such design.
-        cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None.
+        cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None. Its
+            `excess` is the controller's extra cost as a share of the teacher's, which has a `standard_error`.
         reason: Why the controller is not certified.
         feasible_share: The measured share of `start` where the teacher is feasible. The claims cover no more.
         rest: The state at which runs are to rest, then the parameters that it is for: the middle of their
@@ -67,6 +71,9 @@ class Certificate:
     reason: str = ""
     feasible_share: float | None = None
     rest: dict[str, float] | None = None
+    match: str = "inputs"
+    training_solves: int | None = None
+    custom_start: bool = False
 
     def claim(self, name: str) -> Claim:
         return {claim.name: claim for claim in self.claims}[name]
@@ -83,20 +90,29 @@ class Certificate:
     def paragraphs(self) -> list[str]:
         """The verdict, then what is claimed, then what is not."""
         if self.certified:
-            verdict = f"Certified at risk {self.risk:.12g} with confidence {self.confidence:.12g}."
+            verdict = f"Certified at risk {self.risk:.12g} with confidence {self.confidence:.12g}. {self._held_to}"
         else:
-            verdict = f"{UNCERTIFIED}. {self.reason}"
+            verdict = f"{UNCERTIFIED}. {self.reason} {self._held_to}"
         box = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.start.items())
         if self.feasible_share is not None:
-            box += f", which is about {100 * self.feasible_share:.3g}% of that box"
+            whole = "its draws" if self.custom_start else "that box"
+            box += f", which is about {100 * self.feasible_share:.3g}% of {whole}"
         if self.rest is not None:
             box += f". {self._resting(self.rest)}"
+        size = (
+            f"is a network of {self.points:,} ridge functions"
+            if self.match == "runs"
+            else f"has {self.points:,} points"
+        )
+        trained = "" if self.training_solves is None else f", {self.training_solves:,} of them for training"
+        drawn = "by the teacher's start function" if self.custom_start else "uniformly"
+        claims = sorted(self.claims, key=lambda claim: self.match == "runs" and claim.name == "error")
         lines = [
             verdict,
-            f"The controller has {self.points:,} points and took {self.solves:,} solves. The claims are about its "
-            f"compiled {self.precision} code, at a start drawn uniformly from where the teacher is feasible "
+            f"The controller {size} and took {self.solves:,} solves{trained}. The claims are about its "
+            f"compiled {self.precision} code, at a start drawn {drawn} from where the teacher is feasible "
             f"within {box}.",
-            *(self._sentence(claim) for claim in self.claims),
+            *(self._sentence(claim) for claim in claims),
         ]
         if self.failed_solves:
             lines.append(
@@ -105,12 +121,20 @@ class Certificate:
         if self.cost is not None:
             ours, theirs = self.cost["controller"], self.cost["teacher"]
             change = f" ({ours / theirs - 1:+.2%})" if theirs > 0 else ""
+            if "standard_error" in self.cost:
+                change = f" ({self.cost['excess']:+.2%}, with a standard error of {self.cost['standard_error']:.2%})"
             lines.append(
                 f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps that broke no "
                 f"constraint: {ours:.6g} against the teacher's {theirs:.6g}{change}. "
                 "This is a measurement, not a bound."
             )
         return [*lines, self._limits()]
+
+    @property
+    def _held_to(self) -> str:
+        if self.match == "runs":
+            return 'It was held to its own closed-loop runs (match="runs"), and not to the teacher\'s inputs.'
+        return 'It was held to the teacher\'s inputs (match="inputs").'
 
     def _resting(self, rest: dict[str, float]) -> str:
         """Rounded to a millionth of the start box, so that a solver's rounding does not read as an offset."""
@@ -120,10 +144,11 @@ class Certificate:
 
     def _sentence(self, claim: Claim) -> str:
         sizes = ", ".join(f"{_up(size, 4)} in {name}" for name, size in self.tolerance.items())
-        sizes += " (the largest seen when it was distilled)" if self.measured else ""
+        sizes += " (the largest seen when it was distilled)" if self.measured and sizes else ""
+        arrival = f", or does not end {self.goal}," if self.goal else ""
         event = {
             "error": f"The controller differs from the teacher by more than {sizes or 'its error bound'}",
-            "closed_loop": f"A run of {self.steps:,} steps breaks a constraint, or does not end {self.goal},",
+            "closed_loop": f"A run of {self.steps:,} steps breaks a constraint{arrival}",
             "whole_run": f"At some step of such a run the teacher is not solved, or the error exceeds {sizes},",
         }[claim.name]
         seen = f"{claim.failures:,} of {claim.trials:,} fresh trials failed"

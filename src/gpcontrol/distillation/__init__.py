@@ -1,7 +1,7 @@
 """From a control law to a small certified controller in C."""
 
-from gpcontrol.distillation._attempts import CertificationError
 from gpcontrol.distillation._distill import distill
 from gpcontrol.distillation._evidence import Evidence, Loops, Slices
 from gpcontrol.distillation._trials import Results
+from gpcontrol.distillation._verdict import CertificationError, Interrupted
 from gpcontrol.distillation._verify import verify

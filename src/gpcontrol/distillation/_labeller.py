@@ -19,6 +19,8 @@ _TASK_SECONDS, _LARGEST_TASK = 0.02, 256
 _FIRST_PATIENCE, _LEAST_PATIENCE = 600.0, 30.0
 # So many solves are timed singly, before any are sent in larger tasks.
 _FIRST_TASKS = 8
+# A solve is known by the bytes of its argument, followed by this one if its whole plan is wanted.
+_WITH_PLAN = b"+"
 _SOLVING_LIBRARIES = ("casadi", "clarabel", "numpy", "scipy")
 
 
@@ -52,17 +54,22 @@ class Labeller:
         """The seconds that a solve takes when the solver is built and the machine is not busy."""
         return float(np.quantile(self._paces[-1000:] or [1.0], 0.25)) + 1e-9
 
-    def __call__(self, arguments: Array) -> Labels:
+    def __call__(self, arguments: Array, *, plans: bool = False) -> Labels:
+        """The answers at `arguments` (n, n_args). Whole `plans` take more room, so they come only if asked for."""
         if self.solves + len(arguments) > self.budget:
             raise OutOfSolvesError
         self.solves += len(arguments)
-        rows = self._ask(arguments)
-        inputs = np.frombuffer(b"".join(row[1] for row in rows)).reshape(len(rows), len(self.law.plant.inputs))
+        steps = self.law.horizon if plans else 1
+        mark = _WITH_PLAN if steps > 1 else b""
+        rows = self._ask([argument.tobytes() + mark for argument in np.asarray(arguments, dtype=np.float64)])
+        outcomes = np.array([row[0] for row in rows], dtype=np.int8)
+        inputs = np.full((len(rows), steps, len(self.law.plant.inputs)), np.nan)
+        solved = b"".join(row[1] for row in rows if row[0] == Outcome.SOLVED)
+        inputs[outcomes == Outcome.SOLVED] = np.frombuffer(solved).reshape(-1, *inputs.shape[1:])
         reason = next((row[2] for row in rows if row[0] == Outcome.FAILED), "")
-        return Labels(np.array([row[0] for row in rows], dtype=np.int8), inputs.copy(), reason)
+        return Labels(outcomes, inputs[:, 0], reason, plans=inputs if plans else None)
 
-    def _ask(self, arguments: Array) -> list[Row]:
-        keys = [argument.tobytes() for argument in np.asarray(arguments, dtype=np.float64)]
+    def _ask(self, keys: list[bytes]) -> list[Row]:
         known = self.store.find(keys)
         missing = [key for key in dict.fromkeys(keys) if key not in known]
         self.progress.advance(len(keys) - len(missing))
@@ -89,8 +96,7 @@ class Labeller:
                 suspects += tasks[index]
                 continue
             else:
-                nothing = np.full(len(self.law.plant.inputs), np.nan).tobytes()
-                rows = [(int(Outcome.FAILED), nothing, "on every try the solve timed out or killed its worker")]
+                rows = [(int(Outcome.FAILED), b"", "on every try the solve timed out or killed its worker")]
             finished = dict(zip(tasks[index], rows, strict=True))
             self.store.add(finished)
             found |= finished
@@ -110,10 +116,12 @@ def _key(law: Law) -> str | None:
 def _solve(law: Law, keys: list[bytes]) -> tuple[list[Row], float]:
     """Runs in a worker."""
     start = time.perf_counter()
-    labels = law.label(np.frombuffer(b"".join(keys)).reshape(len(keys), -1).copy())
+    size = len(law.start)
+    labels = law.label(np.array([np.frombuffer(key, count=size) for key in keys]))
+    answers = labels.plans if labels.plans is not None and len(keys[0]) > 8 * size else labels.inputs
     seconds = time.perf_counter() - start
     rows = [
         (int(outcome), inputs.tobytes(), labels.reason if outcome == Outcome.FAILED else "")
-        for outcome, inputs in zip(labels.outcomes, labels.inputs, strict=True)
+        for outcome, inputs in zip(labels.outcomes, answers, strict=True)
     ]
     return rows, seconds

@@ -42,6 +42,11 @@ def failures(
     return runs.failed | ~law.settled(np.where(runs.failed[:, None], starts, last))
 
 
+def run_length(slowest: int) -> int:
+    """A length of run with room for starts slower than the `slowest` seen to arrive."""
+    return min(int(1.5 * slowest) + 2 * _STAY, MAX_STEPS)
+
+
 @dataclass(frozen=True)
 class Rehearsal:
     """Runs made for training. `ends` (n,) is the step at which each broke or settled for good, or the last step."""
@@ -57,9 +62,8 @@ class Rehearsal:
 
     @property
     def steps_needed(self) -> int:
-        """A length of run with room for starts slower than any seen."""
         slowest = self.ends[~self.failed].max() if not self.failed.all() else min(len(self.arguments), 100)
-        return min(int(1.5 * slowest) + 2 * _STAY, MAX_STEPS)
+        return run_length(slowest)
 
 
 def rehearse(law: Law, policy: Policy, starts: Array, steps: int | None, seed: int) -> Rehearsal:

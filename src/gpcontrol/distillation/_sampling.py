@@ -48,7 +48,7 @@ def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.
 def disputed(new: Student, old: Student, pool: Pool, count: int, rng: np.random.Generator) -> Array:
     """Points that look feasible, where two successive fits disagree: one of them is wrong there."""
     law = new.law
-    candidates = law.start.sample(rng, _CANDIDATES * count)
+    candidates = law.draw(rng, _CANDIDATES * count)
     doubt = np.minimum(new.errors(candidates, old(candidates)), 2) ** 2 + 1e-9
     candidates = candidates[np.argsort(rng.exponential(size=len(doubt)) / doubt)]
     known = np.vstack([pool.arguments, pool.infeasible]) / law.start.radius

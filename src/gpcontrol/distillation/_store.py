@@ -1,4 +1,4 @@
-"""What a run keeps on disk: the teacher's answers, to save time, and the attempts made, to keep confidence honest."""
+"""What a run keeps on disk: the teacher's answers and trained weights, to save time, and the attempts made."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,12 @@ from gpcontrol.errors import Error
 from gpcontrol.mpc import Outcome
 
 Row = tuple[int, bytes, str]
-"""An outcome, the bytes of the input, and the reason for a failure."""
+"""An outcome, the bytes of the input or of the whole plan, and the reason for a failure."""
 
-_SCHEMA = "CREATE TABLE IF NOT EXISTS solves (argument BLOB PRIMARY KEY, outcome INTEGER, input BLOB, reason TEXT);"
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS solves (argument BLOB PRIMARY KEY, outcome INTEGER, input BLOB, reason TEXT);
+CREATE TABLE IF NOT EXISTS weights (training TEXT PRIMARY KEY, weights BLOB);
+"""
 _LEDGER_SCHEMA = """
 CREATE TABLE IF NOT EXISTS attempts (run TEXT, number INTEGER, test TEXT, failures INTEGER, UNIQUE (run, test));
 """
@@ -82,6 +85,16 @@ class Store(_Database):
         with self._guard(), self._database:
             values = [(argument, *row) for argument, row in rows.items() if row[0] != Outcome.FAILED]
             self._database.executemany("INSERT OR IGNORE INTO solves VALUES (?, ?, ?, ?)", values)
+
+    def find_weights(self, training: str) -> bytes | None:
+        """The result of a stretch of training, by a digest of all that it depends on."""
+        with self._guard():
+            row = self._database.execute("SELECT weights FROM weights WHERE training = ?", (training,)).fetchone()
+        return None if row is None else bytes(row[0])
+
+    def add_weights(self, training: str, weights: bytes) -> None:
+        with self._guard(), self._database:
+            self._database.execute("INSERT OR IGNORE INTO weights VALUES (?, ?)", (training, weights))
 
 
 class Ledger(_Database):

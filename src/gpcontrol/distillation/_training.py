@@ -1,22 +1,18 @@
-"""The rounds of labelling and fitting that come before, and between, tests."""
+"""Fitting the teacher's inputs: the rounds of labelling and fitting that come before, and between, tests."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpcontrol import stats
 from gpcontrol.arrays import Array
 from gpcontrol.distillation import _runs, _sampling, _trials
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation.inputs import Student
-from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
-from gpcontrol.mpc import Outcome
+from gpcontrol.mpc import Law, Outcome
 
-_LEAST_FEASIBLE_SHARE = 0.02
-_FIRST_STARTS = 200
 _SURVEY_PER_ARGUMENT = 100
 REHEARSALS = 400
 _LARGEST_BATCH = 12_000
@@ -25,6 +21,11 @@ _MIRRORED, _SAME, _LOPSIDED = 100, 0.02, 0.5
 _AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
 # Without a tolerance the fit aims at its own large errors, within these shares of each input's half-range.
 _FINEST_AIM, _COARSEST_AIM = 4e-4, 0.03
+
+
+def survey_size(law: Law) -> int:
+    """How many feasible starts the first fit is made to."""
+    return _SURVEY_PER_ARGUMENT * len(law.start)
 
 
 @dataclass(frozen=True)
@@ -56,19 +57,29 @@ class Training:
     """Holds the pool and the present student. `limit` is the number of solves that training should keep within."""
 
     def __init__(
-        self, labeller: Labeller, kernel: Kernel | None, *, seed: int, most_points: int, steps: int | None, limit: int
+        self,
+        labeller: Labeller,
+        pool: Pool,
+        kernel: Kernel | None,
+        *,
+        seed: int,
+        most_points: int,
+        steps: int | None,
+        limit: int,
     ) -> None:
         law = self.law = labeller.law
-        self.labeller, self.pool = labeller, Pool(law)
+        self.labeller, self.pool = labeller, pool
         self._rng = np.random.default_rng([seed, 0])
-        self._most_points, self.steps, self.limit = most_points, steps, limit
+        self.most_points, self.steps, self.limit = most_points, steps, limit
         scale = _COARSEST_AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
         self.student = self._previous = Student.untrained(law, scale, kernel)
         # Stretched, so that some steady states lie on the limits of the parameters, which users will ask for too.
         drawn = 1.2 * (law.start.sample(self._rng, 1 + 100 * len(law.plant.parameters)) - law.start.centre)
         parameters = law.signature.split(np.clip(law.start.centre + drawn, law.start.low, law.start.high))[1]
         parameters[0] = law.signature.split(law.start.centre)[1]
-        self._resting, inputs = _sampling.at_rest(law, parameters)
+        self._resting, inputs = (
+            _sampling.at_rest(law, parameters) if law.has_rest else (pool.arguments[:1], pool.inputs)
+        )
         self._kernel = kernel
         self.rest = self._resting[0], inputs[0]
 
@@ -80,26 +91,14 @@ class Training:
         arguments = arguments[: self._room]
         self.pool.add(arguments, self.labeller(arguments), emphasis)
 
-    def survey(self) -> None:
-        """The first labels and the first fit. Refuses a teacher that leaves nothing to learn from."""
-        law, pool, wanted = self.law, self.pool, _SURVEY_PER_ARGUMENT * len(self.law.start)
-        self.labeller.progress.stage("Surveying the teacher")
-        while pool.feasible < wanted and pool.drawn < self.limit / 3:
-            starts = law.start.sample(self._rng, min(max(_FIRST_STARTS, pool.drawn // 2), self.limit // 3))
-            pool.add_uniform(starts, self.labeller(starts))
-            if len(pool.failed) > pool.feasible:
-                raise Error(
-                    f"The teacher failed on {len(pool.failed)} of {pool.drawn} states, for example at "
-                    f"{law.start.describe(pool.failed[0])}: {pool.reason}"
-                )
-            if stats.risk_bound(pool.feasible, pool.drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
-                break
-        if pool.feasible < min(wanted, max(_LEAST_FEASIBLE_SHARE * pool.drawn, 2)):
-            where = f", {law.start.locate(pool.arguments)}" if pool.feasible else ""
-            raise Error(
-                f"Almost no state is feasible: {pool.feasible} of {pool.drawn} drawn from the box{where}. Give start= "
-                "a smaller box where the plant operates. If the MPC has a terminal set, a longer horizon also helps."
-            )
+    @property
+    def is_full(self) -> bool:
+        """Whether there is no room for more points."""
+        return self.student.fills(self.most_points)
+
+    def begin(self) -> None:
+        """The first fit, to the survey in the pool and to labels at and around rest."""
+        law, wanted = self.law, survey_size(self.law)
         self._label(self._resting, _AT_REST)
         self._label(_sampling.around(law, self._resting, wanted // 4, self._rng))
         if self._kernel is None and self._is_odd():
@@ -128,7 +127,7 @@ class Training:
             large = np.quantile(np.abs(student(self.pool.arguments) - self.pool.inputs), 0.995, axis=0)
             radius = self.law.plant.inputs.radius
             student = student.rescaled(np.clip(large, _FINEST_AIM * radius, _COARSEST_AIM * radius))
-        self._previous, self.student = student, student.trained(self.pool, self._most_points, self._rng)
+        self._previous, self.student = student, student.trained(self.pool, self.most_points, self._rng)
 
     def check(self, trials: int) -> Checkup:
         """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""

@@ -1,7 +1,7 @@
 """Testing a frozen controller's claims. Every guarantee that the package prints for a controller is made here.
 
 The controller, the number of trials and the steps of a run are fixed before the first start is drawn. Starts are
-independent and uniform; infeasible ones are passed over, and one whose solve failed is a failure of every claim. A test
+independent draws; infeasible ones are passed over, and one whose solve failed is a failure of every claim. A test
 may stop early only to fail. The teacher alone says what is infeasible, so every controller faces the same population.
 """
 
@@ -91,13 +91,14 @@ class Results:
 def facts(law: Law, pool: Pool, results: Results | None) -> dict[str, Any]:
     """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
     parameters = law.signature.split(law.start.centre[None])[1]
-    rest = np.append(law.steady_state(parameters)[0], parameters)
+    rest = np.append(law.steady_state(parameters)[0], parameters).tolist() if law.has_rest else None
     failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
     return {
         "start": law.start.limits,
+        "custom_start": law.custom_start,
         "feasible_share": pool.feasible_share,
         "goal": law.goal,
-        "rest": dict(zip(law.start.names, rest.tolist(), strict=False)),
+        "rest": rest and dict(zip(law.start.names, rest, strict=False)),
         "disturbance": dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),
         "has_parameters": len(law.plant.parameters) > 0,
         "unmet_conditions": [c.name for c in law.conditions if not c.holds] if law.conditions else None,
@@ -107,12 +108,12 @@ def facts(law: Law, pool: Pool, results: Results | None) -> dict[str, Any]:
 
 
 def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -> Iterator[tuple[Array, Labels]]:
-    """Batches of uniform starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
+    """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
     drawn = found = 0
     while found < count:
         share = (found + 1) / (drawn + 1)
         size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
-        starts = labeller.law.start.sample(rng, max(1, min(size, labeller.budget - labeller.solves)))
+        starts = labeller.law.draw(rng, max(1, min(size, labeller.budget - labeller.solves)))
         labels = labeller(starts)
         pool.add_uniform(starts, labels)
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]

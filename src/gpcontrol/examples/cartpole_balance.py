@@ -22,4 +22,3 @@ plant = gpc.Plant.from_ode(
 )
 # With a shorter horizon, reaching the terminal set makes the law steep and fewer states feasible.
 mpc = gpc.RobustMPC(plant, horizon=45, Q=[1, 0.25, 10, 0.25], R=[0.1])
-options = {"risk": 0.01}

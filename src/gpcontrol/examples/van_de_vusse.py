@@ -40,3 +40,4 @@ mpc = gpc.MPC(
     terminal_limits=False,
     move_penalty=[0.1 / 100**2, 0.001 / 2000**2],
 )
+options = {"risk": 0.01}

@@ -10,6 +10,7 @@ from gpcontrol.controller import Controller
 from gpcontrol.distillation import Evidence
 from gpcontrol.errors import Error
 from gpcontrol.report import _law_plots as plots
+from gpcontrol.report import _run_plots
 from gpcontrol.report._page import banner, page, picture, section, table
 
 
@@ -30,6 +31,22 @@ def distillation_files(
 def _report(controller: Controller, evidence: Evidence, title: str) -> str:
     certificate = controller.certificate
     verdict, *statements = certificate.paragraphs()
+    sections = [banner("good" if certificate.certified else "bad", verdict), section("Certificate", *statements)]
+    if certificate.match == "inputs":
+        sections.append(section("The law", *_law(controller, evidence)))
+    if evidence.loops:
+        sections.append(section("Closed loops", *_loops(controller, evidence)))
+    if evidence.results is not None and np.isfinite(evidence.results.errors).any():
+        caption = "The error on the fresh states of the test, and how often it exceeds each size."
+        sections.append(section("Error", picture(plots.errors(controller, evidence.results), caption)))
+    sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
+    if evidence.law.conditions:
+        rows = [(c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.law.conditions]
+        sections.append(section("The robust design", table(["Condition", "Result", "Margin", "Checked"], rows)))
+    return page(f"Distillation of {title}", sections)
+
+
+def _law(controller: Controller, evidence: Evidence) -> list[Markup]:
     law = []
     if len(evidence.rest) > 1:
         caption = "The controller's law, with its points as circles. Triangles on the edge are points beyond it."
@@ -40,22 +57,19 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
     if evidence.slices is not None:
         caption = "Each argument varied alone, from the equilibrium. Where the teacher has no dot, it is infeasible."
         law.append(picture(plots.lines(controller, evidence.slices), caption))
-    sections = [
-        banner("good" if certificate.certified else "bad", verdict),
-        section("Certificate", *statements),
-        section("The law", *law),
-    ]
-    if evidence.results is not None and np.isfinite(evidence.results.errors).any():
-        caption = "The error on the fresh states of the test, and how often it exceeds each size."
-        sections.append(section("Error", picture(plots.errors(controller, evidence.results), caption)))
-    if evidence.loops:
-        caption = "Runs from the same starts under the teacher and the controller. Red lines are limits."
-        sections.append(section("Closed loops", picture(plots.loops(controller, evidence.loops), caption)))
-    sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
-    if evidence.law.conditions:
-        rows = [(c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.law.conditions]
-        sections.append(section("The robust design", table(["Condition", "Result", "Margin", "Checked"], rows)))
-    return page(f"Distillation of {title}", sections)
+    return law
+
+
+def _loops(controller: Controller, evidence: Evidence) -> list[Markup]:
+    """A network has no points to draw, and a slice says little in many dimensions, so its runs are shown more fully."""
+    runs = evidence.loops
+    caption = "Runs from the same starts under the teacher and the controller. Red lines are limits."
+    pictures = [picture(plots.loops(controller, runs), caption)]
+    if controller.certificate.match == "runs":
+        caption = "Margins: how near each of those runs comes to the limits of each state, after its start."
+        pictures.append(picture(_run_plots.margins(controller.signature.states, runs), caption))
+        pictures.append(picture(_run_plots.costs(runs), "Costs: a dot for each pair of runs that broke no limit."))
+    return pictures
 
 
 def _time_and_cost(controller: Controller, evidence: Evidence) -> list[Markup | str]:

@@ -1,0 +1,49 @@
+"""The first look at a teacher."""
+
+import numpy as np
+
+from gpcontrol import stats
+from gpcontrol.arrays import Array
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._pool import Pool
+from gpcontrol.errors import Error
+from gpcontrol.mpc import Outcome
+
+_LEAST_FEASIBLE_SHARE = 0.02
+_FIRST_STARTS = 200
+
+
+def survey(
+    labeller: Labeller, pool: Pool, wanted: int, most: int, rng: np.random.Generator, *, plans: bool = False
+) -> tuple[Array, Array]:
+    """Draw starts until `wanted` are feasible, or about `most` are drawn. Refuses a teacher that leaves nothing to
+    learn.
+
+    Returns the feasible starts (n, n_args) and their inputs (n, steps, n_inputs): the whole `plans`, or their first
+    step.
+    """
+    law = labeller.law
+    labeller.progress.stage("Surveying the teacher")
+    starts, inputs, drawn, found = [], [], 0, 0
+    while found < wanted and drawn < most:
+        batch = law.draw(rng, min(max(_FIRST_STARTS, min(drawn // 2, (wanted - found) * drawn // max(found, 1))), most))
+        labels = labeller(batch, plans=plans)
+        pool.add_uniform(batch, labels)
+        solved = labels.outcomes == Outcome.SOLVED
+        starts.append(batch[solved])
+        inputs.append((labels.inputs[:, None] if labels.plans is None else labels.plans)[solved])
+        drawn, found = drawn + len(batch), found + int(solved.sum())
+        if len(pool.failed) > pool.feasible:
+            raise Error(
+                f"The teacher failed on {len(pool.failed)} of {pool.drawn} states, for example at "
+                f"{law.start.describe(pool.failed[0])}: {pool.reason}"
+            )
+        if stats.risk_bound(found, drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
+            break
+    if found < min(wanted, max(_LEAST_FEASIBLE_SHARE * drawn, 2)):
+        where = f", {law.start.locate(np.vstack(starts))}" if found else ""
+        raise Error(
+            f"Almost no state is feasible: {found} of {drawn} drawn from the box{where}. Give start= "
+            "a smaller box where the plant operates. If the MPC has a terminal set, a longer horizon also helps."
+        )
+    return np.vstack(starts), np.vstack(inputs)

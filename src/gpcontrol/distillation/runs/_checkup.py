@@ -1,0 +1,93 @@
+"""Judging a network between rounds. This guides training, and is never a claim.
+
+Runs are cheap and solves are dear. So many starts are simulated, and the teacher is asked only about some of those
+whose run failed, to learn whether they were feasible and therefore count.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.controller import Formula
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._runs import MAX_STEPS, run_length
+from gpcontrol.distillation.runs._curriculum import Task
+from gpcontrol.distillation.runs._network import Network
+from gpcontrol.mpc import Outcome
+
+# A check simulates enough starts for this many failures at the risk asked for, within these bounds.
+_FAILURES_AT_RISK, _FEWEST_RUNS, _MOST_RUNS = 30, 5000, 1_000_000
+# The most solves that a check spends, and the failures after which it knows enough.
+_SUSPECTS, _ENOUGH = 600, 50
+# The runs that set the pace. Longer windows see further, and their slopes are dearer and wilder.
+_PACED, _SHORTEST_WINDOW, _LONGEST_WINDOW = 256, 10, 200
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """How a network, frozen as `formula`, did on starts that it had not seen.
+
+    Attributes:
+        risk: An estimate of the share of feasible starts whose run fails, from `runs` runs.
+        failed: Starts (n, n_args) whose run failed although the teacher is feasible there.
+        steps: A length of run with room for starts slower than any seen.
+        extra_cost: The share by which its runs cost more than the teacher's plans over their horizon, if that is known.
+    """
+
+    network: Network
+    formula: Formula
+    risk: float
+    runs: int
+    failed: Array
+    steps: int
+    extra_cost: float | None
+
+
+def paced(task: Task, network: Network, steps: int | None, rng: np.random.Generator) -> tuple[Task, float]:
+    """The task with the window and the patience that the network's runs call for, and the share of them that stall.
+
+    `steps` is the length of a run, if the user gave one.
+    """
+    law, starts = task.law, task.starts(task.feasible[:_PACED], rng)
+    runs = task.engine.simulate(network, starts, length := steps or task.patience)
+    while not steps and runs.stalled.mean() > 0.02 and length < MAX_STEPS // 2:
+        longer = task.engine.simulate(network, starts, length := min(4 * length, MAX_STEPS // 2))
+        arrived = np.mean(~runs.failed), np.mean(~longer.failed)
+        if arrived[1] > arrived[0] + 0.02:
+            runs = longer
+        elif arrived[0] > 0.5:
+            break
+    arrivals = runs.arrives[runs.arrives <= runs.steps]
+    usual, slow = steps or 2 * law.horizon + 20, task.patience / 2 - 10
+    if law.goal and len(arrivals) > len(starts) / 2:
+        usual, slow = np.quantile(arrivals, [0.6, 0.95])
+    window = int(min(max(usual, law.horizon, _SHORTEST_WINDOW), _LONGEST_WINDOW, steps or np.inf))
+    patience = steps or int(min(2 * max(slow, window) + 20, MAX_STEPS))
+    return replace(task, window=window, patience=patience), float(runs.stalled.mean())
+
+
+def failures(
+    task: Task, network: Network, labeller: Labeller, risk: float, rng: np.random.Generator
+) -> tuple[float, int, Array, int]:
+    """The `risk`, `runs`, `failed` and `steps` of a checkup, precise enough to compare with the `risk` asked for."""
+    feasible = int(np.clip(_FAILURES_AT_RISK / risk, _FEWEST_RUNS, _MOST_RUNS * task.feasible_share))
+    arguments = task.draw(int(feasible / task.feasible_share), rng)
+    runs = task.engine.simulate(network, task.starts(arguments, rng), task.patience)
+    suspects = np.flatnonzero(runs.failed)
+    suspects = arguments[suspects[np.argsort(runs.excess[suspects])]]
+    # The less a run broke a limit by, the likelier it is that the teacher is feasible there, and so that it is asked.
+    affordable = min(_SUSPECTS, max(100, int(_FAILURES_AT_RISK / risk) // 20))
+    sure = affordable / (1 + 1.5 * np.log(max(len(suspects) / affordable, 1)))
+    chances = np.minimum(sure / (1 + np.arange(len(suspects))), 1)
+    picked = rng.permutation(np.flatnonzero(rng.random(len(suspects)) < chances))
+    found, asked = picked[:0], 0
+    while asked < len(picked) and len(found) < _ENOUGH:
+        batch = picked[asked : asked + 2 * _ENOUGH]
+        found = np.append(found, batch[labeller(suspects[batch]).outcomes == Outcome.SOLVED])
+        asked += len(batch)
+    estimate = np.sum(1 / chances[found]) * len(picked) / max(asked, 1) / feasible
+    slowest = int(runs.arrives[~runs.failed].max()) if not runs.failed.all() else task.patience
+    return min(float(estimate), 1.0), feasible, suspects[found], run_length(slowest)

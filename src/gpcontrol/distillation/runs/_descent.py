@@ -1,0 +1,66 @@
+"""The two ways in which the weights are trained. Each returns a new network, and depends on its arguments alone."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.distillation.runs._curriculum import Curriculum, Task
+from gpcontrol.distillation.runs._engine import Engine
+from gpcontrol.distillation.runs._lessons import Lesson
+from gpcontrol.distillation.runs._network import Network
+from gpcontrol.distillation.runs._optimiser import Optimiser
+from gpcontrol.distillation.runs._schedule import Schedule
+from gpcontrol.progress import Progress
+
+# Larger batches give steadier steps, and fewer of them in the same time.
+_EXAMPLES, _RUNS = 256, 64
+_IMITATION_RATE, _DESCENT_RATE = 6e-3, 7e-3
+_STEPS_PER_SEARCH = 100
+# A run's cost counts relative to its own size plus this share of the usual one, so that cheap runs matter too.
+_LEAST_COST = 0.3
+
+
+def imitate(
+    engine: Engine, network: Network, lessons: list[Lesson], steps: int, rng: np.random.Generator, progress: Progress
+) -> Network:
+    """Fit the teacher's inputs."""
+    network = network.copy()
+    optimiser = Optimiser(network, steps, _IMITATION_RATE)
+    for _ in range(steps // _STEPS_PER_SEARCH):
+        for examples in _mixed(lessons, _EXAMPLES, rng):
+            optimiser.step(engine.imitate(network, examples))
+        progress.advance(_STEPS_PER_SEARCH)
+    return network
+
+
+def descend(
+    task: Task,
+    network: Network,
+    lessons: list[Lesson],
+    schedule: Schedule,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Network:
+    """Lower the cost and the violations of the network's own runs, while it keeps to the `lessons`."""
+    network, engine, curriculum = network.copy(), task.engine, Curriculum(task, rng)
+    usual = np.median(np.abs(engine.simulate(network, task.starts(task.feasible[:1000], rng), task.window).cost))
+    least_cost = _LEAST_COST * float(usual) + 1e-20
+    optimiser = Optimiser(network, schedule.steps, _DESCENT_RATE)
+    for _ in range(schedule.steps // _STEPS_PER_SEARCH):
+        curriculum.search(network)
+        for examples in _mixed(lessons, _RUNS, rng):
+            starts = curriculum.batch(_RUNS)
+            gradient = engine.descend(network, starts, task.window, least_cost=least_cost, penalty=schedule.penalty)
+            optimiser.step(gradient + engine.imitate(network, examples) if len(examples) else gradient)
+        progress.advance(_STEPS_PER_SEARCH)
+    return network
+
+
+def _mixed(lessons: list[Lesson], size: int, rng: np.random.Generator) -> Array:
+    """The examples (steps, n, width) of the steps up to the next search. A light lesson gets fewer than `size` rows."""
+    sizes = [size if lesson.weight >= 0.1 else size // 4 for lesson in lessons]
+    parts = [lesson.batches(_STEPS_PER_SEARCH, rows, rng) for lesson, rows in zip(lessons, sizes, strict=True)]
+    for lesson, part in zip(lessons, parts, strict=True):
+        part[..., -2] *= lesson.weight * sum(sizes) / part.shape[1]
+    return np.concatenate(parts, axis=1) if parts else np.empty((_STEPS_PER_SEARCH, 0, 0))

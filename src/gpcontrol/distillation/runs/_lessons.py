@@ -1,0 +1,72 @@
+"""What a network is asked to imitate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation.runs._frame import Frame
+from gpcontrol.distillation.runs._plans import ALIKE, Plans, saturation
+from gpcontrol.mpc import Law, Outcome
+
+# A later step of a plan has a shorter horizon before it, so it is less like the law. Its weight is decay ** step +
+# floor.
+_DECAY, _FLOOR = 0.7, 0.05
+# Errors below this many half-ranges count by their square, and larger ones by their size.
+_SOFTNESS = 0.02
+# The gain at rest is asked for at this distance, in features. An error of 100% in it weighs like this share of the
+# cost.
+_NEAR_REST, _GAIN_WEIGHT = 0.02, 0.02
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Rows of `examples` for `Engine.imitate`, how often (n,) each is drawn, and their `weight` beside other losses."""
+
+    examples: Array
+    frequencies: Array
+    weight: float = 1.0
+
+    @classmethod
+    def of(cls, law: Law, plans: Plans, frame: Frame) -> Lesson:
+        """The trusted steps of `plans`. Where the teacher saturates, any input further out is right too."""
+        rows, margin = [], ALIKE * law.plant.inputs.radius
+        for arguments, inputs in zip(plans.arguments[: plans.trusted], plans.inputs, strict=False):
+            window, moves = saturation(law, arguments, inputs)
+            if law.signature.previous:
+                window = np.clip(window[:, None], *(law.signature.split(arguments)[2] + moves[:, None]))
+            outputs = frame.outputs(arguments, inputs)
+            low = np.where(inputs <= window[0] + margin, -np.inf, outputs)
+            high = np.where(inputs >= window[1] - margin, np.inf, outputs)
+            rows.append(np.hstack([frame.features(arguments), low, high, np.tile([1, _SOFTNESS], (len(low), 1))]))
+        return cls(np.vstack(rows), np.repeat(_DECAY ** np.arange(plans.trusted) + _FLOOR, plans.inputs.shape[1]))
+
+    def __add__(self, other: Lesson) -> Lesson:
+        return Lesson(np.vstack([self.examples, other.examples]), np.append(self.frequencies, other.frequencies))
+
+    def batches(self, count: int, size: int, rng: np.random.Generator) -> Array:
+        """Shape (count, size, width)."""
+        return rng.choice(self.examples, (count, size), p=self.frequencies / self.frequencies.sum())
+
+
+def gain_at_rest(labeller: Labeller, frame: Frame, starts: Array, rng: np.random.Generator) -> list[Lesson]:
+    """The teacher's inputs all round its steady states, for the parameters of `starts`. Empty if it gives none.
+
+    Runs cost almost nothing there, so descent alone would let the gain drift, and with it the response to noise.
+    """
+    signature = labeller.law.signature
+    box, is_parameter = signature.arguments, np.isin(signature.arguments.names, signature.parameters.names)
+    count = 8 * len(box) * (3 if is_parameter.any() else 1)
+    directions = rng.normal(size=(count, len(box))) * ~is_parameter
+    directions *= _NEAR_REST / np.linalg.norm(directions, axis=1, keepdims=True)
+    arguments = frame.arguments(frame.features(rng.choice(starts, count)) * is_parameter + directions)
+    labels = labeller(arguments := np.clip(arguments, box.low, box.high))
+    if not (solved := labels.outcomes == Outcome.SOLVED).any():
+        return []
+    features, outputs = frame.features(arguments[solved]), frame.outputs(arguments[solved], labels.inputs[solved])
+    size = np.sqrt(np.mean(outputs**2)) + 0.1 * _NEAR_REST
+    rows = np.hstack([features, outputs, outputs, np.tile([1 / size, 0.1 * size], (len(outputs), 1))])
+    return [Lesson(rows, np.ones(len(rows)), _GAIN_WEIGHT)]

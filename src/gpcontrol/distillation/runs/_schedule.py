@@ -1,0 +1,46 @@
+"""How hard each round tries: a network grows only once longer training has stopped paying."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+MAX_ARGUMENTS, MAX_INPUTS = 32, 16
+"""The largest problem that training takes on. Past it, the sizes below would be too small to expect much of."""
+
+_SIZES = ((8, 8), (16, 8), (24, 16), (32, 24), (48, 32), (64, 48), (96, 64), (128, 96), (192, 128))
+FEWEST_UNITS = sum(_SIZES[0])
+
+# The steps of descent in the first round, the factor by which they grow, and their limit.
+_STEPS_PER_ARGUMENT, _LONGER, _MOST_STEPS = 400, 1.5, 12_000
+# The weight of the margins beside the cost. A heavier one breaks limits more rarely, and makes descent noisier.
+_FIRST_PENALTY, _HEAVIER, _MOST_PENALTY = 1.5, 2.0, 12.0
+_ROUNDS_PER_SIZE = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One round: the first of `sizes` is the network's, and the others are those left to grow into."""
+
+    sizes: tuple[tuple[int, int], ...]
+    steps: int
+    penalty: float = _FIRST_PENALTY
+    rounds_at_size: int = 1
+
+    @classmethod
+    def first(cls, arguments: int, most_units: int) -> Schedule:
+        """A law has a few kinks for each argument, so the first layer starts with that many units."""
+        sizes = [size for size in _SIZES if sum(size) <= most_units]
+        enough = tuple(size for size in sizes if size[0] >= 2.4 * arguments + 8) or (sizes[-1],)
+        return cls(enough, min(_STEPS_PER_ARGUMENT * (arguments + 1), _MOST_STEPS // 2))
+
+    @property
+    def units(self) -> tuple[int, int]:
+        return self.sizes[0]
+
+    def harder(self, *, safer: bool) -> Schedule:
+        """The next round. It is to make runs `safer`, or else cheaper."""
+        steps = min(100 * int(self.steps * _LONGER / 100), _MOST_STEPS)
+        penalty = min(self.penalty * _HEAVIER, _MOST_PENALTY) if safer else self.penalty
+        if self.rounds_at_size >= _ROUNDS_PER_SIZE and len(self.sizes) > 1:
+            return Schedule(self.sizes[1:], steps, penalty)
+        return replace(self, steps=steps, penalty=penalty, rounds_at_size=self.rounds_at_size + 1)

@@ -1,0 +1,199 @@
+"""The rounds of labelling, training and checking that come before, and between, tests.
+
+1. Imitate the teacher's plans.
+2. While the imitation's runs stall, or if there are no plans, label states on those runs and imitate again. No gradient
+   leads out of a false equilibrium, but the teacher knows the way.
+3. In each round, descend the closed loop's own cost and violations, and check the result.
+
+The weights after each stretch of training are stored, so that a run that resumes does not train for them again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.controller import Formula
+from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._runs import MAX_STEPS
+from gpcontrol.distillation.runs import _checkup, _descent
+from gpcontrol.distillation.runs._checkup import Checkup
+from gpcontrol.distillation.runs._curriculum import Task
+from gpcontrol.distillation.runs._engine import Engine, Map
+from gpcontrol.distillation.runs._frame import Frame
+from gpcontrol.distillation.runs._lessons import Lesson, gain_at_rest
+from gpcontrol.distillation.runs._limits import Limits
+from gpcontrol.distillation.runs._network import Network
+from gpcontrol.distillation.runs._plans import Plans
+from gpcontrol.distillation.runs._schedule import Schedule
+from gpcontrol.distillation.runs._world import model_world
+from gpcontrol.mpc import Law, Outcome
+
+_IMITATION_STEPS = 1500
+# Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
+_STALLING, _MOST_CORRECTIONS, _PLANLESS_CORRECTIONS = 0.05, 5, 2
+# The weight that imitation keeps during descent, once the teacher has had to show the way.
+_GUIDANCE = 0.1
+_REMEMBERED_FAILURES = 400
+
+
+def survey_size(law: Law) -> int:
+    """How many feasible starts to imitate. Descent needs no labels, so these need only bring it near."""
+    return int(np.clip(130 * len(law.start), 400, 2000))
+
+
+class Training:
+    """Holds the present `network`. It begins as an imitation of the `plans` (n, steps, n_inputs) from `starts` (n,
+    n_args).
+
+    `steps` is the length of a run, if the user gave one.
+    """
+
+    def __init__(
+        self,
+        labeller: Labeller,
+        starts: Array,
+        plans: Array,
+        feasible_share: float,
+        *,
+        seed: int,
+        risk: float,
+        precision: str,
+        most_units: int,
+        steps: int | None,
+        spread: Map = map,
+    ) -> None:
+        law = self._law = labeller.law
+        self._labeller, self._risk, self.steps = labeller, risk, steps
+        rng = self._rng = np.random.default_rng([seed, 3])
+        labeller.progress.stage("Compiling the model")
+        self._plans = Plans.followed(law, starts, plans)
+        frame = Frame.around(law, *self._plans.visited, rng)
+        limits = Limits.kept_by(law, self._plans, frame, rng)
+        self._frame = frame = replace(frame, anchored=frame.anchored and limits.rests_inside)
+        engine = Engine(model_world(law, frame, limits, *self._plans.visited), precision, rng, spread)
+        self.task = Task(law, limits, engine, starts, starts[:0], feasible_share, law.horizon, 2 * law.horizon + 40)
+        self._taught = Lesson.of(law, self._plans, frame)
+        self._gain = gain_at_rest(labeller, frame, starts, rng) if frame.anchored else []
+        self._schedule = Schedule.first(len(law.start), most_units)
+        self.network = self._grown(Network.empty(len(law.start), len(law.plant.inputs), precision))
+        self._guided, self._least_steps = False, 0
+        self._imitate()
+
+    def round(self) -> Checkup:
+        """Descend, and check the result."""
+        task, schedule, progress = self.task, self._schedule, self._labeller.progress
+        lessons = list(self._gain)
+        if self._law.objective is None or self._guided:
+            lessons.append(replace(self._taught, weight=1.0 if self._law.objective is None else _GUIDANCE))
+        progress.stage(f"Training {sum(schedule.units)} units on their closed loops", schedule.steps)
+        self._train(
+            lambda rng: _descent.descend(task, self.network, lessons, schedule, rng, progress),
+            [*(lesson.examples for lesson in lessons), task.feasible, task.failed],
+            [schedule.steps, schedule.penalty, task.window, task.patience, task.feasible_share],
+        )
+        progress.stage("Checking its runs")
+        self.task = _checkup.paced(task, self.network, self.steps, self._rng)[0]
+        risk, runs, failed, steps = _checkup.failures(self.task, self.network, self._labeller, self._risk, self._rng)
+        self._remember(failed)
+        steps = self.steps or max(steps, self._least_steps)
+        return Checkup(self.network, self.formula(self.network), risk, runs, failed, steps, self._extra_cost())
+
+    def try_harder(self, *, safer: bool) -> None:
+        """Prepare another round, which is to make the runs `safer`, or else cheaper."""
+        self._schedule = self._schedule.harder(safer=safer)
+        self.network = self._grown(self.network)
+        if safer and len(failed := self.task.failed[:100]):
+            stalled = self.task.engine.simulate(
+                self.network, self.task.starts(failed, self._rng), self.task.patience
+            ).stalled
+            if stalled.any() or self._law.objective is None:
+                self._correct(failed, min(20 * len(failed), survey_size(self._law) // 2))
+
+    def learn_from(self, tried: Array, failed: Array, steps: int) -> None:
+        """Take in a failed test: the starts (n, n_args) that it `tried`, and those whose run of `steps` steps `failed`."""
+        self.task = replace(self.task, feasible=np.vstack([self.task.feasible, tried]))
+        self._remember(failed)
+        longer = self.task.engine.simulate(self.network, self.task.starts(failed, self._rng), min(2 * steps, MAX_STEPS))
+        self._least_steps = max(self._least_steps, int(longer.arrives[~longer.failed].max(initial=0)))
+
+    def formula(self, network: Network) -> Formula:
+        law, limits, precision = self._law, self.task.limits, self.task.engine.precision
+        rest = self._frame.resting(law.signature.arguments.centre[None])[0, len(law.plant.states) :]
+        return Formula.of(
+            self._frame.law(network, precision),
+            law.plant,
+            precision=precision,
+            box=law.signature.arguments,
+            rest=np.clip(rest, *limits.inputs),
+            limits=limits.inputs,
+            moves=limits.moves,
+        )
+
+    def _imitate(self) -> None:
+        progress, count = self._labeller.progress, survey_size(self._law)
+        for corrections in range(_MOST_CORRECTIONS + 1):
+            progress.stage("Imitating the teacher", _IMITATION_STEPS)
+            lessons = [self._taught, *self._gain]
+            self._train(
+                lambda rng, lessons=lessons: _descent.imitate(
+                    self.task.engine, self.network, lessons, _IMITATION_STEPS, rng, progress
+                ),
+                [lesson.examples for lesson in lessons],
+                [],
+            )
+            self.task, stalling = _checkup.paced(self.task, self.network, self.steps, self._rng)
+            planless = self._law.horizon == 1 and corrections < _PLANLESS_CORRECTIONS
+            if corrections == _MOST_CORRECTIONS or not (planless or stalling > _STALLING):
+                return
+            self._correct(self.task.feasible[:256], count // 2)
+
+    def _correct(self, starts: Array, count: int) -> None:
+        """Label `count` states on the runs from `starts`: mostly early ones, and mostly on runs that fail."""
+        law, rng, task, box = self._law, self._rng, self.task, self._law.signature.arguments
+        self._labeller.progress.stage("Labelling states on its runs", count)
+        runs = task.engine.simulate(self.network, task.starts(starts, rng), task.patience, record=True)
+        ends = np.minimum(np.where(runs.broken, runs.breaks, runs.arrives + 5), task.patience)
+        weights = 1.0 + 4 * runs.failed
+        which = rng.choice(len(starts), count, p=weights / weights.sum())
+        steps = (ends[which] * rng.random(count) ** 2).astype(int)
+        arguments = self._frame.arguments(runs.visited[steps, which, : len(box)].astype(float))
+        arguments = np.clip(arguments, box.low, box.high)
+        labels = self._labeller(arguments, plans=True)
+        if (solved := labels.outcomes == Outcome.SOLVED).any():
+            plans = labels.inputs[:, None] if labels.plans is None else labels.plans
+            self._taught += Lesson.of(law, Plans.followed(law, arguments[solved], plans[solved]), self._frame)
+            self._guided = True
+
+    def _train(self, work: Callable[[np.random.Generator], Network], data: list[Array], settings: list[float]) -> None:
+        """Replace the network by the result of `work`, which depends on these `data` and `settings`, unless it is
+        stored.
+        """
+        seed, matrix, store = int(self._rng.integers(2**63)), self.network.matrix, self._labeller.store
+        key = hashlib.sha256(repr((seed, settings, self.task.engine.source)).encode())
+        for array in (matrix, *data):
+            key.update(array.tobytes())
+        if (stored := store.find_weights(key.hexdigest())) is None:
+            stored = work(np.random.default_rng(seed)).matrix.tobytes()
+            store.add_weights(key.hexdigest(), stored)
+        self.network = replace(self.network, matrix=np.frombuffer(stored, matrix.dtype).reshape(matrix.shape).copy())
+
+    def _grown(self, network: Network) -> Network:
+        points = self._taught.batches(1, 1000, self._rng)[0, :, : network.features]
+        return network.grown(self._schedule.units, points, self._rng)
+
+    def _remember(self, failed: Array) -> None:
+        self.task = replace(self.task, failed=np.vstack([failed, self.task.failed])[:_REMEMBERED_FAILURES])
+
+    def _extra_cost(self) -> float | None:
+        """The plans are no test of it, but a network sees far too many other starts to learn these by heart."""
+        law, plans, task = self._law, self._plans, self.task
+        if law.objective is None or law.horizon == 1 or law.disturbance.any():
+            return None
+        planned = plans.cost(law, self._frame)
+        own = task.engine.simulate(self.network, task.starts(plans.arguments[0], self._rng), law.horizon).cost
+        return float((own.sum() - planned.sum()) / (np.abs(planned).sum() + 1e-300))

@@ -1,0 +1,26 @@
+"""The colours and the layout that the pictures of a distillation share."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+TEACHER, CONTROLLER, LIMIT, INFEASIBLE = "#e69f00", "#0b5cad", "#c62828", "#c9ced6"
+ACROSS = 3
+
+
+def new_panels(count: int, across: int = ACROSS, height: float = 3.0) -> tuple[Figure, list[Any]]:
+    across = min(across, count)
+    down = -(-count // across)
+    figure = Figure(figsize=(9, 4.6 if count == 1 else height * down + 0.3), layout="constrained")
+    return figure, [figure.add_subplot(down, across, i + 1) for i in range(count)]
+
+
+def label(axes: Any, x: str, y: str) -> None:
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
+
+
+def legend(figure: Figure, **entries: dict[str, Any]) -> None:
+    handles = [Line2D([], [], label=name, **style) for name, style in entries.items()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
