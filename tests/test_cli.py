@@ -9,7 +9,7 @@ from teachers import PROBLEM
 import gpcontrol as gpc
 from gpcontrol import cli, examples
 from gpcontrol.cli._output import Output
-from gpcontrol.cli._problem import Problem
+from gpcontrol.cli._problem import ProblemFile
 
 FORECAST = """
 import gpcontrol as gpc
@@ -143,7 +143,7 @@ def test_a_users_file_is_found_before_the_work(run, tmp_path, command, name):
 
 
 def test_a_finished_result_that_may_not_go_in_its_folder_goes_beside(tmp_path):
-    output = Output(tmp_path, Problem("tank", {}), "backtest", ["report.html"])
+    output = Output(tmp_path, ProblemFile("tank", {}), "backtest", ["report.html"])
     output.deliver({"report.html": "passed"}, "", passed=True)
     output.deliver({"report.html": "failed"}, "", passed=False)
     (tmp_path / "failed/report.html").write_text("failed, with notes")

@@ -10,8 +10,8 @@ from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern
 
 import gpcontrol as gpc
 from gpcontrol.examples import cartpole
-from gpcontrol.learning.safe import belief_of
-from gpcontrol.learning.safe._memory import Memory, Posterior
+from gpcontrol.learning._belief import belief_of
+from gpcontrol.learning.safe._memory import SymbolicPosterior, Transitions
 
 SETTINGS = {
     "Q": [1, 0.1, 0.1, 0.1],
@@ -104,8 +104,10 @@ def test_learning_shrinks_the_tube_and_runs_share_nothing():
 @pytest.mark.parametrize("seen", [4, 40])
 def test_its_memory_is_an_exact_gaussian_process_on_the_points_that_it_keeps(seen):
     kernel = gpc.kernels.SquaredExponential(lengthscale=2) * gpc.kernels.Linear() + gpc.kernels.Matern(nu=2.5)
-    posterior = Posterior(belief_of(gpc.UncertainPlant(cartpole.plant, kernel=[None, kernel] * 2, noise_std=0.1)), 6)
-    memory, points = Memory(posterior), np.random.default_rng(0).standard_normal((seen, 5))
+    posterior = SymbolicPosterior(
+        belief_of(gpc.UncertainPlant(cartpole.plant, kernel=[None, kernel] * 2, noise_std=0.1)), 6
+    )
+    memory, points = Transitions(posterior), np.random.default_rng(0).standard_normal((seen, 5))
     for point in points:
         memory.add(point, np.sin(point[:4]), np.full(4, 0.01))
     kept = memory.knowledge[:30].reshape(6, 5)[:seen]

@@ -9,7 +9,7 @@ import gpcontrol as gpc
 from gpcontrol import parallel, report
 from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output
-from gpcontrol.cli._problem import Problem, load_problem
+from gpcontrol.cli._problem import ProblemFile, load_problem
 
 Logs = Annotated[
     list[Path] | None, typer.Argument(metavar="[LOG]...", help="A CSV file for each run. Else the problem's `logs`.")
@@ -43,7 +43,7 @@ def backtest(
     with parallel.connect(scheduler) as executor:
         flags = {"seed": seed, "workers": workers, "risk": risk, "steps": steps, "executor": executor}
         # The file's `options` are for other commands, to which `risk` and `steps` mean something else.
-        own = Problem(loaded.name, {"options": loaded.names.get("fit_options", {})})
+        own = ProblemFile(loaded.name, {"options": loaded.names.get("fit_options", {})})
         options = own.options(identification.fit, **flags)
         model = identification.backtested(model, logs, **({"progress": True} | options))
     written = report.backtest_files(model, loaded.name) | {"model.gpc": model_text(model)}

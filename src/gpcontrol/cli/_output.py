@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from gpcontrol import storage
-from gpcontrol.cli._problem import Problem
+from gpcontrol.cli._problem import ProblemFile
 from gpcontrol.errors import Error
 
 
@@ -20,7 +20,7 @@ class Output:
     """The folder for the files called `names`, which `command` makes of `problem`. A clash is refused at once."""
 
     def __init__(
-        self, output: Path | None, problem: Problem, command: str, names: Iterable[str], flag: str = ""
+        self, output: Path | None, problem: ProblemFile, command: str, names: Iterable[str], flag: str = ""
     ) -> None:
         self._folder = folder(output, problem.name, command)
         self._owner = f"`{command} {problem.seen_from(self._folder)}{flag}`"

@@ -12,10 +12,11 @@ from typing import Any
 
 from gpcontrol import examples
 from gpcontrol.errors import Error
+from gpcontrol.origin import is_users_module
 
 
 @dataclass(frozen=True)
-class Problem:
+class ProblemFile:
     """What a problem file defined. `name` is the example's or the file's, and an example has no `path`."""
 
     name: str
@@ -54,7 +55,7 @@ def _keywords(function: Callable[..., Any]) -> list[str]:
     return [name for name, p in inspect.signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY]
 
 
-def load_problem(name: str) -> Problem:
+def load_problem(name: str) -> ProblemFile:
     """Run the file. It may import modules that lie beside it."""
     known = examples.paths()
     path = known.get(name, Path(name))
@@ -79,16 +80,15 @@ def load_problem(name: str) -> Problem:
     finally:
         del sys.modules[module.__name__]
     if name in known:
-        return Problem(name, vars(module))
-    _send_by_value(set(sys.modules) - imported, path.parent)
-    return Problem(path.stem, vars(module), path)
+        return ProblemFile(name, vars(module))
+    _send_by_value(set(sys.modules) - imported, path)
+    return ProblemFile(path.stem, vars(module), path)
 
 
-def _send_by_value(modules: set[str], folder: Path) -> None:
+def _send_by_value(modules: set[str], path: Path) -> None:
     """A cluster's workers do not have the modules that lie beside the problem file, so those travel with it."""
     import cloudpickle
 
     for name in modules:
-        file = getattr(sys.modules[name], "__file__", None)
-        if file and Path(file) in (folder / f"{name}.py", folder / name / "__init__.py"):
+        if is_users_module(sys.modules[name], beside=path):
             cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -9,16 +9,13 @@ import dis
 import linecache
 import re
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from gpcontrol.expr._symbols import NumberNeededError, UntraceableError
-
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parent), "<frozen")
+from gpcontrol.origin import is_users_file
 
 
 @contextlib.contextmanager
@@ -30,7 +27,7 @@ def watching() -> Iterator[dict[Any, BaseException]]:
         frame.f_trace_lines = False
         if event == "exception" and not issubclass(argument[0], StopIteration | GeneratorExit):
             _, error, passage = argument
-            if _is_users(frame) or (_symbols_own(error) and passage.tb_next is not None):
+            if is_users_file(frame.f_code.co_filename) or (_symbols_own(error) and passage.tb_next is not None):
                 errors[frame.f_code, frame.f_lineno, repr(error)] = error.with_traceback(passage)
         return watch
 
@@ -45,7 +42,7 @@ def watching() -> Iterator[dict[Any, BaseException]]:
 def explanation(error: BaseException) -> str:
     """What follows "cannot be traced": the place in the user's code, the cause and the remedy."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    own = [depth for depth, frame in enumerate(frames) if _is_users(frame)]
+    own = [depth for depth, frame in enumerate(frames) if is_users_file(frame.f_code.co_filename)]
     place, remedy = "", "Write it with NumPy's elementary functions, and a table with np.interp."
     if own:
         where = traceback.extract_tb(error.__traceback__)[own[-1]]
@@ -83,11 +80,6 @@ def _instead_of_number(error: BaseException, frame: FrameType, code: str) -> str
         if name == "int":
             return "Write np.floor in place of int(), and np.interp to look up a table."
     return None
-
-
-def _is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return not file.startswith(_LIBRARIES) and "-packages" not in file
 
 
 def _symbols_own(error: BaseException | None) -> BaseException | None:

@@ -17,6 +17,7 @@ import numpy as np
 
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, trace
+from gpcontrol.origin import is_users_module
 from gpcontrol.parallel import Unpickler
 from gpcontrol.plant import Signals
 
@@ -30,12 +31,7 @@ def snapshot(function: Callable[..., Any]) -> bytes:
         inner = inner.func
     name = getattr(inner, "__module__", None) or "__main__"
     module = sys.modules.get(name)
-    own = (
-        module is not None
-        and name.partition(".")[0] not in ("gpcontrol", *sys.stdlib_module_names)
-        and "-packages" not in (getattr(module, "__file__", None) or "")
-        and name not in cloudpickle.list_registry_pickle_by_value()
-    )
+    own = module is not None and is_users_module(module) and name not in cloudpickle.list_registry_pickle_by_value()
     if own:
         cloudpickle.register_pickle_by_value(module)
     try:

@@ -14,7 +14,7 @@ from gpcontrol.errors import Error
 from gpcontrol.learning._belief import belief_of
 from gpcontrol.learning._calls import Call
 from gpcontrol.learning._regulator import Regulator, Target
-from gpcontrol.learning.safe._memory import Memory, Posterior
+from gpcontrol.learning.safe._memory import SymbolicPosterior, Transitions
 from gpcontrol.learning.safe._planner import Planner, SafePlan, SafeProgram
 from gpcontrol.loop import Feedback, PythonFeedback
 from gpcontrol.model import UncertainPlant
@@ -72,7 +72,7 @@ class SafeLearningMPC:
         )
         if len(backup.parameters) > len(belief.plant.parameters):
             raise Error("safe_state must be given in numbers: a safe set that jumps would not be safe.")
-        self._posterior = Posterior(belief, arrays.count("points", points, most=MAX_POINTS))
+        self._posterior = SymbolicPosterior(belief, arrays.count("points", points, most=MAX_POINTS))
         self._problem = SafeProgram(
             self.regulator,
             backup,
@@ -86,7 +86,7 @@ class SafeLearningMPC:
         self.signature, self.safe_level = self._problem.signature, self._problem.level
         self.backup_gain, self.backup_cost = backup.gain, backup.P
         self.learns = True
-        self._memory = Memory(self._posterior)
+        self._memory = Transitions(self._posterior)
         for observation in zip(belief.points, belief.values, belief.variances, strict=True):
             self._memory.add(*observation)
 
@@ -116,7 +116,7 @@ class SafeRun:
         plan: The newest plan that met its constraints, or None.
     """
 
-    def __init__(self, problem: SafeProgram, memory: Memory, noise: Array | None) -> None:
+    def __init__(self, problem: SafeProgram, memory: Transitions, noise: Array | None) -> None:
         self.mode = ""
         self.events: Counter[str] = Counter()
         self.plan: SafePlan | None = None

@@ -10,7 +10,7 @@ from gpcontrol.learning._belief import Belief
 from gpcontrol.learning._calls import Call, function
 
 
-class Posterior:
+class SymbolicPosterior:
     """Mean and variance as functions `(z, knowledge)`, so that one solver serves whatever has been learnt.
 
     `knowledge` holds the points, and for each learnt state the weights and the inverse covariance of their values.
@@ -36,10 +36,10 @@ class Posterior:
         self.covariances = function("covariances", [z, ca.vec(points)], [ca.vertcat(*rows)])
 
 
-class Memory:
+class Transitions:
     """The transitions that one run remembers. When it is full, the one that the others predict best goes."""
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: SymbolicPosterior) -> None:
         self._covariances, self._states = Call(posterior.covariances), list(posterior.belief.kernels)
         self._size, self._count = posterior.size, 0
         learnt, slots = len(self._states), self._size + 1  # The last slot holds the newest point until one goes.

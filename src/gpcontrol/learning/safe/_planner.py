@@ -11,7 +11,7 @@ from scipy import optimize
 from gpcontrol.arrays import Array
 from gpcontrol.learning._calls import Call, function
 from gpcontrol.learning._regulator import Regulator, arguments_of
-from gpcontrol.learning.safe._memory import Posterior
+from gpcontrol.learning.safe._memory import SymbolicPosterior
 from gpcontrol.learning.safe._tube import Propagation, Section, safe_level
 
 _TOLERANCE = 1e-5  # The solver aims this far inside each constraint, so that its answer really meets it.
@@ -43,7 +43,7 @@ class SafeProgram:
         self,
         regulator: Regulator,
         backup: Regulator,
-        posterior: Posterior,
+        posterior: SymbolicPosterior,
         *,
         horizon: int,
         safety_horizon: int,

@@ -11,7 +11,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
 from gpcontrol.learning._regulator import Regulator
-from gpcontrol.learning.safe._memory import Posterior
+from gpcontrol.learning.safe._memory import SymbolicPosterior
 from gpcontrol.plant import Plant
 
 _SAMPLES = 256
@@ -32,7 +32,7 @@ class Propagation:
     The bounds on slopes and curvatures are the largest found on samples of the limits' box. They are not proofs.
     """
 
-    def __init__(self, backup: Regulator, posterior: Posterior, beta: float) -> None:
+    def __init__(self, backup: Regulator, posterior: SymbolicPosterior, beta: float) -> None:
         self._backup, self._posterior, self._beta = backup, posterior, beta
         plant, box = backup.plant, backup.box
         rng = np.random.default_rng(0)
