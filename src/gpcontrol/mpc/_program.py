@@ -4,6 +4,7 @@ Differentiating one stage and mapping it along the horizon keeps the code small,
 in about the same time for any horizon.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from gpcontrol.arrays import Array
 
 # Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
 HUGE = 1e12
-# Past this many operations in a stage's Hessian, compiling costs more than it saves.
+# Past this many operations in one step's function, compiling costs more than it saves.
 _MOST_COMPILED = 20_000
 
 
@@ -86,6 +87,7 @@ class Program:
             "equality": (self.bounds["lbg"] == self.bounds["ubg"]).tolist(),
         }
 
+    @functools.cached_property
     def derivatives(self) -> dict[str, ca.Function]:
         """The functions that CasADi's Fatrop interface calls, by name: never NaN, and compiled if they are small."""
         parts = [_Derivatives(stage) for stage in self.stages]
@@ -116,8 +118,7 @@ class Program:
             "nlp_grad": ([x, p, weight, multipliers], [ca.sum1(cost), rows + self._ties @ x, *unused]),
         }
         functions = {name: ca.Function(name, *signature) for name, signature in signatures.items()}
-        small = max(part.hessian.n_instructions() for part in parts) <= _MOST_COMPILED
-        return _compiled(functions) if small else functions
+        return compiled(functions, max(part.hessian.n_instructions() for part in parts))
 
     def _mapped(self, functions: Sequence[ca.Function], weight: Any = None, multipliers: Any = None) -> list[ca.MX]:
         """Each output of one function a stage, over all steps, stacked in a column."""
@@ -183,7 +184,10 @@ def _sparse(shape: tuple[int, int], places: Sequence[Any], entries: ca.MX) -> ca
     return ca.sparsity_cast(entries[np.lexsort((rows, columns)).tolist(), 0], pattern)
 
 
-def _compiled(functions: dict[str, ca.Function]) -> dict[str, ca.Function]:
+def compiled(functions: dict[str, ca.Function], operations: int) -> dict[str, ca.Function]:
+    """The same functions in machine code, unless the largest of their parts has too many `operations`."""
+    if operations > _MOST_COMPILED:
+        return functions
     generator = ca.CodeGenerator("stages")
     for function in functions.values():
         generator.add(function)

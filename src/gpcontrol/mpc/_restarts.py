@@ -19,6 +19,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._program import compiled
 from gpcontrol.mpc._solver import Result, Solver
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
@@ -170,7 +171,9 @@ def _simulation(problem: Problem, stage: ca.Function, end: ca.Function) -> ca.Fu
     states, costs, excesses = step.mapaccum(steps)(start, inputs, data, problem.low[:-1].T, problem.high[:-1].T)
     cost, excess = end(states[:, -1], data)
     results = [ca.horzcat(start, states), ca.sum2(costs) + cost, ca.sum2(excesses) + excess]
-    return ca.Function("simulation", [inputs, data], results)
+    return compiled({"simulation": ca.Function("simulation", [inputs, data], results)}, step.n_instructions())[
+        "simulation"
+    ]
 
 
 def _excess(values: ca.SX, low: ca.SX | Array, high: ca.SX | Array) -> ca.SX:

@@ -18,6 +18,13 @@ from gpcontrol.mpc._program import HUGE, Program
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
 QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 
+# Most starts need only the quick solve. It begins with a low barrier, which saves iterations from a fair guess, and
+# stops before the barrier is so steep that Fatrop takes rounding for negative curvature. The rest get the thorough one.
+_QUICK = {"mu_init": 1e-3, "tolerance": 1e-7, "max_iter": 60}
+_THOROUGH = {"tolerance": 1e-8, "max_iter": 150}
+# Fatrop's status when it is stalled within 1e-6 of the conditions for an optimum.
+_ACCEPTABLE = 2
+
 Settings = tuple[float, ...]
 
 # The weight of the cost, and how far the start moves for one unit of it.
@@ -26,6 +33,8 @@ _ELASTIC = (1.0, 1e-3)
 _NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
 # A start that has moved less than the first is in place. One that must move more than the second is infeasible.
 _IN_PLACE, _OUTSIDE = SLACK / 2, SLACK
+# The quick solve is trusted to call a start infeasible only if it must move this far.
+_FAR_OUTSIDE = 1e-4
 # A start that has moved less than this has not moved at all.
 _UNMOVED = 1e-10
 _NO_PLAN = "Infeasible_Problem_Detected"
@@ -53,15 +62,14 @@ def interruptible() -> Iterator[None]:
 class _Attempt:
     """One solver on one program, called through fixed buffers. No result depends on an earlier call."""
 
-    def __init__(self, program: Program, method: str) -> None:
-        options: dict[str, Any]
-        if method == "fatrop":
-            functions = program.derivatives()
-            settings = {"print_level": 0, "max_iter": 150, "tolerance": 1e-8}
-            options = QUIET | program.structure() | {"cache": functions, "fatrop": settings}
-        else:
-            options = QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000}
-        solver = ca.nlpsol("mpc", method, program.problem(), options)
+    def __init__(self, program: Program, fatrop: dict[str, float] | None = None) -> None:
+        """The solver is Fatrop with the options `fatrop`, or else IPOPT."""
+        options: dict[str, Any] = QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000}
+        if fatrop is not None:
+            options = (
+                QUIET | program.structure() | {"cache": program.derivatives, "fatrop": {"print_level": 0} | fatrop}
+            )
+        solver = ca.nlpsol("mpc", "ipopt" if fatrop is None else "fatrop", program.problem(), options)
         self._program, self._function = program, solver  # the buffers below point into it
         self._guess, self._x = np.zeros((2, solver.numel_in("x0")))
         self._data, self._f, self._g = np.zeros(solver.numel_in("p")), np.zeros(1), np.zeros(solver.numel_in("lbg"))
@@ -88,7 +96,7 @@ class _Attempt:
             return None
         statistics = self._solver.stats()
         self.status = statistics["return_status"]
-        if not statistics["success"]:
+        if not statistics["success"] and statistics.get("fatrop", {}).get("return_flag") != _ACCEPTABLE:
             return None
         if abs(self._f[0]) < HUGE / 2 and self._within(self._x, self._g):
             return self._x.copy()
@@ -115,7 +123,7 @@ class _Attempt:
     @functools.cached_property
     def _pieces(self) -> "tuple[Pieces, _Attempt] | None":
         pieces = Pieces(self._program)
-        return (pieces, _Attempt(pieces.program, "ipopt")) if pieces.exist else None
+        return (pieces, _Attempt(pieces.program)) if pieces.exist else None
 
     def _within(self, variables: Array, rows: Array) -> bool:
         values = np.append(variables, rows)
@@ -130,24 +138,32 @@ class Solver:
         self._moves = np.zeros(2 * problem.system.nz)
 
     @functools.cached_property
+    def _elastic(self) -> Program:
+        return self._problem.elastic(norm=False)
+
+    @functools.cached_property
+    def _quick(self) -> _Attempt:
+        return _Attempt(self._elastic, _QUICK)
+
+    @functools.cached_property
     def _fatrop(self) -> _Attempt:
-        return _Attempt(self._problem.elastic(norm=False), "fatrop")
+        return _Attempt(self._elastic, _THOROUGH)
 
     @functools.cached_property
     def _fatrop_norm(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=True), "fatrop")
+        return _Attempt(self._problem.plain(norm=True), _THOROUGH)
 
     @functools.cached_property
     def _ipopt_elastic(self) -> _Attempt:
-        return _Attempt(self._problem.elastic(norm=False), "ipopt")
+        return _Attempt(self._elastic)
 
     @functools.cached_property
     def _ipopt(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=False), "ipopt")
+        return _Attempt(self._problem.plain(norm=False))
 
     @functools.cached_property
     def _ipopt_norm(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=True), "ipopt")
+        return _Attempt(self._problem.plain(norm=True))
 
     @property
     def detours(self) -> int:
@@ -174,6 +190,10 @@ class Solver:
     def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
         """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
         guess = np.concatenate([self._moves, guess])
+        if (found := self._quick(guess, data, _NEAREST)) is not None:
+            distance = self._moved(found, _NEAREST)
+            if not _IN_PLACE < distance < _FAR_OUTSIDE:
+                return distance, found[len(self._moves) :]
         for attempt, settings in (
             (self._fatrop, _NEAREST),
             (self._fatrop, _NEAREST_GENTLY),
@@ -194,7 +214,8 @@ class Solver:
         moves = len(self._moves)
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
-            found = self._fatrop(elastic := np.concatenate([self._moves, guess]), data, _ELASTIC)
+            found = self._quick(elastic := np.concatenate([self._moves, guess]), data, _ELASTIC)
+            found = self._fatrop(elastic, data, _ELASTIC) if found is None else found
             found = self._fatrop.in_pieces(elastic, data, _ELASTIC) if found is None else found
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Result(Outcome.SOLVED, found[moves:])
