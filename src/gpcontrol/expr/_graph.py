@@ -1,5 +1,6 @@
 """CasADi SX functions as plain lists of operations: to save, to compare, and to write as C."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ def evaluate(function: ca.Function, *arguments: Array) -> list[Array]:
     if [values.shape for values in inputs] != [(count, function.nnz_in(i)) for i in range(function.n_in())]:
         raise ValueError(f"{function} cannot take the shapes {[values.shape for values in inputs]}")
     if count:
-        mapped = function.map(count)
+        mapped = _mapped(function, count)
         buffer, run = mapped.buffer()
         for i, values in enumerate(inputs):
             if values.size:
@@ -33,6 +34,12 @@ def evaluate(function: ca.Function, *arguments: Array) -> list[Array]:
                 buffer.set_res(i, memoryview(values))
         run()
     return results
+
+
+@functools.lru_cache(maxsize=32)
+def _mapped(function: ca.Function, count: int) -> ca.Function:
+    """Mapping a small function costs more than calling it on many rows, and loops ask for the same map again."""
+    return function.map(count)
 
 
 def to_graph(function: ca.Function) -> Graph:

@@ -40,7 +40,7 @@ class Problem:
     def horizon(self) -> int:
         return len(self.low) - 1
 
-    @property
+    @functools.cached_property
     def nodes(self) -> int:
         """How many variables an implicit step adds."""
         collocation = self.system.plant.collocation
@@ -79,7 +79,7 @@ class Problem:
         z, u, p = self.system.split(self.system.samples())
         return smoothed(self.cost.function, [z, u, p, z, u]), smoothed(self.terminal.cost, [z, p, z])
 
-    @property
+    @functools.cached_property
     def _kinks(self) -> tuple[int, int]:
         """How many variables that adds to each step, and to the last."""
         running, last = (int(function.numel_out(1)) // 2 for function in self._smoothed)
