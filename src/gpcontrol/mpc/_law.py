@@ -69,6 +69,7 @@ class Law(ABC):
         start: A box that holds every start. Claims are about the starts that `draw` gives.
         custom_start: Whether those come from a function of the user's, and not uniformly from that box.
         horizon: The number of steps in a plan, which is 1 for a law that has none.
+        goal_stated: Whether the user gave `goal=`, as a function or as False.
         has_rest: Whether the law holds the plant at a steady state. It need not if the user stated the goal.
         conditions: The design's conditions, each with `name`, `holds`, `margin` and `method`.
     """
@@ -104,6 +105,7 @@ class Law(ABC):
         self._fixed_starts = fixed_starts(start, self.start) if callable(start) else None
         if start is not None and not callable(start):
             self.start = self.start.within("start", start)
+        self.goal_stated = goal is not None
         self._goal = None if goal is None else traced_goal(goal, self.signature)
 
     @abstractmethod
