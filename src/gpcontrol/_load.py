@@ -1,7 +1,5 @@
 """Reading back whatever the package saved."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from gpcontrol import storage

@@ -1,7 +1,6 @@
 """Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
 import sys
-from types import TracebackType
 from typing import Any, Self
 
 
@@ -32,9 +31,7 @@ class Progress:
             self._display.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._display is not None and not self._display.disable:
             self._display.stop()
 

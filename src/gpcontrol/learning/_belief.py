@@ -1,7 +1,5 @@
 """What a learning controller believes at the start of a run."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from dataclasses import dataclass

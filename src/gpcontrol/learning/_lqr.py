@@ -23,7 +23,7 @@ from gpcontrol.gp import Kernel
 from gpcontrol.gp.kernels import Linear
 from gpcontrol.learning._belief import Belief, belief_of, known_plant
 from gpcontrol.learning._calls import Call, function
-from gpcontrol.learning._regulator import Regulator, Target, arguments_of
+from gpcontrol.learning._regulator import ARGUMENT, Regulator, Target, arguments_of
 from gpcontrol.loop import Feedback, recursive_feedback
 from gpcontrol.model import UncertainPlant
 from gpcontrol.plant import Plant
@@ -55,11 +55,9 @@ class LQR:
     def __call__(self, argument: ArrayLike) -> Array:
         """The input (n_inputs,) for an argument (n_args,). A batch (k, n_args) gives (k, n_inputs)."""
         names = self.signature.arguments.names
-        values = arrays.floats(
-            "The controller's argument", arrays.by_name("The controller's argument", argument, names)
-        )
+        values = arrays.floats(ARGUMENT, arrays.by_name(ARGUMENT, argument, names))
         if values.ndim != 2:
-            return self(arrays.vector("The controller's argument", values, names)[None])[0]
+            return self(arrays.vector(ARGUMENT, values, names)[None])[0]
         if values.shape[1] != len(names) or not np.isfinite(values).all():
             raise Error(f"Each row of the controller's argument needs one finite number for each of {list(names)}.")
         return evaluate(self.recursion, np.empty((len(values), 0)), values)[0]
@@ -87,7 +85,7 @@ class LearningLQR:
         call, memory, names = Call(self.recursion), self.memory.copy(), self.signature.arguments.names
 
         def run(argument: ArrayLike) -> Array:
-            u, memory[:] = call(memory, arrays.vector("The controller's argument", argument, names))
+            u, memory[:] = call(memory, arrays.vector(ARGUMENT, argument, names))
             return u.copy()
 
         return run

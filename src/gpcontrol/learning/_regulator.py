@@ -1,7 +1,5 @@
 """A linear-quadratic regulator around a target that may move."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -18,6 +16,8 @@ from gpcontrol.learning._calls import function
 from gpcontrol.plant import Plant, Signals, Signature, solve_riccati, towards_rest, weights
 
 Target = ArrayLike | Mapping[str, float | str] | None
+
+ARGUMENT = "The controller's argument"
 
 _NEWTON_STEPS = 4
 

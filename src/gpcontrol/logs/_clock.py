@@ -3,8 +3,6 @@
 Only differences of time matter, so what a spelling leaves open may stay open if it changes none.
 """
 
-from __future__ import annotations
-
 import re
 import warnings
 

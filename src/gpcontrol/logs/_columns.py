@@ -4,8 +4,6 @@ A heading fits a signal if they differ at most in letter case, spaces and a unit
 that fit, one wins only if it is plainly closer; otherwise the user has to choose.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Turning cells into numbers, without guessing what a point or a comma means."""
 
-from __future__ import annotations
-
 from unicodedata import normalize
 
 import numpy as np

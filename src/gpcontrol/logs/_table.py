@@ -1,7 +1,5 @@
 """The wanted columns of a text file, a workbook or a table in memory, with the place of every cell."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -13,7 +13,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.learning._belief import belief_of
 from gpcontrol.learning._calls import Call
-from gpcontrol.learning._regulator import Regulator, Target
+from gpcontrol.learning._regulator import ARGUMENT, Regulator, Target
 from gpcontrol.learning.safe._memory import SymbolicPosterior, Transitions
 from gpcontrol.learning.safe._planner import Planner, SafePlan, SafeProgram
 from gpcontrol.loop import Feedback, PythonFeedback
@@ -128,7 +128,7 @@ class SafeRun:
 
     def __call__(self, argument: ArrayLike) -> Array:
         """The input (n_inputs,)."""
-        argument = arrays.vector("The controller's argument", argument, self._names)
+        argument = arrays.vector(ARGUMENT, argument, self._names)
         x = argument[: len(self._problem.signature.states)]
         if self._last is not None and self._noise is not None:
             self._memory.add(self._last[0], x - self._last[1], self._noise)

@@ -1,7 +1,5 @@
 """The safe MPC's Gaussian processes: exact regression on a fixed number of remembered transitions."""
 
-from __future__ import annotations
-
 import casadi as ca
 import numpy as np
 

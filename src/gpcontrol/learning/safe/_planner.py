@@ -1,7 +1,5 @@
 """The safe MPC's optimisation problem, and solving it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import casadi as ca

@@ -1,7 +1,5 @@
 """The ellipsoids of Koller et al., which hold the uncertain plant along a plan, and the safe set that they end in."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import casadi as ca
