@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: demo test lint bench
 
@@ -16,8 +16,12 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
-	$(BIN)/python benchmarks/run.py
+bench: .venv/.bench build/tinympc
+	$(BIN)/python benchmarks/run.py $(TOPICS)
+
+# Only TinyMPC's C++ is used. Its Python side would downgrade SciPy, so it stays out of the environment.
+build/tinympc: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ tinympc==0.0.8
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -18,20 +18,25 @@ TIMER = """
 #include <stdio.h>
 #include <time.h>
 #include "controller.h"
-static REAL x[1024][CONTROLLER_NX], u[1024][CONTROLLER_NU];
+static REAL x[1024][CONTROLLER_NX], seen[CONTROLLER_NX], u[CONTROLLER_NU];
+static volatile REAL nothing = 0;
 int main(void) {
     size_t count = fread(x, sizeof x[0], 1024, stdin), calls = 0;
+    const REAL zero = nothing;
     clock_t start = clock();
     while (clock() - start < CLOCKS_PER_SEC / 2)
         for (int again = 0; again < 100; ++again)
-            for (size_t i = 0; i < count; ++i, ++calls) controller_step(x[i], u[i]);
+            for (size_t i = 0; i < count; ++i, ++calls) {
+                for (int j = 0; j < CONTROLLER_NX; ++j) seen[j] = x[i][j] + zero * u[0];
+                controller_step(seen, u);
+            }
     printf("%g", (double)(clock() - start) / CLOCKS_PER_SEC / calls);
 }
 """
 
 
 def c_seconds(controller, states):
-    """The mean time of a step in its own translation unit, as firmware would call it."""
+    """The mean time of a step in its own translation unit, with each call waiting for the last, as in firmware."""
     with tempfile.TemporaryDirectory() as folder:
         controller.export_c(folder)
         Path(folder, "main.c").write_text(TIMER)
@@ -64,7 +69,8 @@ def measure():
     steps = Table(
         "A control step",
         f"The pendulum ({controller.certificate.points} points, float32), as the mean over {len(states)} feasible "
-        "states. The C is built by `gcc -O3 -march=native -fno-math-errno`. Solvers are timed without Python, "
+        "states. The C is built by `gcc -O3 -march=native -fno-math-errno`, and each call waits for the last. "
+        "Solvers are timed without Python, "
         "and the warm start is the solution itself, which no real start can beat.",
         ["", "Time", "Times the C", "Times the Python call"],
         [

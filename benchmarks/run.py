@@ -1,10 +1,11 @@
 """Measures every topic, each in a process of its own, and writes docs/benchmarks.md.
 
-With topics as arguments it measures only those again, and keeps the latest tables of the others.
+With topics as arguments it measures only those again, and keeps the page's other tables.
 """
 
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ["control_step", "distillation", "closed_loops", "examples", "forecasts", "log_fitting"]
-TABLES = HERE.parent / "build" / "benchmarks"
+TOPICS = ["fastest_peers", "control_step", "distillation", "closed_loops", "examples", "forecasts", "log_fitting"]
+PAGE = HERE.parent / "docs" / "benchmarks.md"
 
 
 def hardware():
@@ -25,17 +26,30 @@ def hardware():
     return f"{processor} with {os.cpu_count()} cores, {system}, {libraries}"
 
 
-TABLES.mkdir(parents=True, exist_ok=True)
-for topic in sys.argv[1:] or TOPICS:
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"GPCONTROL_CACHE": cache, "PYTHONPATH": str(HERE.parent / "tests")}
-        tables = subprocess.check_output([sys.executable, HERE / f"{topic}.py"], env=environment, encoding="utf-8")
-    print(tables, flush=True)
-    (TABLES / f"{topic}.md").write_text(tables, encoding="utf-8")
+def write(tables):
+    head = (
+        "# Benchmarks\n\n`make bench` writes this page, and `make bench TOPICS=NAME` the part that a comment in its source "
+        "names. Each ratio is of two figures from one run, which starts with no stored solves."
+        f"\n\nMachine: {hardware()}.\n"
+    )
+    parts = [f"\n<!-- {topic} -->\n{tables[topic].strip()}\n" for topic in TOPICS if topic in tables]
+    PAGE.write_text(head + "".join(parts), encoding="utf-8")
 
-head = (
-    "# Benchmarks\n\n`make bench` writes this page, in about half an hour. Each ratio is of two figures from one run, "
-    f"which starts with no stored solves.\n\nMachine: {hardware()}.\n\n"
-)
-measured = [path.read_text(encoding="utf-8") for topic in TOPICS if (path := TABLES / f"{topic}.md").exists()]
-(HERE.parent / "docs" / "benchmarks.md").write_text((head + "".join(measured)).rstrip() + "\n", encoding="utf-8")
+
+def main(topics):
+    if unknown := set(topics) - set(TOPICS):
+        sys.exit(f"There is no topic {min(unknown)!r}. Choose from {', '.join(TOPICS)}.")
+    _, *parts = re.split(r"<!-- (\w+) -->", PAGE.read_text(encoding="utf-8"))
+    tables = dict(zip(parts[::2], parts[1::2], strict=True))
+    for topic in topics:
+        with tempfile.TemporaryDirectory() as cache:
+            path = os.pathsep.join([str(HERE.parent / "tests"), *sys.path])
+            environment = os.environ | {"GPCONTROL_CACHE": cache, "PYTHONPATH": path}
+            command = [sys.executable, HERE / f"{topic}.py"]
+            tables[topic] = subprocess.check_output(command, env=environment, encoding="utf-8")
+        print(tables[topic], flush=True)
+        write(tables)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or TOPICS)
