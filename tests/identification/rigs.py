@@ -9,7 +9,10 @@ import gpcontrol as gpc
 
 @dataclass(frozen=True)
 class Rig:
-    """`step(x, u, gain)` is the truth, for states (n, runs). `model` is what the user knows."""
+    """`step(x, u, gain)` is the truth, for states (n, runs). `model` is what the user knows.
+
+    `constants` are the true values of its parameters, and `hold` is how many steps each random input lasts.
+    """
 
     model: gpc.UncertainPlant
     step: object
@@ -19,13 +22,15 @@ class Rig:
     offset: list
     gain_spread: float = 0.0
     unlogged: list = field(default_factory=list)
+    constants: dict = field(default_factory=dict)
+    hold: int = 8
 
     def but(self, **changes):
         return replace(self, **changes)
 
     def inputs(self, rng, steps):
         limits = self.model.plant.inputs
-        return np.repeat(rng.uniform(limits.low, limits.high, (steps // 8 + 1, 1)), 8, axis=0)[:steps]
+        return np.repeat(rng.uniform(limits.low, limits.high, (steps // self.hold + 1, 1)), self.hold, axis=0)[:steps]
 
     def simulate(self, rng, runs, steps, law):
         """States and readings (runs, steps + 1, n). `law(t, readings (n, runs))` is the input."""
@@ -55,15 +60,24 @@ class Rig:
             logs.append(gpc.read_log(table, plant, unlogged=self.unlogged, name=f"run {run}"))
         return logs
 
-    def coverage(self, model, seed, feedback=None, steps=60):
-        """The share of true runs that lie wholly in the forecast's tube, and the tube's mean half-width."""
-        rng, n = np.random.default_rng([seed, 1]), len(model.kernels)
+    def trial(self, model, seed, feedback=None, steps=60):
+        """The share of true runs wholly in the forecast's tube, the tube's mean half-width, and the mean's RMSE."""
+        rng, n = np.random.default_rng([seed, 1]), len(model.own_states)
         u = self.inputs(rng, steps)
         result = gpc.forecast(model, feedback or u, x0=self.x0[:n], steps=steps, rollouts=1000, seed=seed, workers=1)
         truth = self.simulate(rng, 400, steps, lambda t, y: feedback(y)[0] if feedback else u[t, 0])[0][:, :, :n]
-        logged = [i for i, name in enumerate(model.plant.states.names) if name not in self.unlogged]
+        logged = [i for i, name in enumerate(model.own_states) if name not in self.unlogged]
         inside = ((result.lower <= truth) & (truth <= result.upper))[:, :, logged]
-        return inside.all(axis=(1, 2)).mean(), np.mean((result.upper - result.lower)[:, 0]) / 2
+        error = np.sqrt(np.mean((truth - result.mean)[:, :, 0] ** 2))
+        return inside.all(axis=(1, 2)).mean(), np.mean((result.upper - result.lower)[:, 0]) / 2, error
+
+    def coverage(self, model, seed, feedback=None, steps=60):
+        return self.trial(model, seed, feedback, steps)[:2]
+
+    def standard_scores(self, model):
+        """How many standard errors each fitted constant lies from the true one."""
+        fitted = model.posterior.constants
+        return [(fitted[name].value - value) / fitted[name].std for name, value in self.constants.items()]
 
 
 TANK_SIGNALS = {"dt": 1.0, "states": {"level": (0, 4)}, "inputs": {"pump": (0.2, 1)}}
@@ -79,6 +93,7 @@ EXACT_TANK = Rig(
     noise=[0.005],
     sensor=[0.02],
     offset=[0.0],
+    constants={"drain": 0.16, "gain": 0.3},
 )
 # The pump is not linear, which the user's model does not know.
 TANK = EXACT_TANK.but(
@@ -87,7 +102,7 @@ TANK = EXACT_TANK.but(
     offset=[0.004],
     gain_spread=0.04,
 )
-BLACK_BOX = TANK.but(model=gpc.UncertainPlant(gpc.Plant(None, **TANK_SIGNALS)), gain_spread=0.0)
+BLACK_BOX = TANK.but(model=gpc.UncertainPlant(gpc.Plant(None, **TANK_SIGNALS)), gain_spread=0.0, constants={})
 # The water sloshes: a lightly damped mode that is neither logged nor modelled.
 SLOSHING = TANK.but(
     step=lambda x, u, gain: [
@@ -116,6 +131,7 @@ LAG = Rig(
     sensor=[0.01, 0],
     offset=[0.002, 0],
     unlogged=["heat"],
+    constants={"slow": 0.06, "fast": 0.3},
 )
 
 PENDULUM_PLANT = gpc.Plant(
@@ -131,4 +147,43 @@ PENDULUM = Rig(
     noise=[0.0, 0.004],
     sensor=[0.01, 0.03],
     offset=[0.0, 0.008],
+)
+
+
+def axis(x, force, mass, viscous, dry):
+    return [x[0] + 0.001 * x[1], x[1] + 0.001 * (force - viscous * x[1] - dry * np.tanh(x[1] / 0.01)) / mass]
+
+
+AXIS_SIGNALS = {"dt": 0.001, "states": {"position": (-2, 2), "speed": (-1, 1)}, "inputs": {"force": (-120, 120)}}
+AXIS_LIMITS = {"mass": (20, 200), "viscous": (20, 400)}
+# A servo axis at 1 kHz, of which only the position is logged.
+AXIS = Rig(
+    gpc.UncertainPlant(
+        gpc.Plant(lambda x, u, p: axis(x, u[0], *p), parameters=AXIS_LIMITS | {"dry": (0, 60)}, **AXIS_SIGNALS),
+        unknown=["mass", "viscous", "dry"],
+    ),
+    lambda x, u, gain: axis(x, u, 80, 150, 18),
+    x0=[0.0, 0.0],
+    noise=[0.0, 2e-5],
+    sensor=[1e-6, 0],
+    offset=[0.0, 0.0],
+    unlogged=["speed"],
+    constants={"mass": 80, "viscous": 150, "dry": 18},
+    hold=200,
+)
+ROUGH_AXIS = AXIS.but(
+    model=gpc.UncertainPlant(
+        gpc.Plant(lambda x, u, p: axis(x, u[0], *p, 0), parameters=AXIS_LIMITS, **AXIS_SIGNALS), unknown=[*AXIS_LIMITS]
+    ),
+    constants={"mass": 80, "viscous": 150},
+)
+
+# A stiffening spring with no equations, of which only the position is logged, so the model needs lags.
+SPRING = Rig(
+    gpc.UncertainPlant(gpc.Plant(None, dt=1.0, states={"position": (-4, 4)}, inputs={"force": (-1, 1)})),
+    lambda x, u, gain: [x[0] + 0.4 * x[1], x[1] + 0.4 * (u - x[0] - 0.3 * x[0] ** 3 - 1.1 * x[1])],
+    x0=[0.0, 0.0],
+    noise=[0.0, 0.003],
+    sensor=[0.005, 0],
+    offset=[0.0, 0.0],
 )

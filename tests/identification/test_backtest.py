@@ -56,10 +56,10 @@ def test_workers_do_not_change_the_result(tank_logs, tank_model):
 def test_new_runs_check_a_model_as_it_is_and_a_failure_sticks(tank_logs, tank_model):
     worn = TANK.but(step=lambda x, u, gain: TANK.step(x, u, 0.6 * gain))
     failed = tank_model.check(worn.logs(1, runs=3), **QUICK)
-    assert (failed.trust, failed.backtest.held) == ("failed", 0)
+    assert (failed.trust, failed.backtest.held, len(failed.backtest.replays)) == ("failed", 5, 8)
     assert failed.posterior is tank_model.posterior
     again = failed.check(TANK.logs(2, runs=3), **QUICK)
-    assert (again.trust, again.backtest.trust) == ("failed", "passed")
+    assert (again.trust, again.backtest.trust) == ("failed", "failed")
     with pytest.raises(gpc.Error, match="was fitted to run 0"):
         tank_model.check(tank_logs)
 
@@ -91,10 +91,30 @@ def test_the_verdict_says_what_was_not_replayed():
     ],
 )
 def test_what_the_counts_allow(held, left, width, trust):
-    edge = np.full((21, 1), width)
-    replays = [Replay("run", np.arange(21), np.full((21, 1), y), -edge, edge, 20) for y in [0] * held + [2] * left]
-    calibration = {"x": Calibration(1000, 1.0, 0.95, 0.0, 0.0)}
-    assert Backtest(("x",), np.array([10]), 0.05, tuple(replays), calibration, len(replays)).trust == trust
+    assert judged([0] * held + [2] * left, width).trust == trust
+
+
+def judged(errors, width, *, swing=5, size=1.0, correlation=0.0):
+    """A backtest whose replays miss a wave of this `swing` by constant `errors`."""
+    time = np.arange(21)
+    wave = swing * np.sin(time)[:, None]
+    replays = [Replay("run", time, wave + e, wave, wave - width, wave + width, np.zeros((20, 1)), 20) for e in errors]
+    calibration = {"x": Calibration(1000, size, 0.95, correlation, 0.0)}
+    return Backtest(("x",), np.array([10]), 0.05, tuple(replays), calibration, len(replays))
+
+
+def test_correlated_errors_fail_a_model_only_if_it_is_also_inaccurate():
+    accurate, useless = (judged([0.3, -0.3] * 2, 1, swing=swing, correlation=0.4) for swing in (5, 0.1))
+    assert accurate.rmse == {"x": pytest.approx(0.3)}
+    assert accurate.fit_percent["x"] == pytest.approx(100 * (1 - 0.3 / np.hypot(0.3, 5 / np.sqrt(2))), abs=0.3)
+    assert (accurate.trust, useless.trust) == ("passed", "failed")
+    assert "accurate, with correlated errors" in accurate.verdict
+    assert "useless" in useless.verdict
+    assert "useless" not in accurate.verdict
+
+
+def test_errors_of_no_size_are_not_held_against_a_model():
+    assert judged([0.9, -0.9] * 2, 1, swing=2, size=1e-9, correlation=1.0).trust == "passed"
 
 
 def test_the_example_goes_from_logs_to_a_forecast_of_a_distilled_controller():

@@ -13,9 +13,10 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 import gpcontrol as gpc
 from gpcontrol.identification._evidence import Gram, Solution, evidence_gradient, passes
 from gpcontrol.identification._hyperparameters import Hyperparameters
-from gpcontrol.identification._linearise import Estimate, Lineariser, Noise
+from gpcontrol.identification._linearise import Estimate, Noise, Tracker
 from gpcontrol.identification._one_step import _recursive_residuals
 from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._scales import blank
 from gpcontrol.model._effects import Effects
 
 KERNELS = gpc.kernels
@@ -23,14 +24,15 @@ KERNELS = gpc.kernels
 
 @pytest.fixture(scope="module")
 def problem():
-    """Three runs with an unlogged state, a gap, a missing reading, a condition and two kinds of kernel."""
-    rng = np.random.default_rng(0)
-    runs = Runs.stack(LAG.logs(0, runs=3, steps=12))
+    """Three runs with an unlogged state, a sensor of two states, a gap, missing readings, a condition and two kinds of kernel."""
+    plant = LAG.model.plant.with_sensors(outputs={"temperature": "temperature", "glow": lambda x: x[0] * x[1] + x[1]})
+    runs = Runs.stack(gpc.UncertainPlant(plant), LAG.logs(0, runs=3, steps=12))
+    runs.readings[::3, 1] = np.random.default_rng(0).normal(0.3, 0.1, 13)
     runs.first[20], runs.readings[5] = True, np.nan
     runs.parameters[:, 1] = 0.3 + 0.05 * runs.run
-    effects = Effects(LAG.model.plant, ("slow",), np.array([1]), np.array([0.05, 0.1]), {"fast": (0.34, 0.04)})
-    blank = Estimate(np.zeros((3, effects.size)), {}, np.empty((0, 0)))
-    linear = Lineariser(effects)(runs, blank, runs.interpolated(np.zeros(2)) + 0.1 * rng.standard_normal((39, 2)))
+    effects = Effects(plant, ("slow",), np.array([1]), np.array([0.05, 0.1]), {"fast": (0.34, 0.04)})
+    tracker, start = Tracker(effects), blank(effects, runs)
+    linear = tracker.linearise(runs, start, tracker.track(runs, start, Noise(np.full(2, 0.05), np.full(2, 0.05))))
     kernels = {
         0: KERNELS.SquaredExponential(lengthscale=[0.5, 1, 2], std=0.02),
         1: KERNELS.Matern(lengthscale=1.0, std=0.03) + KERNELS.Linear(on=[2], std=0.02),
@@ -53,11 +55,12 @@ def test_the_filter_in_blocks_gives_the_evidence_and_posterior_of_the_dense_gaus
     drive = np.concatenate([linear.sensitivity, features, slopes, *by_run], axis=2).reshape(2 * rows, -1)
     covariance = block_diag(prior.factor**2, *[prior.spread**2] * 3)
     recursion = np.eye(2 * rows) - np.roll(block_diag(*linear.transition), -2, axis=1)
-    seen = np.isfinite(linear.deviations()).ravel()
-    response = np.linalg.inv(recursion)[seen]
+    seen = np.isfinite(linear.deviations).ravel()
+    response = (block_diag(*linear.observation) @ np.linalg.inv(recursion))[seen]
+    sensors = np.diag(np.tile(hyper.noise.measurement**2, rows)[seen])
     design = response @ drive
-    total = design @ covariance @ design.T + response * process.ravel() @ response.T + 0.02**2 * np.eye(seen.sum())
-    error = linear.deviations().ravel()[seen] - response @ linear.constant.ravel()
+    total = design @ covariance @ design.T + response * process.ravel() @ response.T + sensors
+    error = linear.deviations.ravel()[seen] - response @ linear.constant.ravel()
     gain = np.linalg.solve(total, design @ covariance).T
     shared = 2 * size + 2 * m
 
@@ -67,6 +70,25 @@ def test_the_filter_in_blocks_gives_the_evidence_and_posterior_of_the_dense_gaus
     np.testing.assert_allclose(solution.mean, (gain @ error)[:shared], atol=1e-7)
     posterior = covariance - gain @ design @ covariance
     np.testing.assert_allclose(solution.factor @ solution.factor.T, posterior[:shared, :shared], atol=1e-7)
+
+
+def test_the_compiled_filter_runs_the_plant_and_its_gp_free_and_agrees_with_its_own_linearisation(problem):
+    effects, linear, hyper, inducing = problem
+    runs, rng, tracker = linear.runs, np.random.default_rng(1), Tracker(effects)
+    theta = 0.3 * rng.standard_normal(2 * effects.size + 2 * len(inducing))
+    estimate = Estimate.of(theta, np.zeros((3, effects.size)), hyper.bases(inducing), linear.conditions)
+    slow, heat, *offset = effects.physical(estimate.effects[0])
+    x = [np.array([runs.guess[0, 0], heat])]
+    for u in runs.inputs[:12]:
+        unknown = estimate.residual(np.append(x[-1], u)[None], 2)[0]
+        x.append(effects.plant.step(x[-1], u, [slow, 0.3]) + unknown + offset)
+    free = tracker.track(replace(runs, readings=np.nan * runs.readings), estimate, hyper.noise)
+    np.testing.assert_allclose(free.expected[:13], effects.plant.measure(x), atol=1e-9)
+
+    tracked = tracker.track(runs, estimate, hyper.noise)
+    about = tracker.linearise(runs, estimate, tracked)
+    errors = about.innovations([estimate], about.process(hyper.noise), hyper.noise)[0][:, 0]
+    np.testing.assert_allclose(errors, tracked.errors(runs.readings)[np.isfinite(runs.readings)], atol=1e-6)
 
 
 def test_the_gradient_matches_finite_differences(problem):
@@ -89,7 +111,7 @@ def test_with_exact_readings_and_fixed_hyperparameters_the_fit_is_gp_regression(
         x.append(0.5 * x[t] + np.sin(2 * u[t]) + 0.05 * rng.standard_normal())
     model = gpc.UncertainPlant(plant, kernel=KERNELS.SquaredExponential(lengthscale=[3, 1], std=0.8), noise_std=0.05)
     log = gpc.read_log({"x": x, "u": u}, plant, period=1)
-    fitted = model.fit(log, keep=["kernel", "noise_std", "measurement_std"])
+    fitted = model.fit(log, keep=["kernel", "noise_std", "measurement_std"], backtest=False)
 
     x = np.array(x)
     oracle = GaussianProcessRegressor(ConstantKernel(0.64) * RBF([3, 1]), alpha=0.05**2, optimizer=None)
@@ -107,8 +129,8 @@ def test_recursive_residuals_are_the_cholesky_whitening():
 
 
 def test_an_excerpt_never_joins_rows_that_are_not_neighbours():
-    runs = Runs.stack(LAG.logs(0, runs=3, steps=400))
-    excerpt, rows = replace(runs, readings=np.arange(len(runs))[:, None] * np.ones(2)).excerpt(320)
-    assert 250 < len(rows) <= 320
+    runs = Runs.stack(LAG.model, LAG.logs(0, runs=3, steps=400))
+    excerpt = replace(runs, readings=np.arange(len(runs))[:, None] * np.ones(2)).excerpt(320)
+    assert 250 < len(excerpt) <= 320
     assert np.all(np.diff(excerpt.readings[:, 0])[~excerpt.first[1:]] == 1)
     assert excerpt.opening.sum() == 3

@@ -62,7 +62,7 @@ def test_damaged_files_are_refused(tmp_path, tank_model):
     for damaged, message in [
         (text[:-200], "cut short"),
         (text.replace('"passed"', '"failed"'), "altered"),
-        (text.replace('"version": 1', '"version": 2', 1), "newer format"),
+        (text.replace('"version": 2', '"version": 3', 1), "newer format"),
         (storage.document_text("model", 1, content), "not a complete model"),
     ]:
         path.write_text(damaged)

@@ -40,7 +40,7 @@ def test_without_its_run_to_run_part_the_tube_fails():
 def test_standard_errors_of_constants_are_calibrated():
     scores = []
     for seed in range(30):
-        model = EXACT_TANK.model.fit(EXACT_TANK.logs(seed, runs=1, steps=300), residual=False)
+        model = EXACT_TANK.model.fit(EXACT_TANK.logs(seed, runs=1, steps=300), residual=False, backtest=False)
         drain = model.posterior.constants["drain"]
         scores.append((drain.value - 0.16) / drain.std)
     assert abs(np.mean(scores)) < 0.5
@@ -61,7 +61,7 @@ def test_loud_sensors_do_not_bias_the_constants():
     level = np.abs(log.states[:, 0])
     regression = np.linalg.lstsq(np.column_stack([-np.sqrt(level), log.inputs])[:-1], np.diff(level))[0]
     assert regression[0] > 0.175
-    model = rig.model.fit(log, residual=False)
+    model = rig.model.fit(log, residual=False, backtest=False)
     assert model.typical_parameters["drain"] == pytest.approx(0.16, rel=0.04)
 
 
@@ -77,7 +77,7 @@ def test_few_inducing_points_on_many_rows_stay_honest():
 
 def test_the_tube_widens_away_from_the_logs():
     rig = BLACK_BOX.but(offset=[0.0])
-    model = rig.model.fit(rig.logs(0, runs=1, steps=300))
+    model = rig.model.fit(rig.logs(0, runs=1, steps=300), backtest=False)
     near, far = (gpc.forecast(model, np.full((1, 1), 0.6), x0=[x], workers=1) for x in (1.3, 12.0))
     assert far.trajectories[:, 1].std() > 3 * near.trajectories[:, 1].std()
 
@@ -100,7 +100,7 @@ def test_gaps_and_missing_readings_are_not_taken_for_steps():
     kept = (np.arange(1501) % 50) < 40
     level = np.where(rng.random(1501) < 0.3, np.nan, log.states[:, 0])
     table = {"time": log.time[kept], "level": level[kept], "pump": log.inputs[kept, 0]}
-    model = EXACT_TANK.model.fit(gpc.read_log(table, TANK_PLANT), residual=False)
+    model = EXACT_TANK.model.fit(gpc.read_log(table, TANK_PLANT), residual=False, backtest=False)
     assert model.typical_parameters == pytest.approx({"drain": 0.16, "gain": 0.3}, rel=0.03)
     assert model.noise_std[0] < 0.008
 
@@ -138,14 +138,14 @@ def test_drawn_parameters_keep_to_their_limits_and_a_binding_limit_is_reported()
     limits = {"drain": (0.01, 0.15), "gain": (0.01, 1)}
     plant = gpc.Plant(lambda x, u, p: [x[0] + p[1] * u[0] - p[0] * np.sqrt(x[0])], parameters=limits, **TANK_SIGNALS)
     logs = EXACT_TANK.logs(0, runs=1, steps=300)
-    model = gpc.UncertainPlant(plant, unknown=["drain", "gain"]).fit(logs, residual=False)
+    model = gpc.UncertainPlant(plant, unknown=["drain", "gain"]).fit(logs, residual=False, backtest=False)
     assert "drain came to rest at a limit" in model.verdict
     assert model.draw(np.random.default_rng(0), 500).parameters[:, 0].max() <= 0.15
 
 
 def test_a_run_that_rests_exactly_gives_finite_results():
     log = gpc.read_log({"level": np.ones(500), "pump": np.full(500, 0.5)}, BLACK_BOX.model.plant, period=1)
-    model = BLACK_BOX.model.fit(log)
+    model = BLACK_BOX.model.fit(log, workers=1, rollouts=100)
     assert "never move pump" in model.verdict
     assert gpc.forecast(model, np.full((20, 1), 0.5), x0=[1.0], workers=1).region.bounded
 
@@ -170,7 +170,7 @@ def test_the_forecast_listing_with_one_log(tmp_path):
     plant = gpc.Plant(pendulum, dt=0.1, states={"angle": (-1.6, 3.5), "rate": (-3, 3)}, inputs={"torque": (-5, 5)})
     kernel = gpc.kernels.SquaredExponential(lengthscale=[1.0, 2.0, 5.0], std=0.02)
     prior = gpc.UncertainPlant(plant, kernel=kernel, noise_std=[0.001, 0.005])
-    model = prior.fit([gpc.read_log(tmp_path / "run.csv", plant)])
+    model = prior.fit([gpc.read_log(tmp_path / "run.csv", plant)], backtest=False)
     result = gpc.forecast(model, controller, x0=[1.0, 0.0], steps=100, workers=1)
     assert np.mean([result.contains(run(rng, 100, 0)[:, 1:3]) for _ in range(100)]) >= 0.9
     assert "never been checked" in str(result)

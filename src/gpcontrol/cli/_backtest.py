@@ -38,7 +38,7 @@ def backtest(
     if not files and "logs" not in loaded.names:
         raise gpc.Error(f"Name the logs' files after {problem!r}, or define `logs` in it.")
     destination = Output(output, loaded, "backtest", ["model.gpc", "backtest.json", "report.html"])
-    read = loaded.names.get("read", lambda path: gpc.read_log(path, model.plant))
+    read = loaded.names.get("read", lambda path: gpc.read_log(path, (model.origin or model).plant))
     logs = [read(path) for path in files] if files else loaded.names["logs"]
     with parallel.connect(scheduler) as executor:
         flags = {"seed": seed, "workers": workers, "risk": risk, "steps": steps, "executor": executor}

@@ -25,12 +25,13 @@ def forecast(
 ) -> None:
     """Forecast a closed loop on a partly known plant, as a tube with a stated probability."""
     loaded = load_problem(problem)
-    model, controller, x0, steps = loaded.require("model", "controller", "x0", "steps")
+    start = "history" if "history" in loaded.names and "x0" not in loaded.names else "x0"
+    model, controller, origin, steps = loaded.require("model", "controller", start, "steps")
     destination = Output(output, loaded, "forecast", ["region.csv", "forecast.json", "report.html"])
     flags = {"seed": seed, "workers": workers, "rollouts": rollouts, "risk": risk, "confidence": confidence}
     with parallel.connect(scheduler) as executor:
         options = loaded.options(gpc.forecast, gpc.distill, executor=executor, **flags)
-        stated = {"x0": x0, "true_plant": loaded.names.get("true_plant"), "progress": True}
+        stated = {start: origin, "true_plant": loaded.names.get("true_plant"), "progress": True}
         # The horizon is the file's own `steps`. One among its options is the length of the runs that `distill` tests.
         result = gpc.forecast(model, controller, **(stated | options | {"steps": steps}))
     # A forecast is no test. One that diverges must replace an earlier, hopeful one.

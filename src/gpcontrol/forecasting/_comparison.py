@@ -47,12 +47,12 @@ class Comparison:
         return draw_side_by_side(pyplot.figure, self._sides)
 
     def __repr__(self) -> str:
-        return "\n".join([self.learning.model.verdict, self._table(), *self._closing()])
+        return "\n".join([self.learning.verdict, self._table(), *self._closing()])
 
     def _repr_html_(self) -> str:
         from gpcontrol.forecasting._plot import draw_side_by_side, notebook_html
 
-        sentences = [self.learning.model.verdict, *self._closing()]
+        sentences = [self.learning.verdict, *self._closing()]
         return notebook_html(sentences, draw_side_by_side, self._sides, self._table())
 
     @property
@@ -68,7 +68,7 @@ class Comparison:
         if self.costs is not None:
             for title, share in (("median cost", 0.5), ("95th percentile of cost", 0.95)):
                 rows[title] = [f"{cost:.4g}" for cost in np.quantile(self.costs, share, axis=0, method="higher")]
-        for column, name in enumerate(self.learning.model.plant.states.names):
+        for column, name in enumerate(self.learning.states.names):
             rows[f"mean half-width of {name}"] = [f"{side.half_width[column]:.3g}" for side in sides]
         rows["runs that broke a limit or diverged"] = [f"{side.violation.count:,}" for side in sides]
         rows["runs that diverged"] = [f"{side.divergence.count:,}" for side in sides]
@@ -104,14 +104,15 @@ def compare_learning(
         fixed = controller.without_learning()
     sides = [forecast(model, each, sampler="features", **options) for each in (controller, fixed)]
     regulator = getattr(controller, "regulator", None)
+    states = [side.trajectories for side in sides]
     if cost is None and isinstance(regulator, Regulator):
-        cost = _quadratic_cost(regulator, sides[0])
-    costs = None if cost is None else np.column_stack([_costs(side, cost) for side in sides])
+        cost, states = _quadratic_cost(regulator, sides[0]), [side.runs.states for side in sides]
+    costs = None if cost is None else np.column_stack([_costs(*each, cost) for each in zip(sides, states, strict=True)])
     return Comparison(sides[0], sides[1], costs)
 
 
-def _costs(result: Forecast, cost: Callable[[Array, Array], float]) -> Array:
-    runs = zip(result.trajectories, result.inputs, result.runs.ended, strict=True)
+def _costs(result: Forecast, trajectories: Array, cost: Callable[[Array, Array], float]) -> Array:
+    runs = zip(trajectories, result.inputs, result.runs.ended, strict=True)
     return np.array([float(cost(states, inputs)) if diverged < 0 else np.inf for states, inputs, diverged in runs])
 
 

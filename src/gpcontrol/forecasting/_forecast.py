@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,19 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._result import Forecast
-from gpcontrol.loop import ClosedLoop, choose_sampler, feedback_of, has_sensor_error, is_sequence, scenario_of
-from gpcontrol.model import UncertainPlant
+from gpcontrol.forecasting._starts import Starts, starts_of
+from gpcontrol.logs import Log
+from gpcontrol.loop import (
+    ClosedLoop,
+    Feedback,
+    Scenario,
+    choose_sampler,
+    feedback_of,
+    has_sensor_error,
+    is_sequence,
+    scenario_of,
+)
+from gpcontrol.model import UncertainPlant, sensors_of
 from gpcontrol.parallel import Workers
 from gpcontrol.plant import Plant
 from gpcontrol.progress import Progress
@@ -27,7 +39,8 @@ def forecast(
     model: UncertainPlant,
     controller: Any,
     *,
-    x0: ArrayLike | Mapping[str, float],
+    x0: Starts | None = None,
+    history: Log | None = None,
     steps: int | None = None,
     parameters: Mapping[str, ArrayLike] | None = None,
     previous_input: ArrayLike | None = None,
@@ -46,9 +59,10 @@ def forecast(
     Args:
         controller: A function `u = f(x)` or `f(x, p)`; an object whose `start(rng)` returns a fresh `f(x)` for each
             run; one of the project's controllers or a discrete python-control system, matched to the plant by
-            signal names; or inputs (steps, n_inputs) to
-            apply open loop.
-        x0: The starting state (n_states,).
+            signal names; or inputs (steps, n_inputs) to apply open loop.
+        x0: The starting state (n_states,); for each state's name a number or `(low, high)`; or a function `f(rng, n)`
+            that draws n starts. The tube then holds a run from a start that is drawn likewise.
+        history: In place of `x0`, a log. The forecast goes on from its last row, with what is known of the state there.
         steps: The horizon. It may be left out for a sequence of inputs.
         parameters: For each parameter of the plant or the controller, a number or one for each step. Naming one that
             the model would draw holds it at that value.
@@ -75,8 +89,19 @@ def forecast(
     _check_size(model, steps, rollouts, risk, confidence)
     kind = choose_sampler(sampler, model, steps)
     pool = Workers(workers=workers, executor=executor)
-    scenario = scenario_of(model, x0, steps, parameters, previous_input)
-    feedback = feedback_of(controller, model.plant, scenario)
+    if (x0 is None) == (history is None):
+        raise Error("A forecast starts either at x0, or where the log history ends. Give one of the two.")
+    given, waiting = model, None
+    if history is not None:
+        model, x0 = model.after(history)
+        sent = history.inputs[history.segments[-1]][:-1]
+        waiting = sent[np.maximum(np.arange(len(sent) - model.plant.delay, len(sent)), 0)]
+        previous_input = sent[-1] if previous_input is None else previous_input
+    assert x0 is not None
+    scenario = scenario_of(model, model.plant.states.centre, steps, parameters, previous_input)
+    feedback = _feedback(controller, model, scenario)
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+    scenario = replace(scenario, x0=starts_of(model, x0, scenario, rng, rollouts), waiting=waiting)
     if unused := scenario.given - {*model.plant.parameters.names, *feedback.signature.parameters.names}:
         raise Error(f"Neither the plant nor the controller has the parameter {min(unused)!r}. Check its name.")
 
@@ -85,7 +110,8 @@ def forecast(
         jobs = {"Rollouts": (ClosedLoop(model, feedback, scenario, sampler=kind, seed=(seed, 0)), rollouts)}
         if true_plant is not None:
             truth = _truth(true_plant, model)
-            there, its_kind = scenario.for_plant(truth), choose_sampler("auto", truth, steps)
+            its_kind, size = choose_sampler("auto", truth, steps), len(truth.plant.states)
+            there = replace(scenario.for_plant(truth), x0=scenario.x0[..., :size], disturbance=np.zeros(size))
             job = ClosedLoop(truth, feedback, there, sampler=its_kind, seed=(seed, 1))
             jobs["Runs of the true plant"] = (job, TRUE_RUNS)
         runs = []
@@ -94,15 +120,27 @@ def forecast(
             display.say(f"{title}: {count:,}, of {steps:,} steps each, on {pool.count} worker(s)")
             runs.append(job.run(count, pool, display))
     return Forecast(
-        model=model,
+        model=given,
         scenario=scenario,
         runs=runs[0],
         true_runs=runs[1] if true_plant is not None else None,
-        region=stats.conformal_tube(runs[0].states, risk, confidence),
+        region=stats.conformal_tube(runs[0].states[:, :, : len(model.own_states)], risk, confidence),
         sampler=kind,
         seed=seed,
         uncertified=not getattr(getattr(controller, "certificate", None), "certified", True),
     )
+
+
+def _feedback(controller: Any, model: UncertainPlant, scenario: Scenario) -> Feedback:
+    """A controller that names no signals gets those that the user wrote down, without any that a fit has added."""
+    if model.origin is None:
+        return feedback_of(controller, model.plant, scenario)
+    outputs = sensors_of(model.origin.plant, model.plant.outputs.names)
+    plant = model.origin.plant.with_sensors(outputs=outputs, delay=model.plant.delay)
+    added = set(model.plant.parameters.names) - set(plant.parameters.names)
+    columns = [i for i, name in enumerate(scenario.names) if name not in added]
+    names = tuple(scenario.names[i] for i in columns)
+    return feedback_of(controller, plant, replace(scenario, names=names, schedule=scenario.schedule[:, columns]))
 
 
 def _check_size(model: UncertainPlant, steps: int, rollouts: int, risk: float, confidence: float) -> None:
@@ -113,7 +151,7 @@ def _check_size(model: UncertainPlant, steps: int, rollouts: int, risk: float, c
             f"{rollouts:,}. Ask for more, or accept a higher risk."
         )
     plant = model.plant
-    each = 8 * (steps + 1) * (len(plant.states) * (1 + has_sensor_error(model)) + len(plant.inputs))
+    each = 8 * (steps + 1) * (len(plant.states) + len(plant.outputs) * has_sensor_error(model) + len(plant.inputs))
     if rollouts * each > MAX_BYTES:
         raise Error(
             f"{rollouts:,} rollouts of {steps:,} steps take {rollouts * each / 2**30:,.1f} GB, but the limit is "
@@ -125,11 +163,19 @@ def _truth(true_plant: Plant | UncertainPlant, model: UncertainPlant) -> Uncerta
     if not isinstance(true_plant, Plant | UncertainPlant):
         raise Error(f"true_plant must be a gpc.Plant or a gpc.UncertainPlant, not {type(true_plant).__name__}.")
     plant = true_plant if isinstance(true_plant, Plant) else true_plant.plant
-    for theirs, ours in ((plant.states, model.plant.states), (plant.inputs, model.plant.inputs)):
-        if theirs.names != ours.names:
-            raise Error(f"true_plant must have the model's signals {list(ours.names)}, not {list(theirs.names)}.")
+    for theirs, ours in ((plant.states.names, model.own_states), (plant.inputs.names, model.plant.inputs.names)):
+        if theirs not in (ours, model.plant.states.names):
+            raise Error(f"true_plant must have the model's signals {list(ours)}, not {list(theirs)}.")
     if isinstance(true_plant, UncertainPlant):
         return true_plant
-    return UncertainPlant(
-        plant, noise_std=model.noise_std, measurement_std=model.measurement_std, start_std=model.start_std
+    own, noise = slice(len(plant.states)), dict(zip(model.plant.outputs.names, model.measurement_std, strict=True))
+    if plant.is_ideal and set(noise) <= set(plant.states.names):
+        # A true plant that says nothing of its sensors has those of the model.
+        plant = plant.with_sensors(outputs=list(noise), delay=model.plant.delay)
+    truth = UncertainPlant(
+        plant,
+        noise_std=model.noise_std[own],
+        measurement_std=[noise.get(name, 0.0) for name in plant.outputs.names],
+        start_std=model.start_std[own],
     )
+    return truth if model.start_factor is None else truth.replace(start_factor=model.start_factor[own])

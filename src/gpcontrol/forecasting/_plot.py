@@ -32,8 +32,8 @@ def draw_forecast(
 ) -> Figure:
     """A panel for each of the `states` and, unless they were chosen, for each input and each parameter that varies."""
     plant, scenario = result.model.plant, result.scenario
-    names = plant.states.names if states is None else [states] if isinstance(states, str) else list(states)
-    columns = [plant.states.index(name) for name in names]
+    names = result.states.names if states is None else [states] if isinstance(states, str) else list(states)
+    columns = [result.states.index(name) for name in names]
     inputs = range(len(plant.inputs) if states is None else 0)
     moving = np.flatnonzero(np.ptp(scenario.schedule, axis=0)).tolist() if states is None else []
     figure, panels = _grid(new, arrays.count("The number of states", len(columns)) + len(inputs) + len(moving), 2)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpcontrol import arrays, stats
+from gpcontrol import arrays, expr, stats
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.forecasting._range import excursions
 from gpcontrol.loop import Runs, Scenario, limit_names
 from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Signals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,6 +66,11 @@ class Forecast:
     uncertified: bool
 
     @property
+    def states(self) -> Signals:
+        """The states that the arrays hold. Past values that a fit has added are not among them."""
+        return self.model.plant.states.only(self.model.own_states)
+
+    @property
     def lower(self) -> Array:
         """The lower side (steps + 1, n_states) of the tube, which holds the whole trajectory at once."""
         return self.region.lower
@@ -94,11 +101,11 @@ class Forecast:
     @property
     def trajectories(self) -> Array:
         """The states (rollouts, steps + 1, n_states)."""
-        return self.runs.states
+        return self.runs.states[:, :, : len(self.states)]
 
     @property
     def measurements(self) -> Array:
-        """What the sensors read (rollouts, steps + 1, n_states)."""
+        """What the sensors read (rollouts, steps + 1, n_outputs)."""
         return self.runs.readings
 
     @property
@@ -114,21 +121,36 @@ class Forecast:
     @property
     def true_trajectories(self) -> Array | None:
         """The states (runs, steps + 1, n_states) of the true plant, if one was given."""
-        return None if self.true_runs is None else self.true_runs.states
+        return None if self.true_runs is None else self.true_runs.states[:, :, : len(self.states)]
 
     def contains(self, trajectory: ArrayLike) -> Any:
         """Whether a trajectory (steps + 1, n_states) lies wholly in the tube. A batch of k gives (k,)."""
         return self.region.contains(trajectory)
 
     def tube(
-        self, *, states: Sequence[str] | None = None, measured: bool = False, risk: float | None = None
+        self,
+        *,
+        states: Sequence[str] | None = None,
+        of: Callable[[Array, Array], Any] | None = None,
+        measured: bool = False,
+        risk: float | None = None,
     ) -> stats.Tube:
-        """Another tube from the same rollouts: for some `states` only, for the readings, or at another risk."""
-        values = self.measurements if measured else self.trajectories
+        """Another tube from the same rollouts: for some `states` only, for the readings, or at another risk.
+
+        With `of`, it is the tube (steps, k) of `of(x, u)`, a function of one step's state and input with k results.
+        With `measured`, the outputs stand in for the states.
+        """
+        values, signals = (
+            (self.measurements, self.model.plant.outputs) if measured else (self.trajectories, self.states)
+        )
+        if of is not None:
+            if states is not None:
+                raise Error("A tube is of some states or of a function, so give either states= or of=.")
+            values = _applied(of, values[:, :-1], self.inputs, [signals, self.model.plant.inputs])
         if states is not None:
             names = [states] if isinstance(states, str) else list(states)
             arrays.count("The number of states", len(names))
-            values = values[:, :, [self.model.plant.states.index(name) for name in names]]
+            values = values[:, :, [signals.index(name) for name in names]]
         return stats.conformal_tube(values, self._risk(risk), self.confidence)
 
     def ellipsoid(
@@ -179,7 +201,7 @@ class Forecast:
     @property
     def true_coverage(self) -> Rate | None:
         """How often a run of the true plant lies wholly in the tube."""
-        return None if self.true_runs is None else self._rate(self.contains(self.true_runs.states))
+        return None if self.true_trajectories is None else self._rate(self.contains(self.true_trajectories))
 
     def plot(self, *, states: Sequence[str] | None = None, band: stats.Ellipsoid | None = None) -> Figure:
         """A pyplot figure of the tube, some rollouts and the inputs. `band` adds the box around an ellipsoid."""
@@ -189,12 +211,28 @@ class Forecast:
 
         return draw_forecast(pyplot.figure, self, states=states, band=band)
 
+    @functools.cached_property
+    def outside_logs(self) -> list[str]:
+        """Each way in which this forecast goes beyond the logs that its model was fitted to, and how far."""
+        return excursions(self.model, self.scenario, self.runs)
+
+    @property
+    def verdict(self) -> str:
+        """How far to rely on the forecast: the model's verdict, after a warning if it leaves the logged range."""
+        if not self.outside_logs:
+            return self.model.verdict
+        failed = ", and its model FAILED a backtest" * (self.model.trust == "failed")
+        return (
+            f"This forecast leaves the logged range{failed}: {'; '.join(self.outside_logs)}. No data support the tube "
+            f"there. Within the range: {self.model.verdict}"
+        )
+
     def sentences(self) -> list[str]:
-        """The model's verdict, and then what the forecast says."""
-        lines = [self.model.verdict]
+        """The verdict, and then what the forecast says."""
+        lines = [self.verdict]
         run = f"A run of {self.scenario.steps:,} steps on a plant drawn from the model"
         if self.region.bounded:
-            widths = zip(self.model.plant.states.names, self.half_width, strict=True)
+            widths = zip(self.states.names, self.half_width, strict=True)
             lines.append(
                 f"{run} stays wholly inside the tube with probability at least {1 - self.risk:.10g}, at confidence "
                 f"{self.confidence:.10g}. Mean half-width: "
@@ -242,3 +280,22 @@ class Forecast:
 
     def _risk(self, risk: float | None) -> float:
         return self.risk if risk is None else arrays.probability("risk", risk)
+
+
+def _applied(function: Callable[[Array, Array], Any], x: Array, u: Array, boxes: list[Signals]) -> Array:
+    """`function` of each step's `x` and `u`, both (rollouts, steps, n). It is NaN where a rollout has diverged."""
+    if not callable(function):
+        raise Error(
+            f"of must be a function of one step's state and input, such as lambda x, u: u[0], not {function!r}."
+        )
+    alive = np.isfinite(x).all(axis=2) & np.isfinite(u).all(axis=2)
+    try:
+        (results,) = expr.evaluate(expr.trace(function, boxes, what="The function"), x[alive], u[alive])
+    except Error:
+        try:
+            results = np.array([np.ravel(function(*step)) for step in zip(x[alive], u[alive], strict=True)], float)
+        except Exception as error:
+            raise Error(f"of(x, u) must return the same number of numbers at every step, but: {error!r}.") from error
+    values = np.full((*alive.shape, results.shape[-1] or 1), np.nan)
+    values[alive] = results.reshape(-1, values.shape[2])
+    return values

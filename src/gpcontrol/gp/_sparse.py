@@ -63,7 +63,11 @@ class InducingBasis:
 
     def evaluate(self, z: Array, weights: Array) -> Array:
         """The function with these `weights` (m,) at `z`, (rows,)."""
-        return self.kernel(z, self.points) @ (self._inverse.T @ weights)
+        return self.kernel(z, self.points) @ self.coefficients(weights)
+
+    def coefficients(self, weights: Array) -> Array:
+        """The same function as the factors (m,) of the kernel at each point."""
+        return self._inverse.T @ weights
 
     def weights(self, values: Array) -> Array:
         """The weights (m,) of the function that has these `values` (m,) at the points."""

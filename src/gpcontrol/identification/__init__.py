@@ -2,3 +2,4 @@
 
 from gpcontrol.identification._backtest import backtest
 from gpcontrol.identification._fit import backtested, check, fit
+from gpcontrol.identification._history import after

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.gp import InducingBasis
 from gpcontrol.identification._kalman import Filtered, kalman_filter, kalman_smooth
-from gpcontrol.identification._linearise import BLOCK, Estimate, Linearisation, Noise
+from gpcontrol.identification._linearise import Estimate, Linearisation, Noise
 
+_BLOCK = 2048
 _ROUNDING = 1e-13
 
 
@@ -32,10 +33,15 @@ class Belief:
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """The filter's result on some rows, with the features `(rows, m)` of each GP and the run of each reading."""
+    """The filter's result on some rows.
+
+    With it come the features `(rows, m)` of each GP, the variance `(rows, n)` of each row's noise, and the run of each
+    reading.
+    """
 
     filtered: Filtered
     features: list[Array]
+    process: Array
     run: NDArray[np.intp]
 
     def by_run(self) -> Iterator[tuple[int, slice]]:
@@ -44,7 +50,7 @@ class Pass:
         return ((run, slice(start, start + count)) for run, start, count in zip(runs, starts, counts, strict=True))
 
 
-def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], block: int = BLOCK) -> Iterator[Pass]:
+def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], block: int = _BLOCK) -> Iterator[Pass]:
     """Filter all rows, a block at a time."""
     carry = None
     _, n, size = linear.sensitivity.shape
@@ -64,18 +70,23 @@ def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis],
             own[~inner] = 0
             drive[:, i, size + k * own.shape[1] : size + (k + 1) * own.shape[1]] = own
             features.append(own)
-        readings = linear.deviations(rows)
-        filtered = kalman_filter(linear.transition[rows], drive, process, readings, noise.measurement**2, carry)
+        readings = linear.deviations[rows]
+        filtered = kalman_filter(
+            linear.transition[rows], drive, process, linear.observation[rows], readings, noise.measurement**2, carry
+        )
         carry = filtered.carry
-        yield Pass(filtered, features, np.repeat(linear.runs.run[rows], np.isfinite(readings).sum(axis=1)))
+        yield Pass(filtered, features, process, np.repeat(linear.runs.run[rows], np.isfinite(readings).sum(axis=1)))
 
 
 class Gram:
-    """Inner products of the innovations' columns: over all rows, and for each run those of its effects."""
+    """Inner products of the innovations' columns: over all rows, and for each run those of its effects.
+
+    `process` is the variance `(rows, n)` of the noise that the filter assumed.
+    """
 
     def __init__(self, linear: Linearisation, source: Iterator[Pass] | list[Pass]) -> None:
         size = linear.sensitivity.shape[2]
-        self.log_std = 0.0
+        self.log_std, variances = 0.0, []
         for number, part in enumerate(source):
             innovation = part.filtered.innovation
             if number == 0:
@@ -85,6 +96,8 @@ class Gram:
             for run, rows in part.by_run():
                 self.by_run[run] += innovation[rows, :size].T @ innovation[rows]
             self.log_std += np.log(part.filtered.std).sum()
+            variances.append(part.process)
+        self.process = np.concatenate(variances)
         # Columns that explain the same thing would otherwise cancel to below zero.
         self.total[np.diag_indices(len(self.total) - 1)] *= 1 + _ROUNDING
         self.by_run[:, range(size), range(size)] *= 1 + _ROUNDING
@@ -180,7 +193,7 @@ def evidence_gradient(
     for run, rows in whole.by_run():
         np.matmul(whole.filtered.innovation[rows], maps[run], out=innovation[rows])
     adjoint, by_process, by_measurement = kalman_smooth(
-        linear.transition, linear.runs.readings, whole.filtered, innovation
+        linear.transition, linear.observation, linear.deviations, whole.filtered, innovation
     )
     by_process[linear.runs.first] = 0
     parts = [2 * noise.process**2 * by_process.sum(axis=0), 2 * noise.measurement**2 * by_measurement]

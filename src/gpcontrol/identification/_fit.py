@@ -11,13 +11,18 @@ import numpy as np
 
 from gpcontrol import arrays
 from gpcontrol.errors import Error
-from gpcontrol.identification._backtest import Replaying, backtest, leave_out, require_several
+from gpcontrol.identification._backtest import backtest, can_leave_out, leave_out, require_enough
 from gpcontrol.identification._estimation import estimate
-from gpcontrol.identification._runs import checked_logs
+from gpcontrol.identification._lags import checked_lags
+from gpcontrol.identification._replaying import Replaying
+from gpcontrol.identification._runs import Runs, checked_logs
 from gpcontrol.logs import Log
-from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Settings, UncertainPlant
+from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Lags, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
+
+MOST_GPS = 12
+_FEW_STEPS = 100  # In one run. From fewer, some fits give a tube that covers little.
 
 
 def fit(
@@ -28,6 +33,7 @@ def fit(
     residual: bool = Settings.residual,
     inducing: int = Settings.inducing,
     keep: Sequence[str] = (),
+    lags: int | Lags | None = None,
     risk: float = 0.05,
     steps: int = 1000,
     rollouts: int | None = None,
@@ -37,22 +43,28 @@ def fit(
     progress: bool | None = None,
 ) -> UncertainPlant:
     """See `UncertainPlant.fit`."""
-    model = model if model.posterior is None else model.posterior.origin
+    model = model.origin or model
     keep = (keep,) if isinstance(keep, str) else tuple(keep)
     if not set(keep) <= set(KEEPABLE):
         raise Error(f"keep may name {list(KEEPABLE)}, not {list(keep)}.")
     if "kernel" in keep and not (residual and any(model.kernels)):
         raise Error("keep names the kernel, but the model has none or residual=False drops it.")
-    settings = Settings(bool(residual), arrays.count("inducing", inducing, most=MOST_INDUCING), keep)
+    if residual and (count := sum(map(bool, model.kernels)) or len(model.kernels)) > MOST_GPS:
+        raise Error(
+            f"A fit takes a GP for at most {MOST_GPS} states, and this one would need {count}. Give kernel= a list "
+            "with None for the states whose equations you trust, or pass residual=False."
+        )
     logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
+    lags = None if lags is None else checked_lags(lags, model, Runs.stack(model, logs))
+    settings = Settings(bool(residual), arrays.count("inducing", inducing, most=MOST_INDUCING), keep, lags)
     with Workers(workers=workers, executor=executor) as pool:
         with Progress(progress) as display:
             display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
             fitted = estimate(model, logs, settings)
         assert fitted.posterior is not None
         cautions = _cautions(fitted.posterior)
-        if not backtest or len(logs) == 1:
-            remedy = "Fit it to several runs" if len(logs) == 1 else "Fit it with backtest=True"
+        if not backtest or not can_leave_out(logs):
+            remedy = "Fit it with backtest=True" if can_leave_out(logs) else "Fit it to several runs or a longer one"
             verdict = (
                 "This model was fitted to logs, but has never been checked against data that it was not fitted to. "
                 f"{remedy}, or check it on a new run with model.check(logs)."
@@ -66,13 +78,20 @@ def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> U
     """See `UncertainPlant.check`."""
     if model.posterior is None:
         raise Error("Only a fitted model can be checked. Use model.fit(logs), which backtests it.")
-    for log in checked_logs(model, logs):
+    logs, earlier = checked_logs(model, logs), model.backtest
+    for log in logs:
         if log.digest in model.posterior.runs:
             raise Error(f"The model was fitted to {log.name}, so that run cannot check it. Give only new runs.")
-    result = backtest(model, logs, **options)
+        if earlier is not None and log.digest in earlier.digests:
+            raise Error(f"The model has been checked on {log.name}, which would count twice. Give only new runs.")
+    new = backtest(model, logs, **({} if earlier is None else {"risk": earlier.risk}) | options)
+    result = new if earlier is None else earlier + new
     trust, sentences = result.trust, [result.verdict, *_cautions(model.posterior)]
-    if model.trust == "failed" and trust != "failed":
-        trust = "failed"
+    # Many runs that agree must not outvote a failure.
+    if new.trust == "failed" != trust:
+        trust, sentences[0] = "failed", new.verdict
+    elif model.trust == "failed" != trust:
+        trust, sentences[0] = "failed", new.verdict
         sentences.insert(0, "This model FAILED an earlier backtest: do not rely on its forecasts. On the new runs:")
     return model.replace(backtest=result, trust=trust, verdict=" ".join(sentences))
 
@@ -83,7 +102,7 @@ def backtested(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any)
     options.pop("backtest", None)
     if posterior is not None and not any(log.digest in posterior.runs for log in logs):
         return check(model, logs, **{k: v for k, v in options.items() if k not in asdict(posterior.settings)})
-    require_several(logs)
+    require_enough(logs)
     return fit(model, logs, **({} if posterior is None else asdict(posterior.settings)) | options)
 
 
@@ -93,6 +112,8 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
     plant, cautions = effects.plant, []
     if len(posterior.runs) == 1:
         cautions.append("One run shows nothing of how runs differ, so only the spreads that were given are included.")
+        if 0 < posterior.longest < _FEW_STEPS:
+            cautions.append(f"It has only {posterior.longest} steps in a row, so the tube may be far too narrow.")
     if not posterior.settled:
         cautions.append("The fit did not settle, so a better one may exist.")
     for name, value in zip(effects.drawn, posterior.mean, strict=False):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from gpcontrol.gp.kernels import SquaredExponential
 from gpcontrol.identification._evidence import Belief, Gram, Solution, evidence_gradient
 from gpcontrol.identification._linearise import Linearisation, Noise
 from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._scales import Scales
 from gpcontrol.model import JITTER, Effects, UncertainPlant
 
 QUIETEST = 1e-5  # The least noise, as a fraction of a typical step, so that exact data stay solvable.
@@ -20,7 +23,15 @@ _SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition
 # A forecast takes the noise levels as known. Tilting their posterior by these powers raises each by about as much as
 # its uncertainty would widen a tube: hardly at all where many rows determine it. They were set by simulating coverage.
 _CAUTION = (10.0, 1.0)  # For the process noise, and for the measurement noise.
+_FURTHEST = 12.0  # How far all searches together may move a logarithm from the centre of its prior.
 _REACH = 3.0  # How far one search may move a logarithm, since the linearisation holds only nearby.
+
+
+class Anchor(NamedTuple):
+    """A prior for the parameters: `mean + factor @ z`, for standard normal z."""
+
+    mean: Array
+    factor: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +48,8 @@ class Hyperparameters:
         return np.concatenate([np.log(np.maximum(sizes, 1e-150)), *(k.log_parameters for k in self.kernels.values())])
 
     def with_vector(self, vector: Array) -> Hyperparameters:
-        n = len(self.noise.process)
-        lengths = [n, n, len(self.spread), *(len(k.log_parameters) for k in self.kernels.values())]
+        parts = self.noise.process, self.noise.measurement, self.spread
+        lengths = [*map(len, parts), *(len(k.log_parameters) for k in self.kernels.values())]
         process, measurement, spread, *rest = np.split(vector, np.cumsum(lengths)[:-1])
         kernels = {i: k.with_log_parameters(part) for (i, k), part in zip(self.kernels.items(), rest, strict=True)}
         return Hyperparameters(Noise(np.exp(process), np.exp(measurement)), np.exp(spread) * (self.spread > 0), kernels)
@@ -46,12 +57,18 @@ class Hyperparameters:
     def bases(self, inducing: Array) -> dict[int, InducingBasis]:
         return {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in self.kernels.items()}
 
-    def prior(self, effects: Effects, inducing: Array) -> Belief:
-        """Parameters and starts are known only by their limits, and offsets have mean zero."""
+    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None = None) -> Belief:
+        """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero."""
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
         std[effects.offsets] = 0
         std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
-        return Belief(np.zeros(len(std)), np.diag(std), np.diag(self.spread))
+        mean, factor, parameters = np.zeros(len(std)), np.diag(std), effects.parameters
+        if anchor is not None:
+            mean[parameters], factor[parameters, parameters] = anchor
+        return Belief(mean, factor, np.diag(self.spread))
+
+
+Prior = Callable[[Hyperparameters], Belief]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,90 +77,76 @@ class Hyperprior:
 
     There they keep a spread from being estimated as zero, which would understate the uncertainty.
     `width` holds standard deviations of logarithms, in the order of `Hyperparameters.vector`; 0 fixes a value.
+    `least` and `most` bound those logarithms.
     """
 
     centre: Hyperparameters
     width: Array
     least: Array
+    most: Array
 
     @classmethod
     def of(
-        cls,
-        model: UncertainPlant,
-        effects: Effects,
-        runs: Runs,
-        states: Array,
-        keep: Collection[str],
-        gp: Collection[int],
+        cls, model: UncertainPlant, scales: Scales, runs: Runs, keep: Collection[str], gp: Collection[int] = ()
     ) -> Hyperprior:
-        """Centre the priors on what the `model` gives, and else on the scales of the `runs` and their `states`."""
-        change, n = effects.change, len(effects.change)
-        logged = ~np.isin(np.arange(n), effects.hidden)
-        widths = []
-        sizes = []
-        for name, used in (("noise_std", True), ("measurement_std", logged)):
-            given = getattr(model, name)
-            sizes.append(np.maximum(np.where((given > 0) | (name in keep), given, 0.03 * change), QUIETEST * change))
-            widths.append(np.full(n, 0.0 if name in keep else 3.0) * used)
+        """Centre the priors on what the `model` gives, and else on the `scales`. The states in `gp` get a kernel."""
+        steps = np.concatenate([scales.effects.change, scales.reading_change])
+        given = np.concatenate([model.noise_std, model.measurement_std])
+        kept = np.repeat(["noise_std" in keep, "measurement_std" in keep], [len(scales.noisy), runs.readings.shape[1]])
+        free = ~kept & np.append(scales.noisy, np.isfinite(runs.readings).any(axis=0))
+        sizes = np.maximum(np.where((given > 0) | ~free, given, 0.03 * steps), QUIETEST * steps)
+        spread, spread_width = _spread_prior(model, scales, len(runs.spans), keep)
+        widths = [3.0 * free, spread_width]
 
-        spread, width = np.zeros(effects.size), np.zeros(effects.size)
-        varying = [effects.drawn.index(name) for name in model.varying]
-        if len(runs.spans) > 1:
-            spread[varying], width[varying] = 0.2, 1.5
-            spread[effects.starts], width[effects.starts] = 0.02, 2.0
-            given = model.offset_std / change
-            kept = "offset_std" in keep
-            spread[effects.offsets] = np.where((given > 0) | kept, given, 0.003)
-            width[effects.offsets] = 0.0 if kept else 2.5
-        else:
-            # One run shows nothing of how runs differ, so the limits and the user's figures stand.
-            spread[varying], spread[effects.offsets] = 0.6, model.offset_std / change
-        widths.append(width)
-
-        plant = model.plant
-        radius = np.concatenate([plant.states.radius, plant.inputs.radius])
-        extent = np.hstack([states, runs.inputs]).std(axis=0)
-        lengthscale = np.where(extent > 1e-6 * radius, 3 * extent, radius)
         kernels = {}
         for i in gp:
-            kernels[i] = model.kernels[i] or SquaredExponential(lengthscale=lengthscale, std=0.1 * change[i])
-            for term in kernels[i].terms:
-                for k in term:
-                    width = np.array([2.5, *[1.2] * k.lengthscale.size])
-                    widths.append(width * ("kernel" not in keep))
-        centre = Hyperparameters(Noise(*sizes), spread, kernels)
-        least = centre.vector() - 12
-        least[: 2 * n] = np.log(QUIETEST * np.tile(change, 2))
-        return cls(centre, np.concatenate(widths), least)
+            default = SquaredExponential(lengthscale=3 * scales.extent, std=0.1 * steps[i])
+            kernels[i] = model.kernels[i] or default
+            for k in itertools.chain(*kernels[i].terms):
+                widths.append(np.array([2.5, *[1.2] * k.lengthscale.size]) * ("kernel" not in keep))
+        centre = Hyperparameters(Noise(*np.split(sizes, [len(scales.noisy)])), spread, kernels)
+        least, most = centre.vector() - _FURTHEST, centre.vector() + _FURTHEST
+        least[: len(steps)] = np.log(QUIETEST * steps)
+        most[: len(scales.noisy)] = np.log(scales.loudest)
+        return cls(centre, np.concatenate(widths), least, most)
 
     def tuned(
-        self, start: Hyperparameters, linear: Linearisation, effects: Effects, inducing: Array, iterations: int
+        self,
+        start: Hyperparameters,
+        linear: Linearisation,
+        prior: Prior,
+        inducing: Array,
+        *,
+        noise: bool = True,
+        caution: bool = True,
     ) -> tuple[Hyperparameters, float]:
-        """Return better hyperparameters for this linearisation, and the gain in log posterior."""
+        """Return better hyperparameters for this linearisation, and the gain in log posterior.
+
+        Without `noise`, the noise levels stay. With `caution`, they are set high where they are uncertain.
+        """
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
-            value, parts = evidence_gradient(linear, hyper.noise, hyper.bases(inducing), hyper.prior(effects, inducing))
+            value, parts = evidence_gradient(linear, hyper.noise, hyper.bases(inducing), prior(hyper))
             return value + tilt @ hyper.vector(), np.concatenate(parts) + tilt
 
-        tilt = np.zeros(len(start.vector()))
-        tilt[: 2 * len(effects.change)] = np.repeat(_CAUTION, len(effects.change))
+        levels = np.repeat(_CAUTION, [len(start.noise.process), len(start.noise.measurement)])
+        tilt, scale = np.zeros(len(start.vector())), np.ones(len(start.vector()))
+        tilt[: len(levels)] = levels * caution
         # Every row informs the noise levels, so they need much smaller steps than the rest.
-        scale = np.ones(len(start.vector()))
-        scale[: 2 * len(effects.change)] = min(1, 6 / np.sqrt(len(linear.runs)))
-        return self._search(evidence, start, scale, iterations)
+        scale[: len(levels)] = min(1, 6 / np.sqrt(len(linear.runs))) * noise
+        return self._search(evidence, start, scale, 15)
 
-    def with_spread_from(
-        self, start: Hyperparameters, gram: Gram, effects: Effects, inducing: Array
-    ) -> Hyperparameters:
+    def with_spread_from(self, start: Hyperparameters, gram: Gram, prior: Prior, conditions: int) -> Hyperparameters:
         """Return `start` with the spread that fits all the runs in `gram` best."""
         scale = np.zeros(len(start.vector()))
-        spread = slice(2 * len(start.noise.process), 2 * len(start.noise.process) + len(start.spread))
+        levels = len(start.noise.process) + len(start.noise.measurement)
+        spread = slice(levels, levels + len(start.spread))
         scale[spread] = 1
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
-            solution = Solution(gram, hyper.prior(effects, inducing))
+            solution = Solution(gram, prior(hyper))
             gradient = np.zeros(len(scale))
-            gradient[spread] = solution.by_log_spread(len(effects.conditions))
+            gradient[spread] = solution.by_log_spread(conditions)
             return solution.log_evidence, gradient
 
         return self._search(evidence, start, scale, 20)[0]
@@ -177,7 +180,24 @@ class Hyperprior:
             return costs[-1] - costs[0], scale * (distance / width - gradient[free])
 
         lowest = np.clip(self.least[free] - origin[free], -_REACH, 0)
-        bounds = np.column_stack([lowest, np.full(len(free), _REACH)]) / scale[:, None]
+        highest = np.clip(self.most[free] - origin[free], 0, _REACH)
+        bounds = np.column_stack([lowest, highest]) / scale[:, None]
         options = {"maxiter": iterations, "maxfun": 2 * iterations, "maxcor": 30, "ftol": 2e-3, "gtol": 0.1, "maxls": 8}
         result = minimize(cost, np.zeros(len(free)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         return start.with_vector(moved(result.x)), float(-result.fun)
+
+
+def _spread_prior(model: UncertainPlant, scales: Scales, runs: int, keep: Collection[str]) -> tuple[Array, Array]:
+    """The centre and the width `(size,)` of the prior on how much each effect differs from run to run."""
+    effects = scales.effects
+    spread, width = np.zeros(effects.size), np.zeros(effects.size)
+    varying, given = [effects.drawn.index(name) for name in model.varying], model.offset_std / effects.change
+    if runs == 1:
+        # One run shows nothing of how runs differ, so the limits and the user's figures stand.
+        spread[varying], spread[effects.offsets] = 0.6, given
+        return spread, width
+    free = scales.noisy & ("offset_std" not in keep)
+    spread[varying], width[varying] = 0.2, 1.5
+    spread[effects.starts], width[effects.starts] = 0.02, 2.0
+    spread[effects.offsets], width[effects.offsets] = np.where((given > 0) | ~free, given, 0.003), 2.5 * free
+    return spread, width

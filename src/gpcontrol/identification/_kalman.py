@@ -11,10 +11,10 @@ from gpcontrol import native
 from gpcontrol.arrays import Array
 
 _DECLARATIONS = """
-void kalman_filter(long long, long long, long long, double *, double *, double *, double *,
+void kalman_filter(long long, long long, long long, long long, double *, double *, double *, double *,
     double *, double *, double *, double *, double *, double *, double *, double *);
-void kalman_smooth(long long, long long, long long, long long, double *, double *, double *,
-    double *, double *, double *, double *, double *, double *, double *);
+void kalman_smooth(long long, long long, long long, long long, long long, double *, double *, double *,
+    double *, double *, double *, double *, double *, double *, double *, double *);
 """
 
 
@@ -36,14 +36,12 @@ class Filtered:
         innovation: `(readings, width)`; times `[theta, 1]`, independent and standard normal.
         gain: `(readings, n)`.
         std: `(readings,)`, what the innovations were divided by.
-        states: `(rows, n)`, the filtered mean at `theta = 0`.
         carry: The mean and covariance after the last row, to continue from.
     """
 
     innovation: Array
     gain: Array
     std: Array
-    states: Array
     carry: tuple[Array, Array]
 
 
@@ -51,40 +49,44 @@ def kalman_filter(
     transition: Array,
     drive: Array,
     process: Array,
+    observation: Array,
     readings: Array,
     measurement: Array,
     carry: tuple[Array, Array] | None = None,
 ) -> Filtered:
-    """Filter `x[t] = transition[t] x[t-1] + drive[t] [theta, 1] + noise`.
+    """Filter `x[t] = transition[t] x[t-1] + drive[t] [theta, 1] + noise`, read as `observation[t] x[t] + noise`.
 
     Args:
         transition: `(rows, n, n)`; zero where a segment starts.
         drive: `(rows, n, width)`.
         process: `(rows, n)`, the variance of the noise.
-        readings: `(rows, n)`, NaN where there is none.
-        measurement: `(n,)`, the variance of the readings' noise.
+        observation: `(rows, outputs, n)`.
+        readings: `(rows, outputs)`, NaN where there is none.
+        measurement: `(outputs,)`, the variance of the readings' noise.
         carry: From the pass over the rows before.
     """
     rows, n, width = drive.shape
     count = int(np.count_nonzero(readings == readings))
     mean, covariance = (np.zeros((n, width)), np.zeros((n, n))) if carry is None else map(np.copy, carry)
-    out = np.empty((count, width)), np.empty((count, n)), np.empty(count), np.empty((rows, n))
-    given = map(np.ascontiguousarray, (transition, drive, process, readings, measurement))
-    _call("kalman_filter", (rows, n, width), *given, mean, covariance, *out, np.empty(n * (width + n)))
+    out = np.empty((count, width)), np.empty((count, n)), np.empty(count)
+    given = map(np.ascontiguousarray, (transition, drive, process, observation, readings, measurement))
+    _call(
+        "kalman_filter", (rows, n, len(measurement), width), *given, mean, covariance, *out, np.empty(n * (width + n))
+    )
     return Filtered(*out, (mean, covariance))
 
 
 def kalman_smooth(
-    transition: Array, readings: Array, filtered: Filtered, innovation: Array
+    transition: Array, observation: Array, readings: Array, filtered: Filtered, innovation: Array
 ) -> tuple[Array, Array, Array]:
     """Return the log evidence's derivatives by the drive, process and measurement variances.
 
     `innovation` is that of `filtered`, with `theta` rewritten in variables that are independent
     and standard normal under its posterior. The first result, `(rows, n, width)`, is affine in
-    those variables; the others are `(rows, n)` and `(n,)`.
+    those variables; the others are `(rows, n)` and `(outputs,)`.
     """
-    (rows, n), (count, width) = readings.shape, innovation.shape
-    out = np.zeros((rows, n, width)), np.empty((rows, n)), np.zeros(n)
-    given = map(np.ascontiguousarray, (transition, readings, innovation, filtered.gain, filtered.std))
-    _call("kalman_smooth", (rows, count, n, width), *given, *out, np.zeros((n, n)), np.empty(n * n + width))
+    (rows, outputs, n), (count, width) = observation.shape, innovation.shape
+    out = np.zeros((rows, n, width)), np.empty((rows, n)), np.zeros(outputs)
+    given = map(np.ascontiguousarray, (transition, observation, readings, innovation, filtered.gain, filtered.std))
+    _call("kalman_smooth", (rows, count, n, outputs, width), *given, *out, np.zeros((n, n)), np.empty(n * n + width))
     return out

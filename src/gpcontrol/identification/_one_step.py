@@ -2,44 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._estimation import TUNING_ROWS, Iterate
 from gpcontrol.identification._evidence import Belief, Gram, Solution, passes
-from gpcontrol.identification._linearise import Estimate, Lineariser, Noise
+from gpcontrol.identification._linearise import Estimate, Noise, Tracker
 from gpcontrol.identification._runs import Runs
-from gpcontrol.logs import Log
 from gpcontrol.model import FittedPosterior
 
 _BLOCK = 128
-LAGS = 10
 
 
-def one_step_errors(posterior: FittedPosterior, noise: Noise, log: Log) -> tuple[Array, Array]:
-    """Return the errors `(rows, n)` in units of their predicted size, and the inputs `(rows, m)` that led to each row.
+def one_step_errors(posterior: FittedPosterior, noise: Noise, runs: Runs) -> tuple[Array, Array]:
+    """Return one run's errors `(rows, outputs)` in units of their predicted size, and the inputs that led to each row.
 
     Under a right model the errors are independent and standard normal. They are NaN where there is
-    no reading, and where a segment starts. A long run is represented by stretches of it.
+    no reading, and where a segment starts.
     """
     effects, bases = posterior.effects, posterior.bases
-    runs = Runs.stack([log]).excerpt(TUNING_ROWS)[0]
-    runs = replace(
-        runs, readings=np.where(np.isin(np.arange(len(effects.change)), effects.hidden), np.nan, runs.readings)
-    )
-    belief = Belief(posterior.mean, posterior.factor, posterior.spread)
-    lineariser = Lineariser(effects)
+    belief, tracker = Belief(posterior.mean, posterior.factor, posterior.spread), Tracker(effects)
     conditions = effects.standardised(runs.parameters[:1])
-    start = Estimate.of(posterior.mean, np.zeros((1, effects.size)), bases, conditions)
-    now = Iterate(start, lineariser(runs, start, runs.interpolated(effects.plant.states.centre)))
-    for _ in range(3):
-        solution = Solution(Gram(now.linear, passes(now.linear, noise, bases)), belief)
-        now = now.advanced(lineariser, solution.estimate(bases, conditions), noise)[0]
+    estimate = Estimate.of(posterior.mean, np.zeros((1, effects.size)), bases, conditions)
+    tracked = tracker.track(runs, estimate, noise)
+    linear = tracker.linearise(runs, estimate, tracked)
+    for _ in range(2):
+        better = Solution(Gram(linear, passes(linear, noise, bases)), belief).estimate(bases, conditions)
+        retracked = tracker.track(runs, better, noise)
+        if retracked.cost(runs.readings) < tracked.cost(runs.readings):
+            tracked, linear = retracked, tracker.linearise(runs, better, retracked)
 
     # The run has now chosen where to linearise. The predictions start again from what the fit knew.
-    (whole,) = passes(now.linear, noise, bases, len(runs))
+    (whole,) = passes(linear, noise, bases, len(runs))
     innovation = whole.filtered.innovation
     regressors = np.hstack([innovation[:, :-1] @ belief.factor, innovation[:, : effects.size] @ belief.spread])
     errors = np.full(runs.readings.shape, np.nan)
@@ -64,14 +57,3 @@ def _recursive_residuals(regressors: Array, values: Array) -> Array:
         )
         known = qr(np.vstack([known, np.column_stack([regressors[rows], values[rows]])]), mode="r")[0][:size]
     return residuals
-
-
-def largest_correlation(series: list[Array], others: list[Array], *, first_lag: int) -> float:
-    """The largest correlation, over all runs, of `series[t]` with `others[t - lag]`. Both hold `(rows,)` for each run.
-
-    Where readings are sparse, lags count readings.
-    """
-    pairs = [(a[np.isfinite(a)], b[np.isfinite(a)]) for a, b in zip(series, others, strict=True)]
-    scale = np.sqrt(sum(a @ a for a, _ in pairs) * sum(b @ b for _, b in pairs))
-    sums = [sum(a[lag:] @ b[: max(len(b) - lag, 0)] for a, b in pairs) for lag in range(first_lag, LAGS + 1)]
-    return float(np.abs(np.array(sums)).max() / scale) if scale > 0 else 0.0

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,12 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.logs import Log
-
-if TYPE_CHECKING:
-    from gpcontrol.model import UncertainPlant
+from gpcontrol.model import UncertainPlant, at_rest
+from gpcontrol.plant import Plant
 
 _MAX_VALUES = 40_000_000  # In one linearisation, of which a fit holds up to four: about 1.3 GB.
 MIN_STEPS = 10
-_EXCERPTS = 16
+_EXCERPTS = 6
 
 
 def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
@@ -30,10 +28,9 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
         raise Error("Give a list of logs, one for each run, each made by gpc.read_log(path, plant).")
     if model.data is not None:
         raise Error("The model has prior `data`, which a fit would lose. Leave it out, and pass those runs as logs.")
-    plant = model.plant
-    signals = tuple(tuple(group.names) for group in (plant.states, plant.inputs, plant.parameters))
+    plant = (model.origin or model).plant
     rows = sum(len(log.time) for log in logs)
-    n = len(signals[0])
+    n = len(plant.states)
     most = _MAX_VALUES // (n * (3 * n + len(model.drawn) + 8))
     if rows > most:
         raise Error(
@@ -41,11 +38,9 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
         )
     if len({log.name for log in logs}) < len(logs):
         logs = [replace(log, name=f"{log.name} ({number})") for number, log in enumerate(logs, start=1)]
-    seen: dict[str, Log] = {}
+    logs, seen = [_conformed(log, plant) for log in logs], dict[str, Log]()
     for log in logs:
-        if log.signals != signals or log.dt != plant.dt:
-            raise Error(f"{log.name} was read for a plant with other signals or another step. Read it again.")
-        for name, values in zip(signals[2], log.parameters.T, strict=True):
+        for name, values in zip(plant.parameters.names, log.parameters.T, strict=True):
             if name not in model.drawn and np.isnan(values).all():
                 raise Error(
                     f"{log.name} has no value for the parameter {name!r}. Log it, set it with "
@@ -60,43 +55,70 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
     return logs
 
 
+def _conformed(log: Log, plant: Plant) -> Log:
+    """The log in this plant's columns. It may have been read for the plant of a fitted model, which has more."""
+    signals = plant.states.names, plant.inputs.names, plant.parameters.names
+    alike = all(theirs[: len(ours)] == ours for theirs, ours in zip(log.signals, signals, strict=True))
+    if (
+        not alike
+        or log.signals[1] != signals[1]
+        or log.dt != plant.dt
+        or not np.isfinite(log.columns(plant.outputs.names)).any()
+    ):
+        raise Error(f"{log.name} was read for a plant with other signals or another step. Read it again.")
+    return replace(log, signals=signals, states=log.columns(signals[0]), parameters=log.columns(signals[2]))
+
+
 @dataclass(frozen=True, eq=False)
 class Runs:
     """Rows of several runs, one run after another.
 
     Attributes:
-        readings: `(rows, n)`, NaN where there is none.
-        inputs: `(rows, m)`.
+        readings: `(rows, outputs)`, NaN where there is none.
+        inputs: `(rows, m)`, as they act on the plant.
         parameters: `(rows, k)`; only those that the user gives mean anything.
+        guess: `(rows, n)`, roughly the state. A filter starts from it where a segment starts.
         run: `(rows,)`, the number of the run, counting up from 0.
         first: `(rows,)`, true where a segment starts.
         opening: `(rows,)`, true where the experiment itself starts.
+        reach: `(2, n)`, the limits of the states, widened to hold their readings.
     """
 
     readings: Array
     inputs: Array
     parameters: Array
+    guess: Array
     run: NDArray[np.intp]
     first: NDArray[np.bool_]
     opening: NDArray[np.bool_]
+    reach: Array
 
     @classmethod
-    def stack(cls, logs: Sequence[Log]) -> Runs:
-        """Stack whole logs."""
-        lengths = [len(log.time) for log in logs]
+    def stack(cls, model: UncertainPlant, logs: Sequence[Log]) -> Runs:
+        """Stack whole logs, with the columns that this `model` has."""
+        plant, lengths = model.plant, [len(log.time) for log in logs]
         edges = np.cumsum([0, *lengths])
         rows = np.arange(edges[-1])
         first = np.isin(rows, [edge + s.start for edge, log in zip(edges, logs, strict=False) for s in log.segments])
         # The last row of a segment has no input. It gets the one before, which nothing depends on.
         held = rows - np.roll(first, -1)
-        return cls(
-            np.concatenate([log.states for log in logs]),
-            np.concatenate([log.inputs for log in logs])[held],
-            np.concatenate([log.parameters for log in logs])[held],
-            np.repeat(np.arange(len(logs)), lengths),
-            first,
-            np.isin(rows, edges),
+        # Over a delay, the inputs that act first were sent before the segment began. So it starts that much later.
+        place = rows - np.maximum.accumulate(np.where(first, rows, 0))
+        sent, opening = (
+            held - np.minimum(place[held], plant.delay),
+            np.isin(rows, edges[:-1] + np.minimum(plant.delay, np.array(lengths) - 1)),
         )
+        readings = np.concatenate([log.columns(plant.outputs.names) for log in logs])
+        inputs = np.concatenate([log.inputs for log in logs])[sent]
+        parameters = np.concatenate([log.columns(plant.parameters.names) for log in logs])
+        guess = np.tile(plant.states.centre[: len(model.own_states)], (len(rows), 1))
+        for output, state in read_states(plant, readings).items():
+            known = np.isfinite(readings[:, output])
+            guess[:, state] = np.interp(rows, rows[known], readings[known, output])
+        guess = at_rest(plant, model.lags, guess, inputs)
+        reach = np.array([np.fmin(plant.states.low, guess.min(axis=0)), np.fmax(plant.states.high, guess.max(axis=0))])
+        run = np.repeat(np.arange(len(logs)), lengths)
+        return cls(readings, inputs, parameters[held], guess, run, (place <= plant.delay) | opening, opening, reach)
 
     def __len__(self) -> int:
         return len(self.run)
@@ -107,32 +129,47 @@ class Runs:
         edges = np.searchsorted(self.run, np.arange(self.run[-1] + 2)).tolist()
         return [slice(start, stop) for start, stop in pairwise(edges)]
 
+    @cached_property
+    def places(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """For each row, its number within its segment, and the length of that segment."""
+        starts, segment = np.flatnonzero(self.first), np.cumsum(self.first) - 1
+        return np.arange(len(self)) - starts[segment], np.diff(starts, append=len(self))[segment]
+
+    @cached_property
+    def logged(self) -> NDArray[np.intp]:
+        """The outputs that have readings."""
+        return np.flatnonzero(np.isfinite(self.readings).any(axis=0))
+
     def blocks(self, size: int) -> Iterator[slice]:
         """Yield the rows, at most `size` at a time."""
         for start in range(0, len(self), size):
             yield slice(start, min(start + size, len(self)))
 
-    def excerpt(self, size: int) -> tuple[Runs, NDArray[np.intp]]:
-        """Return about `size` rows in long stretches, spread evenly, and their numbers."""
-        rows = np.arange(len(self))
-        if len(self) > size:
-            length = size // _EXCERPTS
-            starts = np.linspace(0, len(self) - length, _EXCERPTS).astype(int)
-            # A run's first stretch moves to its beginning, where the transient usually is.
-            runs, earliest = np.unique(self.run[starts], return_index=True)
-            starts[earliest] = [self.spans[run].start for run in runs]
-            rows = np.unique(starts[:, None] + np.arange(length))
+    def take(self, rows: NDArray[np.intp]) -> Runs:
+        """These rows, in order. A new segment starts wherever some were left out."""
         first = self.first[rows] | (np.diff(rows, prepend=-2) > 1)
         run = np.unique(self.run[rows], return_inverse=True)[1]
-        taken = Runs(self.readings[rows], self.inputs[rows], self.parameters[rows], run, first, self.opening[rows])
-        return taken, rows
+        tables = (table[rows] for table in (self.readings, self.inputs, self.parameters, self.guess))
+        return Runs(*tables, run, first, self.opening[rows], self.reach)
 
-    def interpolated(self, fallback: Array) -> Array:
-        """Return the readings with their holes filled; `fallback` `(n,)` where a state has none."""
-        rows = np.arange(len(self))
-        filled = np.tile(fallback, (len(self), 1))
-        for i, column in enumerate(self.readings.T):
-            known = np.isfinite(column)
-            if known.any():
-                filled[:, i] = np.interp(rows, rows[known], column[known])
-        return filled
+    def excerpt(self, size: int) -> Runs:
+        """About `size` rows in long stretches, spread evenly."""
+        if len(self) <= size:
+            return self
+        length = size // _EXCERPTS
+        starts = np.linspace(0, len(self) - length, _EXCERPTS).astype(int)
+        # A run's first stretch moves to its beginning, where the transient usually is.
+        runs, earliest = np.unique(self.run[starts], return_index=True)
+        starts[earliest] = [self.spans[run].start for run in runs]
+        return self.take(np.unique(starts[:, None] + np.arange(length)))
+
+    def steps_of(self, output: int) -> Array:
+        """The changes of an output from each of its readings to the next in the same segment."""
+        rows = np.flatnonzero(np.isfinite(self.readings[:, output]))
+        return np.diff(self.readings[rows, output])[np.diff(np.cumsum(self.first)[rows]) == 0]
+
+
+def read_states(plant: Plant, readings: Array) -> dict[int, int]:
+    """For each output that has `readings` and is simply a state, the index of that state."""
+    logged = np.isfinite(readings).any(axis=0)
+    return {output: state for output, state in enumerate(plant.output_states) if state is not None and logged[output]}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
@@ -24,11 +26,13 @@ class Log:
         dt: The step.
         signals: The names of the plant's states, inputs and parameters.
         time: `(rows,)`, in the plant's unit, from the log's first row.
-        states: `(rows, n_states)`, the readings; NaN where there is none.
-        inputs: `(rows, n_inputs)`, the mean input over the step that starts at each row.
+        states: `(rows, n_states)`, the readings of the outputs that are states; NaN where there is none.
+        inputs: `(rows, n_inputs)`, the mean input that was sent over the step that starts at each row.
             The last row of a segment starts no step, and holds NaN.
         parameters: `(rows, n_parameters)`, like `inputs`; NaN for those not in the log.
         segments: The stretches of rows between gaps.
+        output_names: Those of the plant's outputs.
+        derived: The readings `(rows,)` of each output that does not bear a state's name.
     """
 
     name: str
@@ -39,6 +43,19 @@ class Log:
     inputs: Array
     parameters: Array
     segments: tuple[slice, ...]
+    output_names: tuple[str, ...]
+    derived: dict[str, Array]
+
+    @property
+    def outputs(self) -> Array:
+        """All readings `(rows, n_outputs)`; NaN where there is none."""
+        return self.columns(self.output_names)
+
+    def columns(self, names: Sequence[str]) -> Array:
+        """The states, outputs or parameters `(rows, len(names))` with these names; NaN for any that the log lacks."""
+        named = zip((*self.signals[0], *self.signals[2]), (*self.states.T, *self.parameters.T), strict=True)
+        known, missing = dict(named) | self.derived, np.full(len(self.time), np.nan)
+        return np.reshape([known.get(name, missing) for name in names], (len(names), len(self.time))).T.copy()
 
     @property
     def steps(self) -> int:
@@ -48,7 +65,7 @@ class Log:
     @property
     def digest(self) -> str:
         """Identifies the readings and inputs, whatever the file was called."""
-        values = np.nan_to_num(np.hstack([self.states, self.inputs])).astype("<f4")
+        values = np.nan_to_num(np.column_stack([self.states, *self.derived.values(), self.inputs])).astype("<f4")
         return hashlib.sha256(values.tobytes()).hexdigest()
 
     def with_parameters(self, **values: float) -> Log:
@@ -62,6 +79,23 @@ class Log:
                 raise Error(f"{self.name}: give {name!r} one finite number, not {value!r}.")
             parameters[:, names.index(name)] = value
         return replace(self, parameters=parameters)
+
+    def only(self, rows: ArrayLike) -> Log:
+        """Return this log with only these rows, in order, and with a gap wherever others were left out."""
+        rows = np.asarray(rows)
+        first = np.isin(rows, [segment.start for segment in self.segments]) | (np.diff(rows, prepend=-2) > 1)
+        last = np.roll(first, -1)
+        rows, first, last = (values[~(first & last)] for values in (rows, first, last))
+        edges = [*np.flatnonzero(first).tolist(), len(rows)]
+        return replace(
+            self,
+            time=self.time[rows],
+            states=self.states[rows],
+            inputs=np.where(last[:, None], np.nan, self.inputs[rows]),
+            parameters=self.parameters[rows],
+            derived={name: values[rows] for name, values in self.derived.items()},
+            segments=tuple(slice(start, stop) for start, stop in pairwise(edges)),
+        )
 
     def __repr__(self) -> str:
         gaps = [f"{self.time[a.stop - 1]:g} to {self.time[b.start]:g}" for a, b in pairwise(self.segments)]

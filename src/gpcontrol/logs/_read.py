@@ -35,11 +35,11 @@ def read_log(
 
     Args:
         source: The path of a text file or workbook, a DataFrame, a dict of columns, or an array.
-            A row holds the time, the states read then, and the inputs applied from then on.
+            A row holds the time, the outputs read then, and the inputs sent from then on.
         plant: Its signals' names are looked for among the headings, in any letter case.
         columns: The heading or position of the signals (and of `"time"`) that are called
             something else in the table. For a table without headings, a name for each column.
-        unlogged: The states that the table does not hold.
+        unlogged: The outputs that the table does not hold. By default the outputs are the states.
         period: The time between rows, for a table that misses no sample and has no usable clock.
         time_scale: One unit of the time column in the plant's unit, such as 0.001 for
             milliseconds and a plant in seconds. Dates and clock times count in seconds.
@@ -55,7 +55,7 @@ def read_log(
 
     unlogged = (unlogged,) if isinstance(unlogged, str) else tuple(unlogged)
     _check_options(plant, unlogged, period, time_scale, decimal)
-    required = [s for s in (*plant.states.names, *plant.inputs.names) if s not in unlogged] + [TIME] * (period is None)
+    required = [s for s in (*plant.outputs.names, *plant.inputs.names) if s not in unlogged] + [TIME] * (period is None)
     wanted = Wanted(tuple(required), tuple(plant.parameters.names), columns if isinstance(columns, Mapping) else {})
     if unknown := set(wanted.chosen) - set(names := [*required, *wanted.optional]):
         raise Error(f"`columns` maps signals to headings, and {unknown.pop()!r} is not one of {names}.")
@@ -85,9 +85,11 @@ def _check_options(
 ) -> None:
     if not isinstance(plant, Plant):
         raise Error(f"read_log needs the Plant that the log is of, not {type(plant).__name__}.")
-    if not set(unlogged) < set(states := list(plant.states.names)):
-        raise Error(f"`unlogged` must name some, and not all, of the states {states}: got {list(unlogged)}.")
-    if TIME in (*states, *plant.inputs.names, *plant.parameters.names):
+    outputs = list(plant.outputs.names)
+    if not set(unlogged) <= {*outputs, *plant.states.names} or set(unlogged) >= set(outputs):
+        kind = "states" if plant.measures_states else "outputs"
+        raise Error(f"`unlogged` must name some, and not all, of the {kind} {outputs}: got {list(unlogged)}.")
+    if TIME in (*outputs, *plant.inputs.names, *plant.parameters.names):
         raise Error(f"A signal called {TIME!r} cannot be told from the log's clock. Rename it.")
     for option, value in (("period", period), ("time_scale", time_scale)):
         if value is not None and not (isinstance(value, int | float | np.number) and 0 < value < np.inf):
@@ -112,7 +114,8 @@ def _check_clock(name: str, time: Array, dt: float, unit: str) -> None:
 def _assemble(name: str, plant: Plant, time: Array, rows: Any) -> Log:
     states, inputs, parameters = signals = plant.states.names, plant.inputs.names, plant.parameters.names
     logged = [signal for signal in parameters if signal in rows]
-    readings, held = rows.reindex(columns=states).to_numpy(float), rows[[*inputs, *logged]].to_numpy(float)
+    others = [signal for signal in plant.outputs.names if signal not in states]
+    readings, held = rows.reindex(columns=[*states, *others]).to_numpy(float), rows[[*inputs, *logged]].to_numpy(float)
     pieces = list(resample(time, readings, held, plant.dt))
     if not pieces:
         raise Error(
@@ -125,4 +128,5 @@ def _assemble(name: str, plant: Plant, time: Array, rows: Any) -> Log:
     applied = np.clip(held[:, : len(inputs)], plant.inputs.low, plant.inputs.high)
     edges = np.cumsum([0, *(len(piece[0]) for piece in pieces)]).tolist()
     segments = tuple(slice(start, stop) for start, stop in pairwise(edges))
-    return Log(name, plant.dt, signals, time, readings, applied, given, segments)
+    direct, derived = readings[:, : len(states)], dict(zip(others, readings[:, len(states) :].T, strict=True))
+    return Log(name, plant.dt, signals, time, direct, applied, given, segments, plant.outputs.names, derived)

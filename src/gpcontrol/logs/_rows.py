@@ -26,7 +26,7 @@ def chronological(table: Table, rows: pd.DataFrame, plant: Plant) -> pd.DataFram
     rows = rows.iloc[order]
     # A simulator writes a time twice where an input switches, and the states have not moved in between.
     repeated = rows[TIME].diff() < 1e-6 * plant.dt
-    moves = rows.filter(plant.states.names).diff().abs()
+    moves = rows.filter(plant.outputs.names).diff().abs()
     conflict = repeated & (moves > 0.1 * moves[~repeated].mean().fillna(0)).any(axis="columns")
     remedy = "Remove one or, if the clock is coarse and no sample is missing, give the time between rows as period="
     table.refuse(TIME, conflict, f"is the same time as in an earlier row, with other readings. {remedy}")
@@ -38,7 +38,7 @@ def chronological(table: Table, rows: pd.DataFrame, plant: Plant) -> pd.DataFram
 
 def check_values(table: Table, rows: pd.DataFrame, plant: Plant) -> None:
     """Refuse empty columns, loggers' error codes, and signals that are in another unit than their limits."""
-    limits = (plant.states + plant.inputs + plant.parameters).limits
+    limits = (plant.outputs + plant.inputs + plant.parameters).limits
     for signal in rows.columns.drop(TIME):
         values, (low, high) = rows[signal].dropna(), limits[signal]
         if values.empty:

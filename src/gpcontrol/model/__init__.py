@@ -7,12 +7,15 @@ from gpcontrol.model._observer import Observer
 
 if TYPE_CHECKING:
     from gpcontrol.model._effects import Effects, split
-    from gpcontrol.model._files import load_model, model_text, save_model
-    from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
+    from gpcontrol.model._files import load_model, model_text
+    from gpcontrol.model._lags import Lags, Past, at_rest, pasts
+    from gpcontrol.model._model import UncertainPlant
     from gpcontrol.model._observer_design import design_observer
     from gpcontrol.model._observer_model import expected
     from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
-    from gpcontrol.model._summary import fit_tables
-    from gpcontrol.model._verdict import Backtest, Calibration, Replay
+    from gpcontrol.model._replay import Calibration, Replay
+    from gpcontrol.model._sensors import sensors_of
+    from gpcontrol.model._verdict import Backtest
+    from gpcontrol.model._worlds import JITTER, Worlds
 else:
     __getattr__ = lazy.exports(__name__)

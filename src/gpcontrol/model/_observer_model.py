@@ -15,7 +15,8 @@ from scipy import linalg
 
 from gpcontrol.arrays import Array
 from gpcontrol.gp import Kernel, cholesky
-from gpcontrol.model._model import JITTER, UncertainPlant, Worlds
+from gpcontrol.model._model import UncertainPlant
+from gpcontrol.model._worlds import JITTER, Worlds
 
 _SAMPLES = 512
 # The copy of a GP's mean may miss by this share of the noise. Less buys little accuracy for more flash and time.

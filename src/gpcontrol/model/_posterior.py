@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.gp import InducingBasis
+from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.model._effects import Effects, split
-from gpcontrol.model._model import UncertainPlant, Worlds
+from gpcontrol.model._lags import Lags
+from gpcontrol.model._saved import floats
+from gpcontrol.model._tables import Rows
+from gpcontrol.model._worlds import JITTER, Worlds
+from gpcontrol.plant import Plant
 
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std")
 MOST_INDUCING = 256
@@ -29,6 +33,7 @@ class Settings:
     residual: bool = True
     inducing: int = 64
     keep: tuple[str, ...] = ()
+    lags: Lags | None = None
 
 
 class Constant(NamedTuple):
@@ -44,25 +49,32 @@ class FittedPosterior:
     """The joint law of parameters, unlogged starts, offsets and the GP after a fit.
 
     Attributes:
-        origin: The model before the fit, which a backtest fits again.
         bases: The GP of each state that has one.
         mean, factor: What all runs share (see `split`) is `mean + factor @ z` for standard normal `z`.
+        errors: The standard errors of the mean effects. They may be larger than `factor` implies.
         spread: A new run's effects deviate from that by `spread @ t`, for independent Student-t variables `t`.
         runs: The digests of the logs.
         visited: `(2, n + m)`, the least and greatest states and inputs in them.
+        given: The least and greatest value in them of each parameter that is not fitted.
+        longest: The steps of their longest segment, or 0 if that is not recorded.
         settled: Whether the iteration converged.
+        start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
+            beginning of an experiment, where only the unlogged states do.
     """
 
-    origin: UncertainPlant
     settings: Settings
     effects: Effects
     bases: dict[int, InducingBasis]
     mean: Array
     factor: Array
+    errors: Array
     spread: Array
     runs: tuple[str, ...]
     visited: Array
+    given: dict[str, tuple[float, float]]
+    longest: int
     settled: bool
+    start: Array | None = None
 
     @property
     def constants(self) -> dict[str, Constant]:
@@ -75,19 +87,78 @@ class FittedPosterior:
         names = [self.effects.plant.states.names[i] for i in self.effects.hidden]
         return dict(zip(names, self._summary()[self.effects.starts], strict=True))
 
+    @property
+    def inducing(self) -> Array:
+        """The points `(M, n + m)` that all the GPs share."""
+        return next((basis.points for basis in self.bases.values()), self.visited[:0])
+
+    @property
+    def weights(self) -> Array:
+        """The mean weights `(len(bases), M)`."""
+        shape = len(self.bases), len(self.inducing)
+        return self.mean[self.effects.size :][: shape[0] * shape[1]].reshape(shape)
+
+    def tables(self) -> list[Rows]:
+        """The fitted values and the conditions, where there are any."""
+        values = self.constants | {f"start of {name}": start for name, start in self.starts.items()}
+        constants = [["fitted", "value", "standard error", "run to run"]]
+        constants += [[name, f"{c.value:.4g}", f"{c.std:.2g}", f"{c.spread:.2g}"] for name, c in values.items()]
+        conditions = [["condition", "mean over runs", "standard deviation"]]
+        conditions += [[name, f"{mean:.4g}", f"{std:.2g}"] for name, (mean, std) in self.effects.conditions.items()]
+        return [table for table in (constants, conditions) if len(table) > 1]
+
+    def to_json(self) -> dict[str, Any]:
+        plain = ("mean", "factor", "errors", "spread", "runs", "visited", "given", "longest", "settled")
+        return {
+            "settings": asdict(self.settings),
+            **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
+            "inducing": self.inducing,
+            **{name: getattr(self, name) for name in plain},
+        }
+
+    @classmethod
+    def from_json(
+        cls,
+        saved: Mapping[str, Any],
+        plant: Plant,
+        drawn: tuple[str, ...],
+        conditions: Sequence[str],
+        kernels: Sequence[Kernel | None],
+    ) -> FittedPosterior:
+        n, width = len(plant.states), len(plant.states) + len(plant.inputs)
+        inducing = floats(saved["inducing"] or [], len(saved["inducing"] or []), width)
+        hidden = np.array([range(n).index(state) for state in saved["hidden"]], dtype=np.intp)
+        scales = {name: tuple(saved["conditions"][name]) for name in conditions}
+        effects = Effects(plant, drawn, hidden, floats(saved["change"], n), scales)
+        bases = {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in enumerate(kernels) if kernel}
+        size = effects.size * (1 + len(scales)) + len(bases) * len(inducing)
+        factor = floats(saved["factor"], size, size)
+        return cls(
+            settings=Settings(**saved["settings"] | {"keep": tuple(saved["settings"]["keep"])}),
+            effects=effects,
+            bases=bases,
+            mean=floats(saved["mean"], size),
+            factor=factor,
+            errors=floats(saved.get("errors", np.linalg.norm(factor[: effects.size], axis=1)), effects.size),
+            spread=floats(saved["spread"], effects.size, effects.size),
+            runs=tuple(saved["runs"]),
+            visited=floats(saved["visited"], 2, width),
+            given={name: (float(low), float(high)) for name, (low, high) in saved.get("given", {}).items()},
+            longest=int(saved.get("longest", 0)),
+            settled=bool(saved["settled"]),
+        )
+
     def _summary(self) -> list[Constant]:
         effects = self.effects
-        std, spread = (
-            effects.unit * np.linalg.norm(part[: effects.size], axis=1) for part in (self.factor, self.spread)
-        )
+        std, spread = effects.unit * self.errors, effects.unit * np.linalg.norm(self.spread, axis=1)
         return [
             Constant(*row)
             for row in np.column_stack([effects.physical(self.mean[: effects.size]), std, spread]).tolist()
         ]
 
-    def draw(self, rng: np.random.Generator, count: int, model: UncertainPlant, given: Mapping[str, float]) -> Worlds:
-        """See `UncertainPlant.draw`. `model` adds its uncertain start and its sensor offsets."""
-        effects, n = self.effects, len(model.kernels)
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, float]) -> Worlds:
+        """See `UncertainPlant.draw`, which adds the sensors' offsets and the error in knowing the start."""
+        effects, n = self.effects, len(self.effects.change)
         if missing := [name for name in effects.conditions if name not in given]:
             raise Error(f"How a run behaves follows {missing}, so a draw needs their values.")
         parameters = np.array([[given.get(name, np.nan) for name in effects.plant.parameters.names]])
@@ -96,16 +167,21 @@ class FittedPosterior:
             for i, name in enumerate(effects.drawn)
             if name in given
         }
-        own, weights = self._within_limits(rng, count, effects.standardised(parameters), held)
-        physical = effects.physical(own)
-        start, sensor_offset = (
-            std * rng.standard_normal((count, len(std))) for std in (model.start_std, model.sensor_offset_std)
-        )
-        start[:, effects.hidden] += (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
-        values = np.zeros((count, n, 0 if model.inducing is None else len(model.inducing)))
+        conditions = effects.standardised(parameters)
+        own, weights = self._within_limits(rng, count, conditions, held)
+        physical, start = effects.physical(own), np.zeros((count, n))
+        if self.start is None:
+            start[:, effects.hidden] = (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
+        else:
+            start = (
+                np.hstack([own, weights]) - np.hstack(split(self.mean, effects.size, conditions[0]))
+            ) @ self.start.T
+        values = np.zeros((count, n, len(self.inducing)))
         for k, (i, basis) in enumerate(self.bases.items()):
             values[:, i] = weights[:, k * len(basis.points) : (k + 1) * len(basis.points)] @ basis.factor.T
-        return Worlds(physical[:, effects.parameters], physical[:, effects.offsets], sensor_offset, start, values)
+        return Worlds(
+            physical[:, effects.parameters], physical[:, effects.offsets], np.empty((count, 0)), start, values
+        )
 
     def _within_limits(
         self, rng: np.random.Generator, count: int, conditions: Array, held: dict[int, float]
@@ -116,7 +192,7 @@ class FittedPosterior:
         # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
         freedom = max(1, len(self.runs) - 1 - conditions.size) if len(self.runs) > 1 else 1000
         for _ in range(_REDRAWS):
-            theta = self.mean + rng.standard_normal((max(count, 16), len(self.mean))) @ self.factor.T
+            theta = self.mean + rng.standard_normal((max(count, 16), self.factor.shape[1])) @ self.factor.T
             own, weights = split(theta, size, conditions)
             own += rng.standard_t(freedom, own.shape) @ self.spread.T
             drawn = np.hstack([own, weights])

@@ -2,15 +2,20 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gpcontrol.model import Backtest, Replay, UncertainPlant, fit_tables
+from gpcontrol.arrays import Array
+from gpcontrol.model import Backtest, Replay, UncertainPlant
 from gpcontrol.report._page import banner, page, picture, section, table
 
 _BANNERS = {"passed": "good", "failed": "bad", "inconclusive": "doubt"}
+_READINGS: dict[str, Any] = {"color": "black", "linewidth": 0.8, "marker": ".", "markersize": 1}
 
 
 def backtest_files(model: UncertainPlant, name: str) -> dict[str, str]:
@@ -20,7 +25,7 @@ def backtest_files(model: UncertainPlant, name: str) -> dict[str, str]:
 
 
 def _summary(model: UncertainPlant, result: Backtest, name: str) -> str:
-    def widths(values: list[float]) -> dict[str, float | None]:
+    def named(values: Iterable[float]) -> dict[str, float | None]:
         return {state: w if math.isfinite(w) else None for state, w in zip(result.states, values, strict=True)}
 
     assert model.posterior is not None
@@ -30,9 +35,17 @@ def _summary(model: UncertainPlant, result: Backtest, name: str) -> str:
         "verdict": model.verdict,
         "risk": result.risk,
         "held": result.held,
-        "half_width": widths(list(result.half_width.values())),
+        "rmse": named(result.rmse.values()),
+        "fit_percent": named(result.fit_percent.values()),
+        "half_width": named(result.half_width.values()),
         "runs": [
-            {"name": r.name, "steps": len(r.time) - 1, "held": r.held, "half_width": widths(r.half_width.tolist())}
+            {
+                "name": r.name,
+                "steps": len(r.time) - 1,
+                "held": r.held,
+                "rmse": named(r.rmse.tolist()),
+                "half_width": named(r.half_width.tolist()),
+            }
             for r in result.replays
         ],
         "one_step": {state: asdict(found) for state, found in result.calibration.items()},
@@ -42,9 +55,12 @@ def _summary(model: UncertainPlant, result: Backtest, name: str) -> str:
 
 
 def _report(model: UncertainPlant, result: Backtest, name: str) -> str:
-    runs, errors = (table(rows[0], rows[1:]) for rows in result.tables())
+    accuracy, runs, errors = (table(rows[0], rows[1:]) for rows in result.tables())
     replays = [
-        picture(_figure(replay, result.states), f"{replay.name}: {'stayed in' if replay.held else 'left'} its tube.")
+        picture(
+            _figure(replay, result.states, model.plant.inputs.names),
+            f"{replay.name}: {'stayed in' if replay.held else 'left'} its tube.",
+        )
         for replay in result.replays
     ]
     explanation = (
@@ -55,29 +71,46 @@ def _report(model: UncertainPlant, result: Backtest, name: str) -> str:
         f"Backtest: {name}",
         [
             banner(_BANNERS[model.trust], model.verdict),
+            section("Accuracy", "Of the forecast mean. A fit of 0% is that of the readings' own mean.", accuracy),
             section("Held-out runs", runs),
             section("One-step errors", explanation, errors),
-            section("The fitted model", *(table(rows[0], rows[1:]) for rows in fit_tables(model))),
-            section("Replays", "Each tube was forecast from the run's first readings and its inputs.", *replays),
+            section("The fitted model", *(table(rows[0], rows[1:]) for rows in model.tables())),
+            section("Replays", "Each tube was forecast from its inputs and the readings up to its start.", *replays),
         ],
     )
 
 
-def _figure(replay: Replay, states: tuple[str, ...]) -> Figure:
-    columns = min(len(states), 3)
-    rows = math.ceil(len(states) / columns)
-    figure = Figure(figsize=(9, 2.4 * rows), layout="constrained")
-    for i, state in enumerate(states):
-        axes, outside = figure.add_subplot(rows, columns, i + 1), replay.outside[:, i]
-        lower, upper = (np.where(np.isfinite(edge[:, i]), edge[:, i], np.nan) for edge in (replay.lower, replay.upper))
-        axes.fill_between(replay.time, lower, upper, alpha=0.25, linewidth=0, label="tube")
-        axes.plot(
-            replay.time, replay.readings[:, i], ".-", color="black", linewidth=0.8, markersize=1, label="readings"
-        )
-        if outside.any():
-            axes.plot(replay.time[outside], replay.readings[outside, i], ".", color="crimson", label="outside")
-        axes.set_xlabel("time")
-        axes.set_ylabel(state, parse_math=False)
-        if i == 0 or outside.any():
-            axes.legend(fontsize="small")
+def _figure(replay: Replay, outputs: tuple[str, ...], inputs: tuple[str, ...]) -> Figure:
+    """A row for each output, with its residuals beside it, and then the inputs, two to a row."""
+    shown = list(zip(inputs, replay.inputs.T, strict=False))
+    rows = len(outputs) + math.ceil(len(shown) / 2)
+    figure = Figure(figsize=(9, 2.1 * rows), layout="constrained")
+    for i, name in enumerate(outputs):
+        _draw_output(figure.add_subplot(rows, 2, 2 * i + 1), replay, i, name)
+        axes = figure.add_subplot(rows, 2, 2 * i + 2)
+        axes.axhline(0, color="grey", linewidth=0.6)
+        axes.plot(replay.time, _finite(replay.residuals[:, i]), **_READINGS)
+        axes.set_ylabel(f"residual of {name}", parse_math=False)
+    for place, (name, values) in enumerate(shown, start=2 * len(outputs) + 1):
+        axes = figure.add_subplot(rows, 2, place)
+        axes.stairs(values, replay.time, baseline=None, color="black", linewidth=0.8)
+        axes.set_ylabel(name, parse_math=False)
+    figure.supxlabel("time", fontsize="medium")
     return figure
+
+
+def _draw_output(axes: Axes, replay: Replay, column: int, name: str) -> None:
+    lower, mean, upper = (_finite(values[:, column]) for values in (replay.lower, replay.mean, replay.upper))
+    readings, outside = replay.readings[:, column], replay.outside[:, column]
+    axes.fill_between(replay.time, lower, upper, alpha=0.25, linewidth=0, label="tube")
+    axes.plot(replay.time, mean, linewidth=1.4, label="mean")
+    axes.plot(replay.time, readings, label="readings", **_READINGS)
+    if outside.any():
+        axes.plot(replay.time[outside], readings[outside], ".", color="crimson", label="outside")
+    axes.set_ylabel(name, parse_math=False)
+    if column == 0 or outside.any():
+        axes.legend(fontsize="small")
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, np.nan)

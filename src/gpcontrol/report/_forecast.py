@@ -15,7 +15,6 @@ from gpcontrol.forecasting import Forecast, draw_forecast
 from gpcontrol.report._page import banner, page, picture, section, table
 
 _PAPER_ROLLOUTS, _PAPER_RADIUS = 100, 10.0
-_BANNERS = {"passed": "good", "failed": "bad"}
 
 
 def forecast_files(result: Forecast, name: str) -> dict[str, str]:
@@ -47,7 +46,7 @@ def _region(result: Forecast) -> str:
     }
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["step", "time", *(f"{kind}_{name}" for name in result.model.plant.states.names for kind in kinds)])
+    writer.writerow(["step", "time", *(f"{kind}_{name}" for name in result.states.names for kind in kinds)])
     rows = np.stack(list(kinds.values()), axis=2).reshape(len(std), -1)
     writer.writerows(
         [step, f"{time:.12g}", *row.tolist()] for step, (time, row) in enumerate(zip(result.times, rows, strict=True))
@@ -59,10 +58,11 @@ def _summary(result: Forecast, name: str, band: stats.Ellipsoid | None) -> dict[
     plant = result.model.plant
 
     def by_state(values: Array) -> dict[str, float | None]:
-        return {k: float(v) if np.isfinite(v) else None for k, v in zip(plant.states.names, values, strict=True)}
+        return {k: float(v) if np.isfinite(v) else None for k, v in zip(result.states.names, values, strict=True)}
 
     summary = {
-        "verdict": result.model.verdict,
+        "verdict": result.verdict,
+        "outside_logs": result.outside_logs,
         "trust": result.model.trust,
         "problem": name,
         "bounded": result.region.bounded,
@@ -73,7 +73,7 @@ def _summary(result: Forecast, name: str, band: stats.Ellipsoid | None) -> dict[
         "dt": plant.dt,
         "seed": result.seed,
         "sampler": result.sampler,
-        "x0": by_state(result.scenario.x0),
+        "x0": by_state(_mean_start(result)),
         "mean_half_width": by_state(result.half_width),
         "violation": result.violation.to_json(),
         "violations": {limit: rate.to_json() for limit, rate in result.violations.items()},
@@ -88,8 +88,8 @@ def _summary(result: Forecast, name: str, band: stats.Ellipsoid | None) -> dict[
         },
         "true_plant": None,
     }
-    if result.true_runs is not None and result.true_coverage is not None:
-        final = np.median(result.true_runs.states[:, -1], axis=0)
+    if result.true_trajectories is not None and result.true_coverage is not None:
+        final = np.median(result.true_trajectories[:, -1], axis=0)
         summary["true_plant"] = {"inside": result.true_coverage.to_json(), "median_final_state": by_state(final)}
     return summary | {"sentences": result.sentences()}
 
@@ -98,7 +98,7 @@ def _report(result: Forecast, name: str, band: stats.Ellipsoid | None) -> str:
     verdict, *findings = result.sentences()
     caption = "The tube of each state with sample rollouts, and their inputs. A limit far from the runs is only stated."
     sections = [
-        banner(_BANNERS.get(result.model.trust, "doubt") if result.region.bounded else "bad", verdict),
+        banner(_standing(result), verdict),
         section("What the forecast says", *findings),
         section("The tube", picture(draw_forecast(Figure, result), caption), _state_table(result)),
         section("Limits", "Limits are watched, not enforced. Inputs saturate.", _limit_table(result)),
@@ -109,11 +109,21 @@ def _report(result: Forecast, name: str, band: stats.Ellipsoid | None) -> str:
     facts = [
         ("Rollouts", f"{len(result.trajectories):,}"),
         ("Steps", f"{scenario.steps:,} of {result.model.plant.dt:g}"),
-        ("Start", result.model.plant.states.describe(scenario.x0)),
+        ("Start", "On average " * (scenario.x0.ndim > 1) + result.states.describe(_mean_start(result))),
         ("Sampler", result.sampler),
         ("Seed", result.seed),
     ]
     return page(f"Forecast: {name}", [*sections, section("How it was made", table(["Setting", "Value"], facts))])
+
+
+def _standing(result: Forecast) -> str:
+    if result.model.trust == "failed" or not result.region.bounded:
+        return "bad"
+    return "good" if result.model.trust == "passed" and not result.outside_logs else "doubt"
+
+
+def _mean_start(result: Forecast) -> Array:
+    return np.atleast_2d(result.scenario.x0).mean(axis=0)[: len(result.states)]
 
 
 def _state_table(result: Forecast) -> Markup:
@@ -123,11 +133,9 @@ def _state_table(result: Forecast) -> Markup:
         "Mean half-width": result.half_width,
         "Median at the end": result.region.centre[-1],
     }
-    if result.true_runs is not None:
-        columns["True plant's median at the end"] = np.median(result.true_runs.states[:, -1], axis=0)
-    rows = zip(
-        result.model.plant.states.names, *([f"{v:.4g}" for v in values] for values in columns.values()), strict=True
-    )
+    if result.true_trajectories is not None:
+        columns["True plant's median at the end"] = np.median(result.true_trajectories[:, -1], axis=0)
+    rows = zip(result.states.names, *([f"{v:.4g}" for v in values] for values in columns.values()), strict=True)
     return table(["State", *columns], rows)
 
 
@@ -139,7 +147,7 @@ def _limit_table(result: Forecast) -> Markup:
 
 
 def _band_section(result: Forecast, band: stats.Ellipsoid) -> Markup:
-    names = result.model.plant.states.names
+    names = result.states.names
     level = (
         f"holds any one step with probability at least {1 - band.risk:.3g}"
         if band.risk < 1

@@ -14,6 +14,8 @@ from gpcontrol.stats._binomial import risk_bound, trials_needed
 
 _FEWEST_TO_SHAPE = 10
 _VALUES_AT_ONCE = 1 << 16
+_SIGNS = (-1, 1)
+_OVERSHOOT = 0.2  # Of the half-width. A band that passes all samples by less than this does so by chance.
 _ROUNDING = 1e-12
 _UNMOVED = 1e-150  # The scale of an entry that is always zero.
 
@@ -59,6 +61,10 @@ def conformal_tube(samples: Array, risk: float, confidence: float) -> Tube:
     The first quarter gives a centre and a scale to each entry. The rest are scored by their
     largest scaled deviation, and an order statistic of the scores sets the width. A sample with an
     entry that is not finite scores infinity, so it counts as outside.
+
+    Where a signal (the last axis) saturates, such a band would reach past every sample. That side
+    is then cut off at the signal's extreme, and the sample that has it is spent like one that
+    lies outside. Tukey's statistically equivalent blocks show that the level stays exact.
     """
     from scipy.special import bdtr
 
@@ -72,20 +78,63 @@ def conformal_tube(samples: Array, risk: float, confidence: float) -> Tube:
     flat = samples.reshape(count, -1)
     shaping, scored = flat[: _shaping(count)], flat[_shaping(count) :]
     centre, scale = _centre_and_scale(shaping)
-    scores = np.empty(len(scored))
-    rows = max(1, _VALUES_AT_ONCE // flat.shape[1])
+    trust = bdtr(np.arange(len(scored)), len(scored), 1 - risk)
+    rank = min(int(np.searchsorted(trust, confidence)), len(scored) - 1)
+    signals = shape[-1] if len(shape) > 1 else 1
+    # At most half of the samples that may lie outside go to cuts, or the band would widen elsewhere.
+    saturated = _overshoots(shaping, centre, scale, risk, signals)[: (len(scored) - 1 - rank) // 2]
+    for side, signal, edge in saturated:
+        # Samples hardly differ while they all rest on the edge. The few that leave it early must not set the width.
+        own, usual = scale[signal::signals], scale[signal::signals].mean()
+        own[(_SIGNS[side] * centre[signal::signals] + usual > edge) & (own < usual)] = usual
+    scores, kept = _scores(scored, centre, scale), np.ones(len(scored), bool)
+    cuts = np.full((2, signals), np.inf)
+    for side, signal, _ in saturated:
+        extremes = (_SIGNS[side] * scored[:, signal::signals]).max(axis=1)
+        furthest = np.flatnonzero(kept & np.isfinite(scores))
+        if len(furthest):
+            spent = furthest[extremes[furthest].argmax()]
+            cuts[side, signal], kept[spent] = extremes[spent], False
     with np.errstate(invalid="ignore", over="ignore"):
-        for first in range(0, len(scored), rows):
-            deviation = scored[first : first + rows] - centre
-            deviation /= scale
-            scores[first : first + rows] = np.abs(deviation, out=deviation).max(axis=1)
-        scores[np.isnan(scores)] = np.inf
-        trust = bdtr(np.arange(len(scores)), len(scores), 1 - risk)
-        rank = min(int(np.searchsorted(trust, confidence)), len(scores) - 1)
-        half_width = np.partition(scores, rank)[rank] * scale * (1 + _ROUNDING)
+        half_width = np.partition(scores[kept], rank)[rank] * scale * (1 + _ROUNDING)
     half_width[half_width < _UNMOVED / _ROUNDING] = 0
     lower, upper = centre - half_width, centre + half_width
+    if np.isfinite(half_width).all():
+        floor, ceiling = np.tile(cuts, len(centre) // signals)
+        lower, upper = np.clip(-floor, lower, centre), np.clip(ceiling, centre, upper)
     return Tube(centre.reshape(shape), lower.reshape(shape), upper.reshape(shape), risk, confidence)
+
+
+def _scores(samples: Array, centre: Array, scale: Array) -> Array:
+    """The largest scaled deviation of each of the samples (count, entries)."""
+    scores = np.empty(len(samples))
+    rows = max(1, _VALUES_AT_ONCE // samples.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        for first in range(0, len(samples), rows):
+            deviation = samples[first : first + rows] - centre
+            deviation /= scale
+            scores[first : first + rows] = np.abs(deviation, out=deviation).max(axis=1)
+    scores[np.isnan(scores)] = np.inf
+    return scores
+
+
+def _overshoots(samples: Array, centre: Array, scale: Array, risk: float, signals: int) -> list[tuple[int, int, float]]:
+    """Where a band would reach well past all the `samples`, the worst first.
+
+    Each is a side (0 for the lower), a signal, and the samples' extreme times that side's sign.
+    """
+    scores = _scores(samples, centre, scale)
+    width = np.quantile(scores, 1 - risk, method="higher")
+    if not np.isfinite(width):
+        return []
+    finite, shares = np.isfinite(scores)[:, None], {}
+    envelope = -samples.min(axis=0, where=finite, initial=np.inf), samples.max(axis=0, where=finite, initial=-np.inf)
+    for side, sign in enumerate(_SIGNS):
+        for signal in range(signals):
+            half_width, edge = width * scale[signal::signals], float(envelope[side][signal::signals].max())
+            beyond = (sign * centre[signal::signals] + half_width).max() - edge
+            shares[side, signal, edge] = beyond / (half_width.max() + _UNMOVED)
+    return sorted((key for key in shares if shares[key] > _OVERSHOOT), key=lambda key: -shares[key])
 
 
 def _shaping(count: int) -> int:

@@ -1,0 +1,247 @@
+"""Improving one fit: linearise, tune the hyperparameters, solve, step, and again until nothing moves.
+
+A fit can aim at two things. *For prediction*, the noise levels are the most likely ones, so the filter corrects the
+state at every reading. That is the best fit of a right model. But a model that is a little wrong is then judged on
+single steps, where its faults hardly show. *For simulation*, the filter is told that there is next to no process noise.
+It then runs the model free, and the fit lowers the error of whole simulated stretches. Where the plant is unstable the
+filter still corrects just enough to stay with the readings, so that case needs no other method.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.gp import choose_inducing
+from gpcontrol.identification._correlation import persistence
+from gpcontrol.identification._evidence import Gram, Solution, passes
+from gpcontrol.identification._hyperparameters import Anchor, Hyperparameters, Hyperprior, Prior
+from gpcontrol.identification._linearise import Estimate, Linearisation, Noise, NotFiniteError, Tracked, Tracker
+from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._scales import Scales, blank
+from gpcontrol.model import JITTER, Settings, UncertainPlant
+
+_CANDIDATES = 2000  # For inducing points.
+_MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing points. Time grows with the square.
+_ROUNDS, _GP_ROUNDS = 25, 8
+_SETTLED = 1.0  # A gain in log likelihood that is not worth another round.
+_HALVINGS = 7
+# A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
+# larger one mostly reflects their misfit, and holding on to such a value would pass that misfit on.
+_WELL_KNOWN = 0.015
+# The shares of the most likely process noise that a fit for simulation goes through. Each starts the next near its
+# best, which is hard to find from afar.
+_LOOSENING = (1.0, 0.1, 0.01)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """An estimate on some runs, with the hyperparameters that it was made under.
+
+    Attributes:
+        inducing: `(points, n + m)`.
+        anchor: What ties the parameters to the values that they had without the GP.
+        for_simulation: Whether the noise levels are only a device to that end.
+    """
+
+    runs: Runs
+    estimate: Estimate
+    hyper: Hyperparameters
+    inducing: Array
+    anchor: Anchor | None = None
+    for_simulation: bool = False
+    settled: bool = False
+
+
+class Fitter:
+    """Makes and improves fits of one model."""
+
+    def __init__(self, model: UncertainPlant, scales: Scales, settings: Settings) -> None:
+        self.model, self.scales, self.settings, self.effects = model, scales, settings, scales.effects
+        self.tracker = Tracker(scales.effects)
+
+    def equations_alone(self, runs: Runs) -> Fit:
+        """The first fit, for prediction and with no GP."""
+        hyper = self.hyperprior(runs).centre
+        if "noise_std" not in self.settings.keep:
+            # Much process noise makes the first steps one-step regressions, which are safe.
+            loud = np.where(self.scales.noisy, self.effects.change, 0)
+            loud[self.effects.hidden] *= 0.3
+            hyper = replace(hyper, noise=replace(hyper.noise, process=np.maximum(hyper.noise.process, loud)))
+        inducing = np.empty((0, len(self.scales.extent)))
+        fit = self.descended(Fit(runs, blank(self.effects, runs), hyper, inducing), 3)
+        return self._rounds(fit, _ROUNDS)
+
+    def for_simulation(self, fit: Fit) -> Fit:
+        """From a fit for prediction."""
+        likeliest, spread = fit.hyper.noise, np.nan_to_num(np.ptp(np.nan_to_num(fit.runs.readings), axis=0))
+        noise = Noise(likeliest.process, np.maximum(likeliest.measurement, 0.1 * spread))
+        fit = replace(fit, for_simulation=True)
+        for share in _LOOSENING:
+            noise = replace(noise, process=share * likeliest.process)
+            fit = self.descended(replace(fit, hyper=replace(fit.hyper, noise=noise)), 20)
+            noise = self._distrusting(fit)
+        return self.sharpened(fit)
+
+    def sharpened(self, fit: Fit) -> Fit:
+        """A fit for simulation again, trusting the readings as far as its own errors allow."""
+        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=self._distrusting(fit))), _GP_ROUNDS)
+
+    def with_gp(self, fit: Fit, states: Collection[int]) -> Fit:
+        """From a fit with no GP, so that the GP starts with what no constant could explain."""
+        kernels, noise = dict(self.hyperprior(fit.runs, states).centre.kernels), fit.hyper.noise
+        if not fit.for_simulation:
+            # The default kernels, and the measurement noise, start large enough to take over from the process noise.
+            for i, kernel in kernels.items():
+                if self.model.kernels[i] is None:
+                    kernels[i] = kernel * (3 * noise.process[i] / kernel.terms[0][0].std) ** 2
+            if "measurement_std" not in self.settings.keep:
+                surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
+                noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
+        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
+
+    def anchored(self, fit: Fit, plain: Fit) -> Fit:
+        """A fit with a GP, whose prior on the parameters is what the `plain` fit without one knows well of them.
+
+        Where the GP could imitate a change in them, they then stay. They move only as far as the logs demand it.
+        """
+        effects, parameters = self.effects, self.effects.parameters
+        mean, factor = plain.estimate.shared, self.solve(plain, self.discounted(plain)).factor[parameters]
+        errors = np.linalg.norm(factor, axis=1)
+        values = np.abs(effects.physical(mean[: effects.size]) / effects.unit)[parameters]
+        widths = np.minimum(errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2), 1)
+        return self.descended(replace(fit, anchor=Anchor(mean[parameters], np.diag(widths))), 8)
+
+    def carried_to(self, fit: Fit, runs: Runs) -> Fit:
+        """The fit on `runs`, which may hold more than its own, with the hyperparameters as they are."""
+        if len(runs) > len(fit.runs):
+            shared = np.tile(fit.estimate.effects.mean(axis=0), (len(runs.spans), 1))
+            fit = replace(fit, runs=runs, estimate=replace(fit.estimate, effects=shared))
+            fit = self.with_inducing(fit, self.linearise(fit))
+        return self.descended(fit, 6 if fit.for_simulation else 3)
+
+    def descended(self, fit: Fit, most: int) -> Fit:
+        """After at most so many steps, with the hyperparameters as they are."""
+        for _ in range(most):
+            fit, gain = self._step(fit, self.linearise(fit))
+            if gain < 0.1 * _SETTLED:
+                break
+        return fit
+
+    def likeliest_noise(self, fit: Fit, start: Noise) -> Noise:
+        """The noise levels that best explain the errors of single steps under the fit's estimate."""
+        hyper, none = Hyperparameters(start, 0 * fit.hyper.spread, {}), fit.inducing[:0]
+        hyperprior = self.hyperprior(fit.runs)
+        for _ in range(3):
+            linear = self.linearise(replace(fit, hyper=hyper)).given(fit.estimate)
+            hyper, gain = hyperprior.tuned(hyper, linear, self.prior(replace(fit, inducing=none)), none, caution=False)
+            if gain < _SETTLED:
+                break
+        return hyper.noise
+
+    def hyperprior(self, runs: Runs, gp: Collection[int] = ()) -> Hyperprior:
+        return Hyperprior.of(self.model, self.scales, runs, self.settings.keep, gp)
+
+    def prior(self, fit: Fit) -> Prior:
+        return functools.partial(Hyperparameters.prior, effects=self.effects, inducing=fit.inducing, anchor=fit.anchor)
+
+    def track(self, fit: Fit) -> Tracked:
+        return self.tracker.track(fit.runs, fit.estimate, fit.hyper.noise)
+
+    def linearise(self, fit: Fit) -> Linearisation:
+        return self.tracker.linearise(fit.runs, fit.estimate, self.track(fit))
+
+    def evidence(self, fit: Fit) -> float:
+        """The log marginal likelihood of the readings."""
+        linear = self.linearise(fit)
+        return self.solve(fit, Gram(linear, passes(linear, fit.hyper.noise, fit.estimate.bases))).log_evidence
+
+    def discounted(self, fit: Fit) -> Gram:
+        """What the readings tell. Where errors persist, several readings count as one."""
+        tracked, noise = self.track(fit), fit.hyper.noise
+        if fit.for_simulation:
+            noise = self._distrusting(fit)
+        else:
+            errors = tracked.errors(fit.runs.readings)[~fit.runs.first].T[fit.runs.logged]
+            factor = np.sqrt(max(persistence(column[np.isfinite(column)]) for column in errors))
+            noise = noise.times(factor, factor)
+        linear = self.tracker.linearise(fit.runs, fit.estimate, tracked)
+        return Gram(linear, passes(linear, noise, fit.estimate.bases))
+
+    def solve(self, fit: Fit, gram: Gram) -> Solution:
+        solution = Solution(gram, self.prior(fit)(fit.hyper))
+        solution.keep_within_limits(len(self.effects.drawn))
+        return solution
+
+    def with_inducing(self, fit: Fit, linear: Linearisation) -> Fit:
+        """With inducing points chosen afresh along the runs."""
+        kernels, points = fit.hyper.kernels, linear.points[~fit.runs.first]
+        if not kernels:
+            return fit
+        most = self.settings.inducing
+        most = min(most, _MOST_WEIGHTS // len(kernels)) if most == Settings.inducing else most
+        # The GP is represented well enough when the rest of it is smaller than the logs could show.
+        negligible = fit.hyper.noise.process[list(kernels)] ** 2 / len(points)
+        if fit.for_simulation:
+            negligible = np.array([1e-4 * kernel.diagonal(points[:1])[0] + 1e-300 for kernel in kernels.values()])
+        candidates = points[np.unique(np.linspace(0, len(points) - 1, _CANDIDATES).astype(int))]
+        inducing = choose_inducing(
+            list(kernels.values()), candidates, negligible, least=min(most, 16), most=most, jitter=JITTER
+        )
+        return replace(fit, inducing=inducing)
+
+    def _rounds(self, fit: Fit, most: int) -> Fit:
+        hyperprior = self.hyperprior(fit.runs, fit.hyper.kernels)
+        for number in range(most):
+            linear = self.linearise(fit)
+            if number < 3:
+                fit = self.with_inducing(fit, linear)
+            hyper, gain = hyperprior.tuned(
+                fit.hyper, linear, self.prior(replace(fit, anchor=None)), fit.inducing, noise=not fit.for_simulation
+            )
+            fit = replace(fit, hyper=hyper)
+            fit, move = self._step(fit, self.linearise(fit))
+            if max(gain, move) < _SETTLED + (0 if fit.for_simulation else 0.002 * len(fit.runs)):
+                return replace(fit, settled=True)
+            fit = self.descended(fit, 3 if fit.for_simulation else 1)
+        return fit
+
+    def _distrusting(self, fit: Fit) -> Noise:
+        """The noise levels for a fit for simulation.
+
+        Its errors persist over many readings, which together tell no more than one independent reading would. The
+        measurement noise is raised to say so. Otherwise the GP would follow every wiggle, and be sure of it.
+        """
+        errors = (fit.runs.readings - self.track(fit).expected)[~fit.runs.first]
+        measurement = fit.hyper.noise.measurement.copy()
+        for output in fit.runs.logged:
+            own = errors[np.isfinite(errors[:, output]), output]
+            floor = 1e-3 * self.scales.reading_change[output]
+            measurement[output] = np.sqrt(np.mean(own**2) * persistence(own)) + floor
+        return replace(fit.hyper.noise, measurement=measurement)
+
+    def _step(self, fit: Fit, linear: Linearisation) -> tuple[Fit, float]:
+        """Move towards the best estimate of the linear model, as far as the plant itself bears that model out.
+
+        Also returns what the move gains in log posterior, according to the linear model.
+        """
+        noise, bases = fit.hyper.noise, fit.hyper.bases(fit.inducing)
+        gram = Gram(linear, passes(linear, noise, bases))
+        target = self.solve(fit, gram).estimate(bases, linear.conditions)
+        errors, log_std = linear.innovations([fit.estimate.towards(target, 0), target], gram.process, noise)
+        here, move = errors[:, 0], errors[:, 1] - errors[:, 0]
+        for fraction in 0.5 ** np.arange(_HALVINGS):
+            estimate = fit.estimate.towards(target, fraction)
+            promised = 0.5 * np.sum((here + fraction * move) ** 2) + log_std
+            gain = 0.5 * fraction * (2 - fraction) * (move @ move)
+            try:
+                cost = self.tracker.track(fit.runs, estimate, noise, gram.process).cost(fit.runs.readings)
+            except NotFiniteError:
+                continue
+            if cost < promised + 0.7 * gain + 0.05 * _SETTLED:
+                return replace(fit, estimate=estimate), gain
+        return replace(fit, estimate=fit.estimate.towards(target, 0)), 0.0

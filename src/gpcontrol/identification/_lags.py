@@ -1,0 +1,157 @@
+"""Models from inputs and outputs alone: a plant that remembers its past, with a linear law to be fitted.
+
+Each logged state gets a term in every state, input and past value. The terms' factors become unknown parameters, so the
+linear part is fitted, reported and used for design like any equations, and the GP adds what is not linear. A plant that
+has equations gets terms only in how the past differs from the present, which leave its steady states as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Mapping
+
+import casadi as ca
+import numpy as np
+
+from gpcontrol import arrays
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
+from gpcontrol.gp import Kernel
+from gpcontrol.identification._runs import Runs, read_states
+from gpcontrol.model import Lags, Past, UncertainPlant, pasts, sensors_of
+from gpcontrol.plant import Plant
+
+MOST_PASTS = 30
+_MOST_TERMS = 200
+_ORDERS = (1, 2, 3, 4, 6)
+_LONGEST_DEAD_TIME = 12
+_READINGS_PER_TERM = 10
+
+
+def has_no_equations(plant: Plant) -> bool:
+    x, u, p = plant.function.sx_in()
+    return bool(ca.is_equal(plant.function(x, u, p), x))
+
+
+def checked_lags(lags: int | Lags, model: UncertainPlant, runs: Runs) -> Lags:
+    """The user's `lags` by name. One number stands for every logged state and every input."""
+    names = _signals(model, runs)
+    if not isinstance(lags, Mapping):
+        lags = dict.fromkeys(names, lags)
+    if unknown := [name for name in lags if name not in names]:
+        raise Error(f"lags names {unknown}, but the logged states and the inputs are {names}.")
+    counts = {name: arrays.count("lags", lags[name], least=0) for name in names if name in lags}
+    if sum(counts.values()) > MOST_PASTS:
+        raise Error(
+            f"These lags keep {sum(counts.values())} past values, and the limit is {MOST_PASTS}. Name fewer, as in "
+            f"lags={{{names[0]!r}: 2}}, or take a longer step."
+        )
+    return {name: count for name, count in counts.items() if count}
+
+
+def lags_to_try(model: UncertainPlant, runs: Runs) -> Iterator[Lags]:
+    """Ever longer lags, for as long as the logs have enough readings for their terms."""
+    names, waits = _signals(model, runs), _dead_times(model, runs)
+    readings = np.isfinite(runs.readings[:, runs.logged]).sum(axis=0).min()
+    for order in (0, *_ORDERS):
+        lags = {name: count for name in names if (count := order + waits.get(name, 0))}
+        terms = len(names) + sum(lags.values()) + 1
+        if sum(lags.values()) > MOST_PASTS or terms * _READINGS_PER_TERM > readings:
+            return
+        if lags and terms * len(runs.logged) <= _MOST_TERMS:
+            yield lags
+
+
+def with_lags(model: UncertainPlant, lags: Lags, runs: Runs) -> UncertainPlant:
+    """The `model` on a plant with these lags and linear terms. The `runs` give the terms their centres and limits."""
+    plant, past = model.plant, pasts(lags)
+    present, n, k = plant.states + plant.inputs, len(plant.states), len(plant.parameters)
+    values = np.hstack([runs.guess, runs.inputs])
+    centre, size = values.mean(axis=0), values.std(axis=0)
+    # The logs say nothing of a signal that never moves, and a term in it would only add doubt.
+    moving = [name for name in _signals(model, runs) if size[(i := present.index(name))] > 1e-6 * present.radius[i]]
+    driven, bare = [name for name in moving if name in plant.states.names], has_no_equations(plant)
+    terms = [Past(name, 0) for name in moving if bare] + [each for each in past if each.signal in moving]
+
+    factors: dict[str, tuple[float, float]] = {}
+    # A stable law of order k has factors of up to k over k/2. The signals' sizes turn that into their units.
+    order = 1 + max((lags.get(name, 0) for name in driven), default=0)
+    reach = 2.0 + min(math.comb(order, order // 2), 20)
+    for name in driven:
+        own = size[present.index(name)]
+        widths = {f"{name} from {term.name}": own / size[present.index(term.signal)] for term in terms}
+        widths |= {f"{name} drift": own} if bare else {}
+        factors |= {key: (-reach * width, reach * width) for key, width in widths.items()}
+
+    states = plant.states.limits | {each.name: present.limits[each.signal] for each in past}
+    x, u, p = ca.SX.sym("x", len(states)), ca.SX.sym("u", len(plant.inputs)), ca.SX.sym("p", k + len(factors))
+    signal = dict(zip([*states, *plant.inputs.names], ca.vertsplit(ca.vertcat(x, u)), strict=True))
+    factor = dict(zip([*plant.parameters.names, *factors], ca.vertsplit(p), strict=True))
+    own_parameters = ca.vertcat(ca.SX(0, 1), *ca.vertsplit(p)[:k])
+    following = plant.function(x[:n], u, own_parameters)
+    for name in driven:
+        step = factor[f"{name} drift"] if bare else 0
+        for term in terms:
+            origin = signal[term.signal] if term.age else centre[present.index(term.signal)]
+            step += factor[f"{name} from {term.name}"] * (signal[term.name] - origin)
+        following[present.index(name)] += step
+    following = ca.vertcat(following, *(signal[Past(each.signal, each.age - 1).name] for each in past))
+
+    limits = zip(plant.inputs.names, plant.rate_limits.tolist(), strict=True)
+    extended = Plant(
+        ca.Function("dynamics", [x, u, p], [following]),
+        dt=plant.dt,
+        states=states,
+        inputs=plant.inputs.limits,
+        parameters=plant.parameters.limits | factors,
+        rate_limits={name: limit for name, limit in limits if np.isfinite(limit)},
+        constraints=ca.Function("constraints", [x, u, p], [plant.constraints(x[:n], u, own_parameters)]),
+        outputs=sensors_of(plant),
+        delay=plant.delay,
+    )
+    sizes = ("noise_std", "start_std", "offset_std")
+    return model.replace(
+        plant=extended,
+        lags=dict(lags),
+        unknown=(*model.unknown, *factors),
+        kernels=(*(kernel and _skipping(kernel, plant, len(past)) for kernel in model.kernels), *[None] * len(past)),
+        **{name: np.pad(getattr(model, name), (0, len(past))) for name in sizes},
+    )
+
+
+def _signals(model: UncertainPlant, runs: Runs) -> list[str]:
+    plant = model.plant
+    read = sorted(set(read_states(plant, runs.readings).values()))
+    return [*(plant.states.names[i] for i in read), *plant.inputs.names]
+
+
+def _skipping(kernel: Kernel, plant: Plant, count: int) -> Kernel:
+    """The same kernel, once `count` further states stand between the states and the inputs."""
+    n, size = len(plant.states), len(plant.states) + len(plant.inputs)
+    terms = ([k.replace(on=[i + count * (i >= n) for i, _ in k.columns(size)]) for k in term] for term in kernel.terms)
+    return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in terms))
+
+
+def _dead_times(model: UncertainPlant, runs: Runs) -> dict[str, int]:
+    """For each input, the steps before it shows: the shift that serves a linear regression of the readings best."""
+    read = runs.guess[:, list(read_states(model.plant, runs.readings).values())]
+    rows = np.flatnonzero(runs.places[0] > _LONGEST_DEAD_TIME + 2)
+    waits = np.zeros(runs.inputs.shape[1], int)
+    if len(rows) < _READINGS_PER_TERM * 3 * (read.shape[1] + len(waits)):
+        return {}
+
+    def cost(shifts: Array) -> float:
+        columns = [read[rows - age] for age in (1, 2, 3)]
+        columns += [runs.inputs[rows - age - shift, j] for j, shift in enumerate(shifts) for age in (1, 2)]
+        table, wanted = np.column_stack(columns), read[rows] - read[rows].mean(axis=0)
+        table = (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-300)
+        left = wanted - table @ np.linalg.lstsq(table, wanted)[0]
+        # Each step of waiting is a state, and must take 2% off the squared error.
+        return float(np.log(np.mean(left**2, axis=0) + 1e-300).sum() + 0.02 * shifts.sum())
+
+    for j in range(len(waits)):
+        shifts = [np.where(np.arange(len(waits)) == j, wait, waits) for wait in range(_LONGEST_DEAD_TIME + 1)]
+        waits = min(shifts, key=cost)
+    return dict(zip(model.plant.inputs.names, waits.tolist(), strict=True))

@@ -1,0 +1,96 @@
+"""Forecasting a part of a log from its inputs and from the readings up to its start, and from nothing else of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpcontrol import arrays, stats
+from gpcontrol.errors import Error
+from gpcontrol.forecasting import forecast
+from gpcontrol.identification._history import continued
+from gpcontrol.identification._runs import Runs
+from gpcontrol.logs import Log
+from gpcontrol.model import Replay, UncertainPlant, sensors_of
+
+_CONFIDENCE = 0.95
+_LOOKING_BACK = 1000  # The most rows before a replay from which its start is estimated.
+_SETTLING = 50  # The most rows that a replay gives up to that end, where none come before it.
+
+
+@dataclass(frozen=True)
+class Replaying:
+    """How runs are replayed: the options of `backtest`, checked."""
+
+    risk: float
+    steps: int
+    rollouts: int
+    seed: int
+
+    @classmethod
+    def of(cls, risk: float, steps: int, rollouts: int | None, seed: int) -> Replaying:
+        risk = arrays.probability("risk", risk)
+        needed = stats.conformal_samples_needed(risk, _CONFIDENCE)
+        rollouts = max(1000, 4 * needed) if rollouts is None else arrays.count("rollouts", rollouts, least=needed)
+        return cls(risk, arrays.count("steps", steps), rollouts, arrays.count("seed", seed, least=0))
+
+
+def replay(model: UncertainPlant, log: Log, runs: Runs, rows: range, replaying: Replaying) -> Replay:
+    """Forecast some `rows` of a log, which `runs` holds in the fitted `model`'s columns."""
+    history, last = _span(model, log, runs, rows)
+    first = history.stop - 1
+    last = min(last, first + replaying.steps)
+    before = runs.take(np.array(history))
+    if len(rows) < len(runs):
+        # The fit's experiment did not open where this record does, or the stretch starts later.
+        before.opening[:] = False
+    there, x0 = continued(model, before)
+    # The inputs are those that acted, so they are not delayed again.
+    there = there.replace(plant=model.plant.with_sensors(outputs=sensors_of(model.plant)))
+    given = zip(model.plant.parameters.names, runs.parameters[first:last].T, strict=True)
+    result = forecast(
+        # The fit describes the outputs as the sensors read them, so their offsets are in it already.
+        there.replace(sensor_offset_std=0 * model.sensor_offset_std),
+        runs.inputs[first:last],
+        x0=x0,
+        parameters={name: values for name, values in given if name not in model.drawn},
+        risk=replaying.risk,
+        confidence=_CONFIDENCE,
+        rollouts=replaying.rollouts,
+        seed=replaying.seed,
+        workers=1,
+        progress=False,
+    )
+    readings = result.measurements[:, :, runs.logged]
+    tube, complete = stats.conformal_tube(readings, replaying.risk, _CONFIDENCE), result.runs.ended < 0
+    whole, shown = len(rows) == len(runs), slice(first, last + 1)
+    return Replay(
+        name=log.name if whole else f"{log.name}, from {log.time[rows.start]:g}",
+        time=log.time[shown],
+        readings=runs.readings[shown, runs.logged],
+        mean=readings[complete].mean(axis=0) if complete.any() else np.full_like(tube.centre, np.nan),
+        lower=tube.lower,
+        upper=tube.upper,
+        inputs=runs.inputs[first:last],
+        logged_steps=log.steps if whole else int(np.sum(~runs.first[rows.start : rows.stop])),
+    )
+
+
+def _span(model: UncertainPlant, log: Log, runs: Runs, rows: range) -> tuple[range, int]:
+    """The rows from which the start is estimated, which end with the replay's first, and the replay's last row."""
+    assert model.posterior is not None
+    hidden, whole = len(model.posterior.effects.hidden) > 0, len(rows) == len(runs)
+    starts = [segment.start + model.plant.delay for segment in log.segments]
+    overlap = {a: range(max(a, rows.start), min(s.stop, rows.stop)) for a, s in zip(starts, log.segments, strict=True)}
+    # The fit knows where unlogged states are when a run opens, and nowhere else.
+    opens = whole and hidden and len(overlap[starts[0]]) > 1
+    start = starts[0] if opens else max(overlap, key=lambda start: len(overlap[start]))
+    piece = overlap[start]
+
+    seen = np.isfinite(runs.readings[start : piece.stop - 1, runs.logged])
+    if len(piece) < 2 or not seen.any(axis=0).all():
+        raise Error(f"{log.name} has too few readings of some output before its end, so a replay cannot start.")
+    settling = _SETTLING if hidden and not opens else 3 * max(model.lags.values(), default=0)
+    first = max(piece.start - 1, start + min(settling, len(piece) // 5), start + int(seen.argmax(axis=0).max()))
+    return range(max(start, first - _LOOKING_BACK), first + 1), piece.stop - 1

@@ -1,0 +1,119 @@
+"""How uncertain a finished fit is: the linear model's posterior, corrected by what the plant and unseen data show."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.identification._descent import Fit, Fitter
+from gpcontrol.identification._evidence import Solution
+from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
+from gpcontrol.identification._selection import Candidate
+from gpcontrol.model import split
+
+_PROBES = 12  # Draws that test the linear model,
+_PROBED_ROWS = 4000  # and the rows that they are tried on.
+_NARROWINGS = 7
+# The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
+# records have shown errors up to about this many times larger.
+_FLATTERY = 2.0
+# What equations miss is seldom as evenly spread about zero as a GP's prior takes it to be. Dry friction, for one, looks
+# much like more viscous friction. So beside a GP the standard errors are this many times the posterior's.
+_CONFOUNDING = 2.0
+
+
+def widened_noise(candidate: Candidate) -> Noise:
+    """The likeliest noise levels, with enough process noise for the errors that running free showed.
+
+    The faults of a model persist, so they add up to more than independent noise of their size would.
+    """
+    return candidate.noise.times(np.sqrt(max(candidate.surprise, 1)) if candidate.misfit else 1, 1)
+
+
+def standard_errors(factor: Array, candidate: Candidate) -> Array:
+    """Of the effects, whose rows of the posterior's `factor` these are.
+
+    Under a misfit they depend on which part of the logs is used, so they are at least the jackknife's.
+    """
+    errors, folds = np.linalg.norm(factor, axis=1), candidate.folds
+    errors *= _CONFOUNDING if candidate.fit.hyper.kernels else 1
+    if not candidate.misfit or len(folds) < 2:
+        return errors
+    return np.maximum(errors, np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[: len(errors)])
+
+
+def run_to_run(solution: Solution, sizes: Array) -> Array:
+    """A factor `(size, size)` of the covariance of a run's effects, whose standard deviations are `sizes`."""
+    # The runs' own scatter keeps the correlations between effects. One imagined run without any keeps it regular.
+    deviations = solution.deviations()
+    scatter = np.einsum("rik,rjk->ij", deviations, deviations) + np.eye(len(sizes))
+    size = np.sqrt(np.diag(scatter))
+    return sizes[:, None] * np.linalg.cholesky(scatter / np.outer(size, size))
+
+
+def drawable(fitter: Fitter, fit: Fit, factor: Array, candidate: Candidate) -> Array:
+    """The posterior's `factor`, narrowed until its draws are plants that the logs allow.
+
+    Constants that the logs cannot tell apart, such as two that appear only as a product, lie along a curved ridge. A
+    normal law runs straight on, so its far draws leave the ridge. The directions in which the constants are least
+    certain are shortened until draws behave as the linear model says, which leaves the other directions as they are.
+
+    A fit for simulation has no true noise level to size its posterior. Its draws may differ from each other by as much
+    as its forecasts of unseen readings erred.
+    """
+    probe = _Probe(fitter, fit)
+    if fit.for_simulation:
+        unseen = _FLATTERY**2 * candidate.errors[0].mean(axis=0) * candidate.variance
+        factor = factor * min(1, np.sqrt(np.max(unseen / (probe.scatter(factor) + 1e-300))))
+    _, lengths, directions = np.linalg.svd(factor[: fitter.effects.starts.stop], full_matrices=False)
+    narrowed = factor
+    for longest in lengths.max(initial=0) * 0.5 ** np.arange(1, _NARROWINGS):
+        if not longest or probe.is_linear(narrowed):
+            break
+        narrowed = factor - factor @ directions.T * np.maximum(1 - longest / (lengths + 1e-300), 0) @ directions
+    return narrowed
+
+
+class _Probe:
+    """Tries draws from a posterior on the first rows of the logs."""
+
+    def __init__(self, fitter: Fitter, fit: Fit) -> None:
+        self._tracker, self._noise, self._outputs = fitter.tracker, fit.hyper.noise, fit.runs.logged
+        self._runs = fit.runs.take(np.arange(min(len(fit.runs), _PROBED_ROWS)))
+        self._centre = replace(fit.estimate, effects=fit.estimate.effects[: len(self._runs.spans)])
+        tracked = self._tracker.track(self._runs, self._centre, self._noise)
+        self._linear = self._tracker.linearise(self._runs, self._centre, tracked)
+        self._seen = np.isfinite(self._runs.readings)
+        self._size = np.sqrt(tracked.variance[self._seen])
+        self._normals = np.random.default_rng(0).standard_normal((_PROBES, len(self._centre.theta)))
+
+    def scatter(self, factor: Array) -> Array:
+        """The variance `(logged outputs,)` of the draws' predictions, according to the linear model."""
+        errors = self._promised([self._centre, *self._draws(factor)])
+        squares = np.mean((errors[1:] - errors[0]) ** 2, axis=0) * self._size**2
+        output = np.nonzero(self._seen)[1]
+        return np.array([squares[output == o].sum() / max(np.sum(output == o), 1) for o in self._outputs])
+
+    def is_linear(self, factor: Array) -> bool:
+        """Whether most draws depart from the linear model by less than that model lets them stray."""
+        draws = self._draws(factor)
+        centre, *promised = self._promised([self._centre, *draws])
+        departures = np.full(_PROBES, np.inf)
+        for k, draw in enumerate(draws):
+            with contextlib.suppress(NotFiniteError), np.errstate(over="ignore", invalid="ignore"):
+                errors = self._runs.readings - self._tracker.track(self._runs, draw, self._noise).expected
+                departures[k] = np.sum((errors[self._seen] / self._size - promised[k]) ** 2)
+        return bool(np.mean(departures < 1 + np.sum((promised - centre) ** 2) / _PROBES) >= 0.75)
+
+    def _draws(self, factor: Array) -> list[Estimate]:
+        centre, conditions, layout = self._centre, self._linear.conditions, self._tracker.effects
+        deviations = centre.effects - split(centre.theta, layout.size, conditions)[0]
+        draws = (Estimate.of(centre.theta + factor @ z, deviations, centre.bases, conditions) for z in self._normals)
+        return [replace(draw, effects=layout.limited(draw.effects)) for draw in draws]
+
+    def _promised(self, estimates: list[Estimate]) -> Array:
+        """The standardised errors `(estimates, readings)` of the linear model."""
+        return self._linear.innovations(estimates, self._linear.process(self._noise), self._noise)[0].T
