@@ -15,7 +15,9 @@ from gpcontrol.stats._binomial import risk_bound, trials_needed
 _FEWEST_TO_SHAPE = 10
 _VALUES_AT_ONCE = 1 << 16
 _SIGNS = (-1, 1)
-_OVERSHOOT = 0.2  # Of the half-width. A band that passes all samples by less than this does so by chance.
+# A signal saturates if a band would pass all samples by the first share of its half-width, while the crowd of them come
+# within the second share of their extreme. Chance seldom does both.
+_OVERSHOOT, _AT_EDGE, _CROWD = 0.1, 0.1, 0.1
 _ROUNDING = 1e-12
 _UNMOVED = 1e-150  # The scale of an entry that is always zero.
 
@@ -119,7 +121,7 @@ def _scores(samples: Array, centre: Array, scale: Array) -> Array:
 
 
 def _overshoots(samples: Array, centre: Array, scale: Array, risk: float, signals: int) -> list[tuple[int, int, float]]:
-    """Where a band would reach well past all the `samples`, the worst first.
+    """Where a band would reach well past an edge that many of the `samples` touch and none passes, the worst first.
 
     Each is a side (0 for the lower), a signal, and the samples' extreme times that side's sign.
     """
@@ -127,14 +129,15 @@ def _overshoots(samples: Array, centre: Array, scale: Array, risk: float, signal
     width = np.quantile(scores, 1 - risk, method="higher")
     if not np.isfinite(width):
         return []
-    finite, shares = np.isfinite(scores)[:, None], {}
-    envelope = -samples.min(axis=0, where=finite, initial=np.inf), samples.max(axis=0, where=finite, initial=-np.inf)
-    for side, sign in enumerate(_SIGNS):
-        for signal in range(signals):
-            half_width, edge = width * scale[signal::signals], float(envelope[side][signal::signals].max())
-            beyond = (sign * centre[signal::signals] + half_width).max() - edge
-            shares[side, signal, edge] = beyond / (half_width.max() + _UNMOVED)
-    return sorted((key for key in shares if shares[key] > _OVERSHOOT), key=lambda key: -shares[key])
+    shares = {}
+    for signal in range(signals):
+        values, half_width = samples[:, signal::signals], width * scale[signal::signals]
+        for side, extremes in enumerate((-values.min(axis=1), values.max(axis=1))):
+            edge, unit = float(extremes[np.isfinite(scores)].max()), half_width.max() + _UNMOVED
+            beyond = ((_SIGNS[side] * centre[signal::signals] + half_width).max() - edge) / unit
+            if beyond > _OVERSHOOT and np.mean(extremes > edge - _AT_EDGE * unit) > _CROWD:
+                shares[side, signal, edge] = beyond
+    return sorted(shares, key=lambda key: -shares[key])
 
 
 def _shaping(count: int) -> int:
