@@ -15,7 +15,7 @@ from gpcontrol.identification._evidence import Gram, Solution, evidence_gradient
 from gpcontrol.identification._hyperparameters import Hyperparameters
 from gpcontrol.identification._linearise import Estimate, Noise, Tracker
 from gpcontrol.identification._one_step import _recursive_residuals
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._scales import blank
 from gpcontrol.model._effects import Effects
 
@@ -26,7 +26,7 @@ KERNELS = gpc.kernels
 def problem():
     """Three runs with an unlogged state, a sensor of two states, a gap, missing readings, a condition and two kinds of kernel."""
     plant = LAG.model.plant.with_sensors(outputs={"temperature": "temperature", "glow": lambda x: x[0] * x[1] + x[1]})
-    runs = Runs.stack(gpc.UncertainPlant(plant), LAG.logs(0, runs=3, steps=12))
+    runs = LoggedRuns.stack(gpc.UncertainPlant(plant), LAG.logs(0, runs=3, steps=12))
     runs.readings[::3, 1] = np.random.default_rng(0).normal(0.3, 0.1, 13)
     runs.first[20], runs.readings[5] = True, np.nan
     runs.parameters[:, 1] = 0.3 + 0.05 * runs.run
@@ -129,7 +129,7 @@ def test_recursive_residuals_are_the_cholesky_whitening():
 
 
 def test_an_excerpt_never_joins_rows_that_are_not_neighbours():
-    runs = Runs.stack(LAG.model, LAG.logs(0, runs=3, steps=400))
+    runs = LoggedRuns.stack(LAG.model, LAG.logs(0, runs=3, steps=400))
     excerpt = replace(runs, readings=np.arange(len(runs))[:, None] * np.ones(2)).excerpt(320)
     assert 250 < len(excerpt) <= 320
     assert np.all(np.diff(excerpt.readings[:, 0])[~excerpt.first[1:]] == 1)

@@ -17,7 +17,7 @@ from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._history import filter_noise
 from gpcontrol.identification._one_step import one_step_errors
 from gpcontrol.identification._replaying import Replaying, replay
-from gpcontrol.identification._runs import Runs, checked_logs
+from gpcontrol.identification._runs import LoggedRuns, checked_logs
 from gpcontrol.logs import Log
 from gpcontrol.model import Backtest, Calibration, Replay, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
@@ -80,7 +80,7 @@ def backtest(
         if any(log.digest in posterior.runs for log in logs):
             return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
         groups = [[part] for part in _whole_runs(logs)]
-        return _run(_Trials(model, logs, None, replaying), groups, pool, progress)
+        return _run(_HeldOutRuns(model, logs, None, replaying), groups, pool, progress)
 
 
 def leave_out(
@@ -100,7 +100,7 @@ def leave_out(
         small = len(logs) <= _FEW_RUNS and sum(log.steps for log in logs) <= _FEW_STEPS
         count = len(logs) if small else min(len(logs), _GROUPS)
         groups = [_whole_runs(logs)[i::count] for i in range(count)]
-    return _run(_Trials(model, logs, settings, replaying), groups, pool, progress)
+    return _run(_HeldOutRuns(model, logs, settings, replaying), groups, pool, progress)
 
 
 def can_leave_out(logs: list[Log]) -> bool:
@@ -121,7 +121,7 @@ def _whole_runs(logs: list[Log]) -> list[Part]:
 
 
 @dataclass(frozen=True, eq=False)
-class _Trials:
+class _HeldOutRuns:
     """Tests some parts of the logs. With `settings`, the model is first fitted to all the rest."""
 
     model: UncertainPlant
@@ -146,7 +146,7 @@ class _Trials:
     def _trial(self, model: UncertainPlant, part: Part) -> Trial:
         log, posterior = self.logs[part.index], model.posterior
         assert posterior is not None
-        runs = Runs.stack(model, [log])
+        runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)
         errors, inputs = one_step_errors(posterior, filter_noise(model, posterior.effects, runs), tested)
         seed = self.replaying.seed + part.index + part.rows.start
@@ -155,7 +155,7 @@ class _Trials:
         )
 
 
-def _run(trials: _Trials, groups: list[list[Part]], pool: Workers, progress: bool | None) -> Backtest:
+def _run(trials: _HeldOutRuns, groups: list[list[Part]], pool: Workers, progress: bool | None) -> Backtest:
     model, logs = trials.model, trials.logs
     logged = [np.flatnonzero(np.isfinite(log.columns(model.plant.outputs.names)).any(axis=0)).tolist() for log in logs]
     names = tuple(model.plant.outputs.names[i] for i in logged[0])

@@ -21,7 +21,7 @@ from gpcontrol.identification._correlation import persistence
 from gpcontrol.identification._evidence import Gram, Solution, passes
 from gpcontrol.identification._hyperparameters import Anchor, Hyperparameters, Hyperprior, Prior
 from gpcontrol.identification._linearise import Estimate, Linearisation, Noise, NotFiniteError, Tracked, Tracker
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._scales import Scales, blank
 from gpcontrol.model import JITTER, Settings, UncertainPlant
 
@@ -39,7 +39,7 @@ _LOOSENING = (1.0, 0.1, 0.01)
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Iterate:
     """An estimate on some runs, with the hyperparameters that it was made under.
 
     Attributes:
@@ -48,7 +48,7 @@ class Fit:
         for_simulation: Whether the noise levels are only a device to that end.
     """
 
-    runs: Runs
+    runs: LoggedRuns
     estimate: Estimate
     hyper: Hyperparameters
     inducing: Array
@@ -64,7 +64,7 @@ class Fitter:
         self.model, self.scales, self.settings, self.effects = model, scales, settings, scales.effects
         self.tracker = Tracker(scales.effects)
 
-    def equations_alone(self, runs: Runs) -> Fit:
+    def equations_alone(self, runs: LoggedRuns) -> Iterate:
         """The first fit, for prediction and with no GP."""
         hyper = self.hyperprior(runs).centre
         if "noise_std" not in self.settings.keep:
@@ -73,10 +73,10 @@ class Fitter:
             loud[self.effects.hidden] *= 0.3
             hyper = replace(hyper, noise=replace(hyper.noise, process=np.maximum(hyper.noise.process, loud)))
         inducing = np.empty((0, len(self.scales.extent)))
-        fit = self.descended(Fit(runs, blank(self.effects, runs), hyper, inducing), 3)
+        fit = self.descended(Iterate(runs, blank(self.effects, runs), hyper, inducing), 3)
         return self._rounds(fit, _ROUNDS)
 
-    def for_simulation(self, fit: Fit) -> Fit:
+    def for_simulation(self, fit: Iterate) -> Iterate:
         """From a fit for prediction."""
         likeliest, spread = fit.hyper.noise, np.nan_to_num(np.ptp(np.nan_to_num(fit.runs.readings), axis=0))
         noise = Noise(likeliest.process, np.maximum(likeliest.measurement, 0.1 * spread))
@@ -87,11 +87,11 @@ class Fitter:
             noise = self._distrusting(fit)
         return self.sharpened(fit)
 
-    def sharpened(self, fit: Fit) -> Fit:
+    def sharpened(self, fit: Iterate) -> Iterate:
         """A fit for simulation again, trusting the readings as far as its own errors allow."""
         return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=self._distrusting(fit))), _GP_ROUNDS)
 
-    def with_gp(self, fit: Fit, states: Collection[int]) -> Fit:
+    def with_gp(self, fit: Iterate, states: Collection[int]) -> Iterate:
         """From a fit with no GP, so that the GP starts with what no constant could explain."""
         kernels, noise = dict(self.hyperprior(fit.runs, states).centre.kernels), fit.hyper.noise
         if not fit.for_simulation:
@@ -104,7 +104,7 @@ class Fitter:
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
         return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
 
-    def anchored(self, fit: Fit, plain: Fit) -> Fit:
+    def anchored(self, fit: Iterate, plain: Iterate) -> Iterate:
         """A fit with a GP, whose prior on the parameters is what the `plain` fit without one knows well of them.
 
         Where the GP could imitate a change in them, they then stay. They move only as far as the logs demand it.
@@ -116,7 +116,7 @@ class Fitter:
         widths = np.minimum(errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2), 1)
         return self.descended(replace(fit, anchor=Anchor(mean[parameters], np.diag(widths))), 8)
 
-    def carried_to(self, fit: Fit, runs: Runs) -> Fit:
+    def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
         """The fit on `runs`, which may hold more than its own, with the hyperparameters as they are."""
         if len(runs) > len(fit.runs):
             shared = np.tile(fit.estimate.effects.mean(axis=0), (len(runs.spans), 1))
@@ -124,7 +124,7 @@ class Fitter:
             fit = self.with_inducing(fit, self.linearise(fit))
         return self.descended(fit, 6 if fit.for_simulation else 3)
 
-    def descended(self, fit: Fit, most: int) -> Fit:
+    def descended(self, fit: Iterate, most: int) -> Iterate:
         """After at most so many steps, with the hyperparameters as they are."""
         for _ in range(most):
             fit, gain = self._step(fit, self.linearise(fit))
@@ -132,7 +132,7 @@ class Fitter:
                 break
         return fit
 
-    def likeliest_noise(self, fit: Fit, start: Noise) -> Noise:
+    def likeliest_noise(self, fit: Iterate, start: Noise) -> Noise:
         """The noise levels that best explain the errors of single steps under the fit's estimate."""
         hyper, none = Hyperparameters(start, 0 * fit.hyper.spread, {}), fit.inducing[:0]
         hyperprior = self.hyperprior(fit.runs)
@@ -143,24 +143,24 @@ class Fitter:
                 break
         return hyper.noise
 
-    def hyperprior(self, runs: Runs, gp: Collection[int] = ()) -> Hyperprior:
+    def hyperprior(self, runs: LoggedRuns, gp: Collection[int] = ()) -> Hyperprior:
         return Hyperprior.of(self.model, self.scales, runs, self.settings.keep, gp)
 
-    def prior(self, fit: Fit) -> Prior:
+    def prior(self, fit: Iterate) -> Prior:
         return functools.partial(Hyperparameters.prior, effects=self.effects, inducing=fit.inducing, anchor=fit.anchor)
 
-    def track(self, fit: Fit) -> Tracked:
+    def track(self, fit: Iterate) -> Tracked:
         return self.tracker.track(fit.runs, fit.estimate, fit.hyper.noise)
 
-    def linearise(self, fit: Fit) -> Linearisation:
+    def linearise(self, fit: Iterate) -> Linearisation:
         return self.tracker.linearise(fit.runs, fit.estimate, self.track(fit))
 
-    def evidence(self, fit: Fit) -> float:
+    def evidence(self, fit: Iterate) -> float:
         """The log marginal likelihood of the readings."""
         linear = self.linearise(fit)
         return self.solve(fit, Gram(linear, passes(linear, fit.hyper.noise, fit.estimate.bases))).log_evidence
 
-    def discounted(self, fit: Fit) -> Gram:
+    def discounted(self, fit: Iterate) -> Gram:
         """What the readings tell. Where errors persist, several readings count as one."""
         tracked, noise = self.track(fit), fit.hyper.noise
         if fit.for_simulation:
@@ -172,12 +172,12 @@ class Fitter:
         linear = self.tracker.linearise(fit.runs, fit.estimate, tracked)
         return Gram(linear, passes(linear, noise, fit.estimate.bases))
 
-    def solve(self, fit: Fit, gram: Gram) -> Solution:
+    def solve(self, fit: Iterate, gram: Gram) -> Solution:
         solution = Solution(gram, self.prior(fit)(fit.hyper))
         solution.keep_within_limits(len(self.effects.drawn))
         return solution
 
-    def with_inducing(self, fit: Fit, linear: Linearisation) -> Fit:
+    def with_inducing(self, fit: Iterate, linear: Linearisation) -> Iterate:
         """With inducing points chosen afresh along the runs."""
         kernels, points = fit.hyper.kernels, linear.points[~fit.runs.first]
         if not kernels:
@@ -194,7 +194,7 @@ class Fitter:
         )
         return replace(fit, inducing=inducing)
 
-    def _rounds(self, fit: Fit, most: int) -> Fit:
+    def _rounds(self, fit: Iterate, most: int) -> Iterate:
         hyperprior = self.hyperprior(fit.runs, fit.hyper.kernels)
         for number in range(most):
             linear = self.linearise(fit)
@@ -210,7 +210,7 @@ class Fitter:
             fit = self.descended(fit, 3 if fit.for_simulation else 1)
         return fit
 
-    def _distrusting(self, fit: Fit) -> Noise:
+    def _distrusting(self, fit: Iterate) -> Noise:
         """The noise levels for a fit for simulation.
 
         Its errors persist over many readings, which together tell no more than one independent reading would. The
@@ -224,7 +224,7 @@ class Fitter:
             measurement[output] = np.sqrt(np.mean(own**2) * persistence(own)) + floor
         return replace(fit.hyper.noise, measurement=measurement)
 
-    def _step(self, fit: Fit, linear: Linearisation) -> tuple[Fit, float]:
+    def _step(self, fit: Iterate, linear: Linearisation) -> tuple[Iterate, float]:
         """Move towards the best estimate of the linear model, as far as the plant itself bears that model out.
 
         Also returns what the move gains in log posterior, according to the linear model.

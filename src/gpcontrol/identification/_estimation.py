@@ -10,9 +10,9 @@ import numpy as np
 from gpcontrol.errors import Error
 from gpcontrol.identification._descent import Fitter
 from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_lags
-from gpcontrol.identification._runs import Runs, read_states
+from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
-from gpcontrol.identification._selection import Candidate, best_candidate
+from gpcontrol.identification._selection import ModelCandidate, best_candidate
 from gpcontrol.identification._uncertainty import drawable, run_to_run, standard_errors, widened_noise
 from gpcontrol.logs import Log
 from gpcontrol.model import FittedPosterior, Lags, Settings, UncertainPlant, sensors_of
@@ -27,7 +27,7 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
-            fitter, candidate = _best_form(_as_logged(model, Runs.stack(model, logs)), logs, settings)
+            fitter, candidate = _best_form(_as_logged(model, LoggedRuns.stack(model, logs)), logs, settings)
             return _fitted(model, logs, fitter, candidate)
         except np.linalg.LinAlgError as error:
             raise Error(
@@ -36,7 +36,7 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
             ) from error
 
 
-def _as_logged(model: UncertainPlant, runs: Runs) -> UncertainPlant:
+def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
     """The model without the outputs that the logs lack, unless it states their noise: the rig has no such sensors."""
     plant = model.plant
     kept = np.union1d(runs.logged, np.flatnonzero(model.measurement_std))
@@ -50,14 +50,14 @@ def _as_logged(model: UncertainPlant, runs: Runs) -> UncertainPlant:
     )
 
 
-def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, Candidate]:
+def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, ModelCandidate]:
     """The best candidate, over the lags that are open to choice."""
-    plain, bare = Runs.stack(model, logs), has_no_equations(model.plant)
+    plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.plant)
 
-    def attempt(lags: Lags) -> tuple[Fitter, Candidate]:
+    def attempt(lags: Lags) -> tuple[Fitter, ModelCandidate]:
         # A kernel that is kept is the user's whole prior, with no linear terms beside it.
         form = with_lags(model, lags, plain) if lags or (bare and "kernel" not in settings.keep) else model
-        runs = Runs.stack(form, logs)
+        runs = LoggedRuns.stack(form, logs)
         fitter = Fitter(form, Scales.of(form, runs), settings)
         return fitter, best_candidate(fitter, runs, needs_gp=bare)
 
@@ -72,9 +72,9 @@ def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -
     return best
 
 
-def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candidate: Candidate) -> UncertainPlant:
+def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candidate: ModelCandidate) -> UncertainPlant:
     model, effects = fitter.model, fitter.effects
-    fit = fitter.carried_to(candidate.fit, Runs.stack(model, logs))
+    fit = fitter.carried_to(candidate.fit, LoggedRuns.stack(model, logs))
     gram, bases = fitter.discounted(fit), fit.estimate.bases
     hyperprior = fitter.hyperprior(fit.runs, fit.hyper.kernels)
     hyper = hyperprior.with_spread_from(fit.hyper, gram, fitter.prior(fit), len(effects.conditions))

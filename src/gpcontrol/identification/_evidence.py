@@ -23,7 +23,7 @@ _ROUNDING = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
-class Belief:
+class WeightBelief:
     """For standard normal z and z', the shared `theta` is `mean + factor @ z` and a run's deviation `spread @ z'`."""
 
     mean: Array
@@ -107,11 +107,11 @@ class Solution:
     """The posterior after the readings in `gram`, from the `prior`.
 
     Attributes:
-        mean, factor: As in `Belief`.
+        mean, factor: As in `WeightBelief`.
         log_evidence: The log marginal likelihood, but for a constant.
     """
 
-    def __init__(self, gram: Gram, prior: Belief) -> None:
+    def __init__(self, gram: Gram, prior: WeightBelief) -> None:
         from scipy.linalg import solve_triangular
 
         self._prior, spread = prior, prior.spread
@@ -179,7 +179,7 @@ class Solution:
 
 
 def evidence_gradient(
-    linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], prior: Belief
+    linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], prior: WeightBelief
 ) -> tuple[float, list[Array]]:
     """Return the log evidence, and its derivatives by the logarithms of the hyperparameters.
 

@@ -15,7 +15,7 @@ from gpcontrol.identification._backtest import backtest, can_leave_out, leave_ou
 from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._lags import checked_lags
 from gpcontrol.identification._replaying import Replaying
-from gpcontrol.identification._runs import Runs, checked_logs
+from gpcontrol.identification._runs import LoggedRuns, checked_logs
 from gpcontrol.logs import Log
 from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Lags, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
@@ -55,7 +55,7 @@ def fit(
             "with None for the states whose equations you trust, or pass residual=False."
         )
     logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
-    lags = None if lags is None else checked_lags(lags, model, Runs.stack(model, logs))
+    lags = None if lags is None else checked_lags(lags, model, LoggedRuns.stack(model, logs))
     settings = Settings(bool(residual), arrays.count("inducing", inducing, most=MOST_INDUCING), keep, lags)
     with Workers(workers=workers, executor=executor) as pool:
         with Progress(progress) as display:

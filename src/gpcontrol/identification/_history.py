@@ -16,7 +16,7 @@ from gpcontrol.errors import Error
 from gpcontrol.identification._evidence import Gram, passes
 from gpcontrol.identification._hyperparameters import QUIETEST
 from gpcontrol.identification._linearise import Estimate, Noise, Tracker
-from gpcontrol.identification._runs import Runs, checked_logs
+from gpcontrol.identification._runs import LoggedRuns, checked_logs
 from gpcontrol.logs import Log
 from gpcontrol.model import Effects, FittedPosterior, Settings, UncertainPlant, split
 
@@ -28,7 +28,7 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     """See `UncertainPlant.after`."""
     if not isinstance(log, Log):
         raise Error(f"history must be one log, made by gpc.read_log, not {type(log).__name__}.")
-    runs = Runs.stack(model, checked_logs(model.replace(data=None), log))
+    runs = LoggedRuns.stack(model, checked_logs(model.replace(data=None), log))
     runs = runs.take(np.arange(max(log.segments[-1].start, len(runs) - _RECENT), len(runs)))
     if not len(runs.logged):
         raise Error(f"The last segment of {log.name} has no readings, so it does not show where the run has got to.")
@@ -36,7 +36,7 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     return continued(model, replace(runs, opening=np.zeros(len(runs), bool)))
 
 
-def continued(model: UncertainPlant, runs: Runs) -> tuple[UncertainPlant, Array]:
+def continued(model: UncertainPlant, runs: LoggedRuns) -> tuple[UncertainPlant, Array]:
     """The model and the state at the last row of one segment."""
     posterior = model.posterior or _vague(model)
     effects, bases, size = posterior.effects, posterior.bases, posterior.effects.size
@@ -78,7 +78,7 @@ def continued(model: UncertainPlant, runs: Runs) -> tuple[UncertainPlant, Array]
     ), x0
 
 
-def filter_noise(model: UncertainPlant, effects: Effects, runs: Runs) -> Noise:
+def filter_noise(model: UncertainPlant, effects: Effects, runs: LoggedRuns) -> Noise:
     """The model's noise levels, with a floor that keeps an exact reading from dividing by zero."""
     process = model.noise_std
     if model.posterior is None:

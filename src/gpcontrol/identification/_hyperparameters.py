@@ -12,9 +12,9 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.gp.kernels import SquaredExponential
-from gpcontrol.identification._evidence import Belief, Gram, Solution, evidence_gradient
+from gpcontrol.identification._evidence import Gram, Solution, WeightBelief, evidence_gradient
 from gpcontrol.identification._linearise import Linearisation, Noise
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._scales import Scales
 from gpcontrol.model import JITTER, Effects, UncertainPlant
 
@@ -57,7 +57,7 @@ class Hyperparameters:
     def bases(self, inducing: Array) -> dict[int, InducingBasis]:
         return {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in self.kernels.items()}
 
-    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None = None) -> Belief:
+    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None = None) -> WeightBelief:
         """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero."""
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
         std[effects.offsets] = 0
@@ -65,10 +65,10 @@ class Hyperparameters:
         mean, factor, parameters = np.zeros(len(std)), np.diag(std), effects.parameters
         if anchor is not None:
             mean[parameters], factor[parameters, parameters] = anchor
-        return Belief(mean, factor, np.diag(self.spread))
+        return WeightBelief(mean, factor, np.diag(self.spread))
 
 
-Prior = Callable[[Hyperparameters], Belief]
+Prior = Callable[[Hyperparameters], WeightBelief]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Hyperprior:
 
     @classmethod
     def of(
-        cls, model: UncertainPlant, scales: Scales, runs: Runs, keep: Collection[str], gp: Collection[int] = ()
+        cls, model: UncertainPlant, scales: Scales, runs: LoggedRuns, keep: Collection[str], gp: Collection[int] = ()
     ) -> Hyperprior:
         """Centre the priors on what the `model` gives, and else on the `scales`. The states in `gp` get a kernel."""
         steps = np.concatenate([scales.effects.change, scales.reading_change])

@@ -19,7 +19,7 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
-from gpcontrol.identification._runs import Runs, read_states
+from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.model import Lags, Past, UncertainPlant, pasts, sensors_of
 from gpcontrol.plant import Plant
 
@@ -35,7 +35,7 @@ def has_no_equations(plant: Plant) -> bool:
     return bool(ca.is_equal(plant.function(x, u, p), x))
 
 
-def checked_lags(lags: int | Lags, model: UncertainPlant, runs: Runs) -> Lags:
+def checked_lags(lags: int | Lags, model: UncertainPlant, runs: LoggedRuns) -> Lags:
     """The user's `lags` by name. One number stands for every logged state and every input."""
     names = _signals(model, runs)
     if not isinstance(lags, Mapping):
@@ -51,7 +51,7 @@ def checked_lags(lags: int | Lags, model: UncertainPlant, runs: Runs) -> Lags:
     return {name: count for name, count in counts.items() if count}
 
 
-def lags_to_try(model: UncertainPlant, runs: Runs) -> Iterator[Lags]:
+def lags_to_try(model: UncertainPlant, runs: LoggedRuns) -> Iterator[Lags]:
     """Ever longer lags, for as long as the logs have enough readings for their terms."""
     names, waits = _signals(model, runs), _dead_times(model, runs)
     readings = np.isfinite(runs.readings[:, runs.logged]).sum(axis=0).min()
@@ -64,7 +64,7 @@ def lags_to_try(model: UncertainPlant, runs: Runs) -> Iterator[Lags]:
             yield lags
 
 
-def with_lags(model: UncertainPlant, lags: Lags, runs: Runs) -> UncertainPlant:
+def with_lags(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainPlant:
     """The `model` on a plant with these lags and linear terms. The `runs` give the terms their centres and limits."""
     plant, past = model.plant, pasts(lags)
     present, n, k = plant.states + plant.inputs, len(plant.states), len(plant.parameters)
@@ -121,7 +121,7 @@ def with_lags(model: UncertainPlant, lags: Lags, runs: Runs) -> UncertainPlant:
     )
 
 
-def _signals(model: UncertainPlant, runs: Runs) -> list[str]:
+def _signals(model: UncertainPlant, runs: LoggedRuns) -> list[str]:
     plant = model.plant
     read = sorted(set(read_states(plant, runs.readings).values()))
     return [*(plant.states.names[i] for i in read), *plant.inputs.names]
@@ -134,7 +134,7 @@ def _skipping(kernel: Kernel, plant: Plant, count: int) -> Kernel:
     return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in terms))
 
 
-def _dead_times(model: UncertainPlant, runs: Runs) -> dict[str, int]:
+def _dead_times(model: UncertainPlant, runs: LoggedRuns) -> dict[str, int]:
     """For each input, the steps before it shows: the shift that serves a linear regression of the readings best."""
     read = runs.guess[:, list(read_states(model.plant, runs.readings).values())]
     rows = np.flatnonzero(runs.places[0] > _LONGEST_DEAD_TIME + 2)

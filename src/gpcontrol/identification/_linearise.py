@@ -19,7 +19,7 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis
 from gpcontrol.identification._compiled import compiled_kernel, compiled_plant, in_blocks
 from gpcontrol.identification._kalman import kalman_filter
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.model import Effects, split
 
 _TRACK = """typedef struct {
@@ -151,7 +151,7 @@ class Linearisation:
         conditions: `(runs, k)`, standardised.
     """
 
-    runs: Runs
+    runs: LoggedRuns
     states: Array
     transition: Array
     sensitivity: Array
@@ -191,7 +191,7 @@ class Tracker:
         self.effects = effects
         self._step, self._sense = compiled_plant(effects)
 
-    def track(self, runs: Runs, estimate: Estimate, noise: Noise, process: Array | None = None) -> Tracked:
+    def track(self, runs: LoggedRuns, estimate: Estimate, noise: Noise, process: Array | None = None) -> Tracked:
         """Filter the `runs`. `process` `(rows, n)` replaces the variance of the noise that enters at each row."""
         layout, states = self.effects, self.effects.plant.states
         (rows, outputs), n, m = runs.readings.shape, len(states), runs.inputs.shape[1]
@@ -250,7 +250,7 @@ class Tracker:
             )
         return Tracked(**found)
 
-    def linearise(self, runs: Runs, estimate: Estimate, tracked: Tracked) -> Linearisation:
+    def linearise(self, runs: LoggedRuns, estimate: Estimate, tracked: Tracked) -> Linearisation:
         """The linear model that the filter used on these `runs` under this `estimate`."""
         layout, n = self.effects, len(self.effects.change)
         sensitivity = np.zeros((len(runs), n, layout.size))
@@ -272,7 +272,7 @@ class Tracker:
             conditions=layout.standardised(runs.parameters[[span.start for span in runs.spans]]),
         )
 
-    def _opening(self, runs: Runs) -> Array:
+    def _opening(self, runs: LoggedRuns) -> Array:
         """A segment may start anywhere, except that an unlogged state opens a run at that run's effect."""
         variance = np.tile((np.ptp(runs.reach, axis=0) / 2) ** 2, (len(runs), 1))
         variance[np.ix_(runs.opening, self.effects.hidden)] = 0

@@ -5,22 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._evidence import Belief, Gram, Solution, passes
+from gpcontrol.identification._evidence import Gram, Solution, WeightBelief, passes
 from gpcontrol.identification._linearise import Estimate, Noise, Tracker
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.model import FittedPosterior
 
 _BLOCK = 128
 
 
-def one_step_errors(posterior: FittedPosterior, noise: Noise, runs: Runs) -> tuple[Array, Array]:
+def one_step_errors(posterior: FittedPosterior, noise: Noise, runs: LoggedRuns) -> tuple[Array, Array]:
     """Return one run's errors `(rows, outputs)` in units of their predicted size, and the inputs that led to each row.
 
     Under a right model the errors are independent and standard normal. They are NaN where there is
     no reading, and where a segment starts.
     """
     effects, bases = posterior.effects, posterior.bases
-    belief, tracker = Belief(posterior.mean, posterior.factor, posterior.spread), Tracker(effects)
+    belief, tracker = WeightBelief(posterior.mean, posterior.factor, posterior.spread), Tracker(effects)
     conditions = effects.standardised(runs.parameters[:1])
     estimate = Estimate.of(posterior.mean, np.zeros((1, effects.size)), bases, conditions)
     tracked = tracker.track(runs, estimate, noise)

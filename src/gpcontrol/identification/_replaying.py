@@ -10,7 +10,7 @@ from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting import forecast
 from gpcontrol.identification._history import continued
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.logs import Log
 from gpcontrol.model import Replay, UncertainPlant, sensors_of
 
@@ -36,7 +36,7 @@ class Replaying:
         return cls(risk, arrays.count("steps", steps), rollouts, arrays.count("seed", seed, least=0))
 
 
-def replay(model: UncertainPlant, log: Log, runs: Runs, rows: range, replaying: Replaying) -> Replay:
+def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, replaying: Replaying) -> Replay:
     """Forecast some `rows` of a log, which `runs` holds in the fitted `model`'s columns."""
     history, last = _span(model, log, runs, rows)
     first = history.stop - 1
@@ -77,7 +77,7 @@ def replay(model: UncertainPlant, log: Log, runs: Runs, rows: range, replaying: 
     )
 
 
-def _span(model: UncertainPlant, log: Log, runs: Runs, rows: range) -> tuple[range, int]:
+def _span(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range) -> tuple[range, int]:
     """The rows from which the start is estimated, which end with the replay's first, and the replay's last row."""
     assert model.posterior is not None
     hidden, whole = len(model.posterior.effects.hidden) > 0, len(rows) == len(runs)

@@ -70,7 +70,7 @@ def _conformed(log: Log, plant: Plant) -> Log:
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class LoggedRuns:
     """Rows of several runs, one run after another.
 
     Attributes:
@@ -94,7 +94,7 @@ class Runs:
     reach: Array
 
     @classmethod
-    def stack(cls, model: UncertainPlant, logs: Sequence[Log]) -> Runs:
+    def stack(cls, model: UncertainPlant, logs: Sequence[Log]) -> LoggedRuns:
         """Stack whole logs, with the columns that this `model` has."""
         plant, lengths = model.plant, [len(log.time) for log in logs]
         edges = np.cumsum([0, *lengths])
@@ -145,14 +145,14 @@ class Runs:
         for start in range(0, len(self), size):
             yield slice(start, min(start + size, len(self)))
 
-    def take(self, rows: NDArray[np.intp]) -> Runs:
+    def take(self, rows: NDArray[np.intp]) -> LoggedRuns:
         """These rows, in order. A new segment starts wherever some were left out."""
         first = self.first[rows] | (np.diff(rows, prepend=-2) > 1)
         run = np.unique(self.run[rows], return_inverse=True)[1]
         tables = (table[rows] for table in (self.readings, self.inputs, self.parameters, self.guess))
-        return Runs(*tables, run, first, self.opening[rows], self.reach)
+        return LoggedRuns(*tables, run, first, self.opening[rows], self.reach)
 
-    def excerpt(self, size: int) -> Runs:
+    def excerpt(self, size: int) -> LoggedRuns:
         """About `size` rows in long stretches, spread evenly."""
         if len(self) <= size:
             return self

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.identification._linearise import Estimate, Noise, Tracker
-from gpcontrol.identification._runs import MIN_STEPS, Runs, read_states
+from gpcontrol.identification._runs import MIN_STEPS, LoggedRuns, read_states
 from gpcontrol.model import Effects, UncertainPlant
 from gpcontrol.plant import Plant
 
@@ -34,7 +34,7 @@ class Scales:
     loudest: Array
 
     @classmethod
-    def of(cls, model: UncertainPlant, runs: Runs) -> Scales:
+    def of(cls, model: UncertainPlant, runs: LoggedRuns) -> Scales:
         """What is not logged is measured along a first pass of the filter, with parameters in the middle."""
         plant, own = model.plant, len(model.own_states)
         reading_change = np.ones(runs.readings.shape[1])
@@ -66,13 +66,13 @@ class Scales:
         return cls(replace(effects, change=change), reading_change, extent, noisy, loudest)
 
 
-def blank(effects: Effects, runs: Runs) -> Estimate:
+def blank(effects: Effects, runs: LoggedRuns) -> Estimate:
     """Every effect in the middle of its limits, and no GP."""
     shared = np.zeros(effects.size * (1 + len(effects.conditions)))
     return Estimate(np.zeros((len(runs.spans), effects.size)), {}, np.empty((0, 0)), shared)
 
 
-def _conditions(model: UncertainPlant, runs: Runs) -> dict[str, tuple[float, float]]:
+def _conditions(model: UncertainPlant, runs: LoggedRuns) -> dict[str, tuple[float, float]]:
     conditions = {}
     for name in model.conditions:
         column = model.plant.parameters.index(name)

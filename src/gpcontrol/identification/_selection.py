@@ -12,9 +12,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.identification._correlation import correlations, persistence
-from gpcontrol.identification._descent import Fit, Fitter
+from gpcontrol.identification._descent import Fitter, Iterate
 from gpcontrol.identification._linearise import Noise, NotFiniteError
-from gpcontrol.identification._runs import Runs
+from gpcontrol.identification._runs import LoggedRuns
 
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
 _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
@@ -31,7 +31,7 @@ _SURPRISING = 2.0  # Squared errors of forecasts, relative to what the noise exp
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class ModelCandidate:
     """A fit, and what it is worth.
 
     Attributes:
@@ -45,7 +45,7 @@ class Candidate:
         folds: The mean effects that were found without each fold.
     """
 
-    fit: Fit
+    fit: Iterate
     noise: Noise
     patterned: bool
     errors: Array
@@ -69,23 +69,23 @@ class Candidate:
         """The relative RMS error at the horizon with this index."""
         return float(np.sqrt(self.errors[horizon].mean()))
 
-    def horizon_against(self, other: Candidate) -> int:
+    def horizon_against(self, other: ModelCandidate) -> int:
         """The index of the horizon to compare on. It is short for an unstable plant, which soon runs away."""
         informative = (i for i in range(len(self.horizons)) if min(self.error(i), other.error(i)) < _INFORMATIVE)
         return next(informative, len(self.horizons) - 1)
 
-    def ratio(self, other: Candidate) -> float:
+    def ratio(self, other: ModelCandidate) -> float:
         horizon = self.horizon_against(other)
         return (self.error(horizon) + 1e-9) / (other.error(horizon) + 1e-9)
 
-    def beats(self, other: Candidate) -> bool:
+    def beats(self, other: ModelCandidate) -> bool:
         """Whether it is clearly better than a simpler one."""
         horizon, ratio = self.horizon_against(other), self.ratio(other)
         wins = np.mean(self.errors[horizon].mean(axis=1) < other.errors[horizon].mean(axis=1))
         return ratio < _FAR_BETTER or (ratio < _BETTER and bool(wins > 0.5))
 
 
-def best_candidate(fitter: Fitter, runs: Runs, *, needs_gp: bool = False) -> Candidate:
+def best_candidate(fitter: Fitter, runs: LoggedRuns, *, needs_gp: bool = False) -> ModelCandidate:
     """The simplest fit that no other clearly beats. With `needs_gp`, one with a GP counts as the simpler."""
     settings, given = fitter.settings, [i for i, kernel in enumerate(fitter.model.kernels) if kernel is not None]
     may_simulate = not {"noise_std", "measurement_std"} & set(settings.keep)
@@ -100,7 +100,7 @@ def best_candidate(fitter: Fitter, runs: Runs, *, needs_gp: bool = False) -> Can
 
     states = given or np.flatnonzero(fitter.scales.noisy).tolist()
 
-    def modest(fit: Fit, without: Candidate) -> Fit:
+    def modest(fit: Iterate, without: ModelCandidate) -> Iterate:
         return fitter.anchored(fit, without.fit) if fitter.effects.drawn and not needs_gp else fit
 
     first = fitter.with_gp(predicting.fit, states)
@@ -127,14 +127,14 @@ def best_candidate(fitter: Fitter, runs: Runs, *, needs_gp: bool = False) -> Can
     return with_gp if with_gp.beats(plain) else plain
 
 
-def _either(predicting: Candidate, simulating: Candidate) -> Candidate:
+def _either(predicting: ModelCandidate, simulating: ModelCandidate) -> ModelCandidate:
     """Where errors show a pattern, the fit for simulation is the safer: the other leans on readings to correct it."""
     if predicting.patterned:
         return predicting if predicting.beats(simulating) else simulating
     return simulating if simulating.ratio(predicting) < _FAR_BETTER else predicting
 
 
-def judged(fitter: Fitter, fit: Fit, noise: Noise | None = None) -> Candidate:
+def judged(fitter: Fitter, fit: Iterate, noise: Noise | None = None) -> ModelCandidate:
     """Test a fit on each quarter. For one for simulation, `noise` starts the search for the likeliest levels."""
     noise = fitter.likeliest_noise(fit, noise) if noise is not None and fit.for_simulation else fit.hyper.noise
     tracked = fitter.tracker.track(fit.runs, fit.estimate, noise)
@@ -169,12 +169,12 @@ def judged(fitter: Fitter, fit: Fit, noise: Noise | None = None) -> Candidate:
                         total[h, k] = np.sum(shares * seen, axis=0) / np.maximum(seen.sum(axis=0), 1)
         except NotFiniteError:
             continue
-    return Candidate(
+    return ModelCandidate(
         fit, noise, _patterned(tracked.errors(runs.readings), runs), errors, expected, variance, horizons, folds
     )
 
 
-def _patterned(errors: Array, runs: Runs) -> bool:
+def _patterned(errors: Array, runs: LoggedRuns) -> bool:
     """Whether standardised errors `(rows, outputs)` follow their own past or the inputs, beyond chance."""
     errors, inputs = np.where(runs.first[:, None], np.nan, errors), np.roll(runs.inputs, 1, axis=0)
     for column in errors.T[runs.logged]:

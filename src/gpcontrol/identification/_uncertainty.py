@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._descent import Fit, Fitter
+from gpcontrol.identification._descent import Fitter, Iterate
 from gpcontrol.identification._evidence import Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
-from gpcontrol.identification._selection import Candidate
+from gpcontrol.identification._selection import ModelCandidate
 from gpcontrol.model import split
 
 _PROBES = 12  # Draws that test the linear model,
@@ -25,7 +25,7 @@ _FLATTERY = 2.0
 _CONFOUNDING = 2.0
 
 
-def widened_noise(candidate: Candidate) -> Noise:
+def widened_noise(candidate: ModelCandidate) -> Noise:
     """The likeliest noise levels, with enough process noise for the errors that running free showed.
 
     The faults of a model persist, so they add up to more than independent noise of their size would.
@@ -33,7 +33,7 @@ def widened_noise(candidate: Candidate) -> Noise:
     return candidate.noise.times(np.sqrt(max(candidate.surprise, 1)) if candidate.misfit else 1, 1)
 
 
-def standard_errors(factor: Array, candidate: Candidate) -> Array:
+def standard_errors(factor: Array, candidate: ModelCandidate) -> Array:
     """Of the effects, whose rows of the posterior's `factor` these are.
 
     Under a misfit they depend on which part of the logs is used, so they are at least the jackknife's.
@@ -54,7 +54,7 @@ def run_to_run(solution: Solution, sizes: Array) -> Array:
     return sizes[:, None] * np.linalg.cholesky(scatter / np.outer(size, size))
 
 
-def drawable(fitter: Fitter, fit: Fit, factor: Array, candidate: Candidate) -> Array:
+def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> Array:
     """The posterior's `factor`, narrowed until its draws are plants that the logs allow.
 
     Constants that the logs cannot tell apart, such as two that appear only as a product, lie along a curved ridge. A
@@ -80,7 +80,7 @@ def drawable(fitter: Fitter, fit: Fit, factor: Array, candidate: Candidate) -> A
 class _Probe:
     """Tries draws from a posterior on the first rows of the logs."""
 
-    def __init__(self, fitter: Fitter, fit: Fit) -> None:
+    def __init__(self, fitter: Fitter, fit: Iterate) -> None:
         self._tracker, self._noise, self._outputs = fitter.tracker, fit.hyper.noise, fit.runs.logged
         self._runs = fit.runs.take(np.arange(min(len(fit.runs), _PROBED_ROWS)))
         self._centre = replace(fit.estimate, effects=fit.estimate.effects[: len(self._runs.spans)])
