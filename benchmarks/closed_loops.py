@@ -4,7 +4,7 @@ import numpy as np
 from figures import Table, duration, main, seconds
 
 import gpcontrol as gpc
-from gpcontrol.distillation._runs import failures
+from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.examples import pendulum, servo
 from gpcontrol.parallel import Workers
 
@@ -30,7 +30,7 @@ def row(name, law):
     starts = starts[~in_numpy(law, controller, starts)]
     theirs = seconds(lambda: in_numpy(law, controller, starts))
     one, every = (
-        seconds(lambda pool=pool: failures(law, controller.compiled, starts, STEPS, 0, pool))
+        seconds(lambda pool=pool: Bench(law).failures(controller.compiled, Starts(starts), STEPS, 0, pool))
         for pool in (Workers(workers=1), Workers())
     )
     return [name, duration(one / len(starts) / STEPS), f"{theirs / one:.1f}", f"{theirs / every:.1f}"]

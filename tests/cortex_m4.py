@@ -29,10 +29,26 @@ def footprint(controller, folder):
     return text + data, data + bss, [name for name in needs if not name.startswith("__aeabi_unwind")]
 
 
-def run(controller, arguments, folder):
-    controller.export_c(folder)
+def update_footprint(controller, folder):
+    """The bytes of flash and of static RAM that `init` and `update` take once they are linked, with no library."""
+    sources = [path.name for path in controller.export_c(folder) if path.suffix == ".c"]
+    keep = [
+        "-ffunction-sections",
+        "-fdata-sections",
+        "-Wl,--gc-sections",
+        "-Wl,-e,controller_update",
+        "-Wl,-u,controller_init",
+    ]
+    subprocess.run([*ZIG, *TARGET, "-nostdlib", *keep, *sources, "-o", "update.elf"], cwd=folder, check=True)
+    text, data, bss = map(int, subprocess.check_output(["size", "update.elf"], cwd=folder).split()[6:9])
+    return text + data, data + bss
+
+
+def run(controller, arguments, folder, *, updates=False):
+    """With `updates`, the rows of `arguments` are the readings and parameters of one run."""
+    sources = [BOARD / "main.c", *(path.name for path in controller.export_c(folder) if path.suffix == ".c")]
     real = {"float32": "float", "float64": "double"}[controller.precision]
-    sources = [BOARD / "main.c", "controller.c", "controller_selftest.c"]
+    sources += ["-DUPDATES"] * updates
     build = [*ZIG, *TARGET, f"-DREAL={real}", "-I.", *sources, "-T", BOARD / "memory.ld", "-o", "board.elf"]
     subprocess.run(build, cwd=folder, check=True)
     Path(folder, "states.bin").write_bytes(

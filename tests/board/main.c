@@ -21,12 +21,19 @@ static __attribute__((noinline)) void run(void)
     REAL *inputs = (REAL *)(RESULTS + 2);
     uint32_t open[3] = {(uint32_t) "results.bin", 5, 11}, write[3], i;
     const uint32_t count = COUNT;
+    controller_state state;
     REGISTER(0xE000E014) = 0xFFFFFF; /* SysTick counts down from here, on the core's clock. */
     REGISTER(0xE000E010) = 5;
     RESULTS[0] = (uint32_t)controller_selftest();
+    controller_init(&state);
     RESULTS[1] = REGISTER(0xE000E018);
     for (i = 0; i < count; ++i) {
+#ifdef UPDATES /* The rows are one run's readings and parameters. */
+        const REAL *row = ARGUMENTS + i * (CONTROLLER_NY + CONTROLLER_NP);
+        controller_update(&state, row, row + CONTROLLER_NY, inputs + i * CONTROLLER_NU);
+#else
         controller_step(ARGUMENTS + i * CONTROLLER_NX, inputs + i * CONTROLLER_NU);
+#endif
     }
     RESULTS[1] -= REGISTER(0xE000E018);
     write[0] = host(0x01, open);

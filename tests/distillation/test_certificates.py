@@ -12,6 +12,7 @@ from teachers import QUICK, attempt, lag, teacher, wavy
 import gpcontrol as gpc
 from gpcontrol.distillation import _trials
 from gpcontrol.distillation._attempts import Request
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._training import Checkup, Training
@@ -60,7 +61,8 @@ def test_trying_again_and_again_does_not_wear_the_test_down():
 
     def passes(design):
         return (
-            _trials.run(controller.compiled, design, labeller, rng, Pool(subject)).claims[0].risk_bound <= request.risk
+            _trials.run(controller.compiled, design, labeller, rng, Pool(subject), Bench(subject)).claims[0].risk_bound
+            <= request.risk
         )
 
     shared = [request.design(subject, number, 1, 1) for number in range(1, 31)]
@@ -190,7 +192,7 @@ def test_every_controller_faces_the_same_starts():
     labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**6, cache=False, timeout=None)
     design = _trials.Design(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
     good, bad = (
-        _trials.run(attempt(law).compiled, design, labeller, np.random.default_rng(0), Pool(subject))
+        _trials.run(attempt(law).compiled, design, labeller, np.random.default_rng(0), Pool(subject), Bench(subject))
         for law in (subject, gpc.Teacher(lambda x: 0 * x, LINE, tolerance=0.1))
     )
     assert good.claims[0].failures == 0 < bad.claims[0].failures

@@ -8,7 +8,8 @@ import pytest
 from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _match_runs, _runs, _trials
+from gpcontrol.distillation import _match_runs, _trials
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation.runs import Checkup, _descent
 from gpcontrol.examples import motor, quadcopter
 from gpcontrol.report import distillation_files
@@ -193,16 +194,16 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
         def try_harder(self, *, safer):
             pass
 
-    def failures(law, compiled, starts, *_):
-        return (starts[:, 0] > 0.598) & ~np.isin(starts[:, 0], list(shown))
+    def failures(bench, compiled, starts, *_):
+        return (starts.arguments[:, 0] > 0.598) & ~np.isin(starts.arguments[:, 0], list(shown))
 
     run = _trials.run
 
-    def on_the_same_starts(machine, design, labeller, rng, pool):
-        return run(machine, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), pool)
+    def on_the_same_starts(machine, design, labeller, rng, *rest):
+        return run(machine, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
 
     monkeypatch.setattr(_match_runs, "Training", ByHeart)
-    monkeypatch.setattr(_runs, "failures", failures)
+    monkeypatch.setattr(Bench, "failures", failures)
     if reused:
         monkeypatch.setattr(_trials, "run", on_the_same_starts)
     passes = []

@@ -75,11 +75,13 @@ def verify(
 ) -> None:
     """Test a saved controller's claims again, on fresh samples."""
     controller = gpc.Controller.load(file)
-    (mpc,) = load_problem(problem).require("mpc")
+    loaded = load_problem(problem)
+    (mpc,) = loaded.require("mpc")
     with parallel.connect(scheduler) as executor:
         certificate = gpc.verify(
             controller,
             mpc,
+            model=loaded.options(gpc.distill, gpc.forecast).get("model"),
             risk=risk,
             confidence=confidence,
             seed=seed,

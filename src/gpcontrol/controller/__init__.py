@@ -10,3 +10,4 @@ from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._surfaces import KernelLaw, Surface
+from gpcontrol.controller._tested_on import model_facts

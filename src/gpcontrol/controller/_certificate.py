@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gpcontrol.controller._tested_on import model_paragraphs
+
 UNCERTIFIED = "NOT CERTIFIED"
 
 
@@ -43,6 +45,7 @@ class Certificate:
         unmet_conditions: The conditions of the robust design that fail, or None if the law has no such design.
         cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None. Its
             `excess` is the controller's extra cost as a share of the teacher's, which has a `standard_error`.
+        model: The uncertain plant that the runs were made on (see `model_facts`), or None for the teacher's exact one.
         reason: Why the controller is not certified.
         feasible_share: The measured share of `start` where the teacher is feasible. The claims cover no more.
         rest: The state at which runs are to rest, then the parameters that it is for: the middle of their
@@ -74,6 +77,7 @@ class Certificate:
     match: str = "inputs"
     training_solves: int | None = None
     custom_start: bool = False
+    model: dict[str, Any] | None = None
 
     def claim(self, name: str) -> Claim:
         return {claim.name: claim for claim in self.claims}[name]
@@ -99,6 +103,8 @@ class Certificate:
             box += f", which is about {100 * self.feasible_share:.3g}% of {whole}"
         if self.rest is not None:
             box += f". {self._resting(self.rest)}"
+        if self.model and (drawn := [name for name in self.start if name in self.model["drawn"]]):
+            box += f". The model drew {', '.join(drawn)}, within those limits"
         size = (
             f"is a network of {self.points:,} ridge functions"
             if self.match == "runs"
@@ -112,6 +118,7 @@ class Certificate:
             f"The controller {size} and took {self.solves:,} solves{trained}. The claims are about its "
             f"compiled {self.precision} code, at a start drawn {drawn} from where the teacher is feasible "
             f"within {box}.",
+            *(model_paragraphs(self.model) if self.model else ()),
             *(self._sentence(claim) for claim in claims),
         ]
         if self.failed_solves:
@@ -126,7 +133,8 @@ class Certificate:
             lines.append(
                 f"Mean closed-loop cost over {self.cost['runs']} runs of {self.cost['steps']} steps that broke no "
                 f"constraint: {ours:.6g} against the teacher's {theirs:.6g}{change}. "
-                "This is a measurement, not a bound."
+                "This is a measurement, not a bound"
+                + (", and is of the law alone on the teacher's exact model." if self.model else ".")
             )
         return [*lines, self._limits()]
 
@@ -162,7 +170,9 @@ class Certificate:
         limits = [
             "anything about one given start, or about starts drawn in another way",
             "anything where the teacher is infeasible, which the C code cannot detect",
-            "anything about a plant that differs from the model, or about noisy measurements",
+            "anything about a real plant that the model does not describe, or about sensors that fail"
+            if self.model
+            else "anything about a plant that differs from the model, or about noisy measurements",
         ]
         if self.has_parameters:
             limits.append("anything about parameters that change during a run")

@@ -14,6 +14,7 @@ from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.distillation import _trials
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._store import Ledger
@@ -84,9 +85,9 @@ class Candidate:
 class Attempts:
     """`best` is the candidate to hand over if none passes, and `made` the number of the latest attempt."""
 
-    def __init__(self, request: Request, labeller: Labeller, pool: Pool, ledger: Ledger) -> None:
+    def __init__(self, request: Request, bench: Bench, labeller: Labeller, pool: Pool, ledger: Ledger) -> None:
         self.request, self.labeller, self.pool, self._ledger = request, labeller, pool, ledger
-        self.law = labeller.law
+        self.law, self.bench = labeller.law, bench
         self.best: Candidate | None = None
         self.made = self._test_solves = 0
 
@@ -118,7 +119,7 @@ class Attempts:
 
     def compile(self, formula: Formula) -> CompiledFormula:
         """The code that is tested and shipped for a formula."""
-        return CompiledFormula(formula)
+        return self.bench.compile(formula)
 
     def test(self, candidate: Candidate, allowed: int, rank: int) -> Candidate:
         """Test with trials enough for `allowed` failures. `rank` differs only for a bound that is measured.
@@ -138,7 +139,7 @@ class Attempts:
         rng = np.random.default_rng([request.seed, 1, attempt, int(test, 16)])
         trained_on = self.training_solves
         try:
-            results = _trials.run(machine, design, labeller, rng, self.pool)
+            results = _trials.run(machine, design, labeller, rng, self.pool, self.bench)
         finally:
             self._test_solves = labeller.solves - trained_on
         failures = max(claim.failures for claim in results.claims)

@@ -37,7 +37,9 @@ def own_runs(labeller: Labeller, starts: Array, steps: int, solves: int) -> OwnR
     labeller.progress.stage("Following the teacher's own runs", steps * len(starts))
     runs = _runs.rehearse(law, lambda arguments: labeller(arguments).inputs, starts, steps, seed=0)
     if not runs.failed.any():
-        return OwnRuns(0.0, f"The teacher's own loop succeeds from the {len(starts)} such starts tried.")
+        return OwnRuns(
+            0.0, f"The teacher's own loop succeeds from the {len(starts)} such starts tried, on its own exact model."
+        )
     first = np.flatnonzero(runs.failed)[0]
     end = runs.arguments[-1, first]
     place, labels = law.start.describe(end), labeller(end[None])

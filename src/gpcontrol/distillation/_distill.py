@@ -15,8 +15,10 @@ from gpcontrol.controller import Controller
 from gpcontrol.distillation import _match_inputs, _match_runs, _training, _verify, runs
 from gpcontrol.distillation._attempts import Attempts, Request
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
+from gpcontrol.distillation._model_bench import ModelBench, bench_for
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation._runs import MAX_STEPS
+from gpcontrol.distillation._slack import slack
 from gpcontrol.distillation._store import Ledger
 from gpcontrol.distillation._survey import survey
 from gpcontrol.distillation._trials import MAX_SOLVES
@@ -24,6 +26,7 @@ from gpcontrol.distillation._verdict import Verdict
 from gpcontrol.distillation.inputs import MAX_ARGUMENTS, fitting_on
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
+from gpcontrol.model import UncertainPlant
 from gpcontrol.mpc import Law
 from gpcontrol.native import C_TYPES
 from gpcontrol.parallel import Workers
@@ -40,6 +43,7 @@ _TELLING_ANSWERS = 100
 def distill(
     teacher: Law,
     *,
+    model: UncertainPlant | None = None,
     match: str = "auto",
     risk: float = 1e-3,
     confidence: float = 0.999,
@@ -60,6 +64,9 @@ def distill(
     """Fit a small controller to an MPC or a `Teacher`, and certify its compiled code on fresh samples.
 
     Args:
+        model: The uncertain plant to train and certify on. The controller then gets an observer that is designed from
+            it, and every run is of the shipped `update`, on a plant drawn from it. A teacher whose plant has outputs or
+            a delay is by default certified on that plant, without noise.
         match: What the controller is held to. With "inputs" it stays within the teacher's tolerance. With "runs" it is
             trained on its own closed loops, and its error is only measured; that reaches far more arguments. "auto" is
             "inputs" if you stated a tolerance or pass `kernel`, `whole_run` or `training_solves`, and "runs" if there
@@ -106,6 +113,9 @@ def distill(
     _check_budget(request, teacher, max_solves, limit, steps, 1.0)
     if steps is None and not teacher.goal:
         raise Error("With goal=False nothing says when a run is over. Pass steps=, the length of the task.")
+    bench = bench_for(teacher, model)
+    if whole_run and isinstance(bench, ModelBench):
+        raise Error("whole_run is about the teacher's exact model. Leave it out with model=, outputs or a delay.")
 
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
         labeller, pool = (
@@ -116,15 +126,25 @@ def distill(
             wanted, rng = _survey_size(teacher, first), np.random.default_rng([request.seed, 4])
             surveyed = survey(labeller, pool, wanted, limit // 3, rng, plans=first == "runs")
             _check_budget(request, teacher, max_solves, limit, steps, stats.risk_bound(pool.feasible, pool.drawn, 0.99))
+            if isinstance(bench, ModelBench):
+                bench.slack = slack(bench, labeller, request.risk, np.random.default_rng([request.seed, 5]))
             # A law with no key is told by its first answers. Taken for another, it is only tested more strictly.
             problem = labeller.key or (dict(teacher.statement), pool.inputs[:_TELLING_ANSWERS])
-            key = storage.digest(problem, teacher.goal, vars(request), repr(kernel))
+            key = storage.digest(problem, teacher.goal, bench.key, vars(request), repr(kernel))
             with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
-                attempts = Attempts(request, labeller, pool, ledger)
+                attempts = Attempts(request, bench, labeller, pool, ledger)
                 with _concluding(attempts) as verdict:
                     if first == "inputs":
                         fit = _training.Training(
-                            labeller, pool, kernel, seed=seed, most_points=max_points, steps=steps, limit=limit
+                            bench,
+                            labeller,
+                            pool,
+                            kernel,
+                            seed=seed,
+                            precision=precision,
+                            most_points=max_points,
+                            steps=steps,
+                            limit=limit,
                         )
                         fit.begin()
                         if teacher.tolerance is None:

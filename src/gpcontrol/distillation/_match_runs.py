@@ -39,6 +39,7 @@ def certify(
     request, labeller = attempts.request, attempts.labeller
     with ThreadPoolExecutor(labeller.workers.count) as threads:
         training = Training(
+            attempts.bench,
             labeller,
             starts,
             plans,

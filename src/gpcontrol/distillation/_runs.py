@@ -7,14 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.controller import CompiledFormula
-from gpcontrol.loop import ClosedLoop, Lockstep, scenario_at
-from gpcontrol.model import UncertainPlant
+from gpcontrol.loop import Lockstep
 from gpcontrol.mpc import Law
-from gpcontrol.parallel import Workers
 
 MAX_STEPS = 20_000
-_STAY = 10
+STAY = 10
 
 Policy = Callable[[Array], Array]
 
@@ -31,20 +28,9 @@ def closed_loop(law: Law, policy: Policy, starts: Array, seed: int) -> Iterator[
         yield arguments, inputs, runs.stopped
 
 
-def failures(
-    law: Law, compiled: CompiledFormula, starts: Array, steps: int, seed: int, pool: Workers
-) -> NDArray[np.bool_]:
-    """Which runs of `steps` steps break a limit, or are not settled at their end."""
-    signature, scenario = law.signature, scenario_at(law.signature, starts, steps, law.disturbance)
-    loop = ClosedLoop(UncertainPlant(law.plant), compiled.feedback, scenario, seed=(seed,), verdicts_only=True)
-    runs = loop.run(len(starts), pool)
-    last = signature.join(runs.states[:, -1], signature.split(starts)[1], runs.inputs[:, -1])
-    return runs.failed | ~law.settled(np.where(runs.failed[:, None], starts, last))
-
-
 def run_length(slowest: int) -> int:
     """A length of run with room for starts slower than the `slowest` seen to arrive."""
-    return min(int(1.5 * slowest) + 2 * _STAY, MAX_STEPS)
+    return min(int(1.5 * slowest) + 2 * STAY, MAX_STEPS)
 
 
 @dataclass(frozen=True)
@@ -79,8 +65,8 @@ def rehearse(law: Law, policy: Policy, starts: Array, steps: int | None, seed: i
         if steps is None:
             arrived = ends[~away & ~broken]
             waiting = away & (np.abs(arguments - visited[step // 2]) > 1e-4 * law.start.radius).any(axis=1)
-            overdue = len(arrived) > len(ends) / 2 and step > 10 * (np.quantile(arrived, 0.9) + _STAY)
-            finished = step >= _STAY + arrived.max(initial=0) and (overdue or not waiting.any())
+            overdue = len(arrived) > len(ends) / 2 and step > 10 * (np.quantile(arrived, 0.9) + STAY)
+            finished = step >= STAY + arrived.max(initial=0) and (overdue or not waiting.any())
         if step >= (steps or MAX_STEPS // 2) or (steps is None and finished):
             break
     return Rehearsal(np.array(visited), ends, broken, away)

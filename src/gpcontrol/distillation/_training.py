@@ -7,7 +7,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.distillation import _runs, _sampling, _trials
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.distillation.inputs import Student
 from gpcontrol.gp import Kernel
@@ -58,17 +60,19 @@ class Training:
 
     def __init__(
         self,
+        bench: Bench,
         labeller: Labeller,
         pool: Pool,
         kernel: Kernel | None,
         *,
         seed: int,
+        precision: str,
         most_points: int,
         steps: int | None,
         limit: int,
     ) -> None:
         law = self.law = labeller.law
-        self.labeller, self.pool = labeller, pool
+        self.labeller, self.pool, self._bench, self._precision = labeller, pool, bench, precision
         self._rng = np.random.default_rng([seed, 0])
         self.most_points, self.steps, self.limit = most_points, steps, limit
         scale = _COARSEST_AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
@@ -133,8 +137,8 @@ class Training:
         """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""
         self.labeller.progress.stage(f"Checking {self.student.size} points", trials)
         starts, missed, unsolved = np.empty((0, len(self.law.start))), np.empty(0, dtype=bool), 0
-        for batch, labels in _trials.draw(self.labeller, trials, self._rng, self.pool):
-            solved = labels.outcomes == Outcome.SOLVED
+        for drawn, labels in _trials.draw(self._bench, self.labeller, trials, self._rng, self.pool):
+            batch, solved = drawn.arguments, labels.outcomes == Outcome.SOLVED
             starts, unsolved = np.vstack([starts, batch[solved]]), unsolved + int(np.sum(~solved))
             missed = np.append(missed, self.student.errors(batch[solved], labels.inputs[solved]) > 1)
             if missed.sum() + unsolved >= _ENOUGH_MISSES:
@@ -153,6 +157,10 @@ class Training:
         """Run the student, and label states on its runs. Those on failed runs are fitted more closely."""
         self.labeller.progress.stage("Following closed loops")
         runs = _runs.rehearse(self.law, self.student, starts, self.steps, int(self._rng.integers(2**63)))
+        if isinstance(bench := self._bench, ModelBench):
+            compiled = bench.compile(self.student.formula(self.pool, self._precision, self.rest))
+            drawn, steps = bench.starts_at(starts, self._rng, held=True), self.steps or 2 * runs.steps_needed
+            runs = bench.rehearse(compiled, drawn, steps, int(self._rng.integers(2**63)))
         self._label(_sampling.along(self.law, runs, ~runs.failed, self.batch // 8, self._rng))
         count = min(self.batch // 8, 20 * int(runs.failed.sum()))
         self._label(_sampling.along(self.law, runs, runs.failed, count, self._rng), _ON_A_FAILED_RUN)

@@ -18,9 +18,10 @@ from gpcontrol import stats
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Claim, CompiledFormula
 from gpcontrol.distillation import _runs
+from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._pool import Pool
-from gpcontrol.mpc import Labels, Law, Outcome
+from gpcontrol.mpc import Labels, Outcome
 
 MAX_SOLVES = 20_000_000
 _FIRST_BATCH, _LARGEST_BATCH = 500, 20_000
@@ -88,16 +89,15 @@ class Results:
         return Claim(name, trials, failures, bound, design.confidence)
 
 
-def facts(law: Law, pool: Pool, results: Results | None) -> dict[str, Any]:
+def facts(bench: Bench, pool: Pool, results: Results | None) -> dict[str, Any]:
     """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
+    law = bench.law
     parameters = law.signature.split(law.start.centre[None])[1]
     rest = np.append(law.steady_state(parameters)[0], parameters).tolist() if law.has_rest else None
     failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
-    return {
-        "start": law.start.limits,
+    return bench.facts() | {
         "custom_start": law.custom_start,
         "feasible_share": pool.feasible_share,
-        "goal": law.goal,
         "rest": rest and dict(zip(law.start.names, rest, strict=False)),
         "disturbance": dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),
         "has_parameters": len(law.plant.parameters) > 0,
@@ -107,15 +107,17 @@ def facts(law: Law, pool: Pool, results: Results | None) -> dict[str, Any]:
     }
 
 
-def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -> Iterator[tuple[Array, Labels]]:
+def draw(
+    bench: Bench, labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool
+) -> Iterator[tuple[Starts, Labels]]:
     """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
     drawn = found = 0
     while found < count:
         share = (found + 1) / (drawn + 1)
         size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
-        starts = labeller.law.draw(rng, max(1, min(size, labeller.budget - labeller.solves)))
-        labels = labeller(starts)
-        pool.add_uniform(starts, labels)
+        starts = bench.draw(rng, max(1, min(size, labeller.budget - labeller.solves)))
+        labels = labeller(starts.arguments)
+        pool.add_uniform(starts.arguments, labels)
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]
         drawn, found = drawn + len(starts), found + len(rows)
         labeller.progress.advance(len(rows) - len(starts))
@@ -123,7 +125,9 @@ def draw(labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool) -
             yield starts[rows], Labels(labels.outcomes[rows], labels.inputs[rows], labels.reason)
 
 
-def run(machine: CompiledFormula, design: Design, labeller: Labeller, rng: np.random.Generator, pool: Pool) -> Results:
+def run(
+    machine: CompiledFormula, design: Design, labeller: Labeller, rng: np.random.Generator, pool: Pool, bench: Bench
+) -> Results:
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
     law = labeller.law
     starts, errors = np.empty((0, len(law.start))), np.empty((0, len(law.plant.inputs)))
@@ -134,12 +138,13 @@ def run(machine: CompiledFormula, design: Design, labeller: Labeller, rng: np.ra
         failures[name] = np.append(failures[name], failed)
 
     try:
-        for batch, labels in draw(labeller, design.trials, rng, pool):
+        for drawn, labels in draw(bench, labeller, design.trials, rng, pool):
+            batch = drawn.arguments
             unsolved, seed = labels.outcomes != Outcome.SOLVED, int(rng.integers(2**63))
             error = machine(batch) - labels.inputs
             starts, errors = np.vstack([starts, batch]), np.vstack([errors, error])
             record("error", unsolved | ~np.all(np.abs(error) <= limit, axis=1))
-            record("closed_loop", unsolved | _runs.failures(law, machine, batch, design.steps, seed, labeller.workers))
+            record("closed_loop", unsolved | bench.failures(machine, drawn, design.steps, seed, labeller.workers))
             if "whole_run" in failures:
                 record("whole_run", _strays(machine, design, labeller, batch, seed, pool))
             if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):

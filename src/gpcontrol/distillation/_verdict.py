@@ -8,6 +8,8 @@ from gpcontrol import stats
 from gpcontrol.controller import Certificate, Claim, Controller
 from gpcontrol.distillation import _diagnosis, _evidence, _trials, _verify
 from gpcontrol.distillation._attempts import Attempts, Candidate
+from gpcontrol.distillation._blind_start import blind_start
+from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.errors import Error
 
 # The solves spent on comparing costs. A controller that is held to the teacher's inputs differs little in cost.
@@ -56,7 +58,10 @@ class Verdict:
         harmless, labeller = self._attempts.request.risk / 2, self._labeller
         if self._own_runs is None and seen.failure_share > harmless:
             solves = (labeller.budget - labeller.solves) // 2
-            if found := _diagnosis.own_runs(labeller, seen.failed_runs, seen.steps, solves):
+            found = None
+            if isinstance(bench := self._attempts.bench, ModelBench):
+                found = blind_start(bench, labeller, seen.formula, seen.steps, self._attempts.request.risk)
+            if found := found or _diagnosis.own_runs(labeller, seen.failed_runs, seen.steps, solves):
                 self._own_runs = found._replace(share=found.share * seen.failure_share)
         return self._own_runs is not None and min(self._own_runs.share, seen.failure_share) > harmless
 
@@ -130,13 +135,13 @@ class Verdict:
             steps=candidate.steps,
             cost=_evidence.mean_costs(loops),
             reason=reason,
-            **_trials.facts(law, pool, results),
+            **_trials.facts(attempts.bench, pool, results),
         )
         return Controller(
             machine.formula,
             certificate,
             vectors=machine.record(),
-            problem=_verify.describe(law, pool),
+            problem=_verify.describe(law, pool) | attempts.bench.record(),
             evidence=_evidence.Evidence(
                 law, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
             ),

@@ -13,9 +13,12 @@ from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Certificate, Controller
 from gpcontrol.distillation import _trials
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._model_bench import ModelBench, bench_for
 from gpcontrol.distillation._pool import Pool
 from gpcontrol.errors import Error
+from gpcontrol.model import UncertainPlant
 from gpcontrol.mpc import Law, Outcome
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
@@ -81,10 +84,38 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     return None
 
 
+def _bench(controller: Controller, teacher: Law, model: UncertainPlant | None) -> Bench:
+    """The bench of the controller's certificate, or the same with another model. The goal stays as it was."""
+    shipped = controller.formula.observer
+    if shipped is None:
+        if model is not None or not teacher.plant.is_ideal:
+            raise Error(
+                "The controller was made for another problem: it has no observer, and was certified on exact states "
+                "with no delay. Distil it again, with model=."
+            )
+        return Bench(teacher)
+    try:
+        saved = UncertainPlant.from_json(controller.problem["model"])
+        slack = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"The controller's record of its model was altered ({error!r}). Restore the original.") from error
+    bench = bench_for(teacher, saved if model is None else model)
+    assert isinstance(bench, ModelBench)
+    ours, theirs = ((o.outputs.names, o.parameters.names, o.estimated) for o in (shipped, bench.observer))
+    if ours != theirs:
+        raise Error(
+            "The controller was made for another problem: the model differs in its outputs, or in the parameters that "
+            "it draws."
+        )
+    bench.slack = slack
+    return bench
+
+
 def verify(
     controller: Controller,
     teacher: Law,
     *,
+    model: UncertainPlant | None = None,
     risk: float | None = None,
     confidence: float | None = None,
     seed: int | None = None,
@@ -95,7 +126,8 @@ def verify(
     """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
 
     `risk` and `confidence` default to the controller's. Without a `seed`, each call draws other samples. No seed
-    repeats the samples of `distill`.
+    repeats the samples of `distill`. A controller that was certified on a model is tested on that model, which its file
+    holds, or on another `model`, such as a later fit.
 
     Raises:
         Error: `teacher` is not the problem that the controller was made for.
@@ -116,6 +148,7 @@ def verify(
         with closing(labeller.store):
             if (difference := _difference(controller, labeller)) is not None:
                 raise Error(f"The controller was made for another problem: this one differs in {difference}.")
+            bench = _bench(controller, teacher, model)
             display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
             results = _trials.run(
                 controller.compiled,
@@ -123,6 +156,7 @@ def verify(
                 labeller,
                 np.random.default_rng(entropy),
                 pool,
+                bench,
             )
     over = [claim for claim in results.claims if claim.risk_bound > risk]
     refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risk]
@@ -137,5 +171,5 @@ def verify(
         risk=risk,
         confidence=confidence,
         reason=reason if over else "",
-        **_trials.facts(teacher, pool, results),
+        **_trials.facts(bench, pool, results),
     )

@@ -27,7 +27,7 @@ def observed(feedback: Feedback, observer: Observer) -> Feedback:
     if isinstance(feedback, CompiledFeedback):
         source = _source(observer, feedback)
         return CompiledFeedback(signature, source, feedback.numbers, np.concatenate([feedback.memory, memory]))
-    start = functools.partial(_Run, feedback, _source(observer, None), len(observer.outputs), memory)
+    start = functools.partial(_ObservedRun, feedback, _source(observer, None), len(observer.outputs), memory)
     return PythonFeedback(signature, start, feedback.copied)
 
 
@@ -43,7 +43,7 @@ def _library(source: str) -> native.Library:
     return native.load(source, f"{_ESTIMATE};")
 
 
-class _Run:
+class _ObservedRun:
     """One run of a controller in Python, behind the compiled observer."""
 
     def __init__(self, law: PythonFeedback, source: str, outputs: int, memory: Array, rng: np.random.Generator) -> None:

@@ -41,7 +41,7 @@ class Factor(NamedTuple):
     at: int
 
 
-class Term(NamedTuple):
+class KernelProduct(NamedTuple):
     """The form of a product of primitives, whose variance is constant number `at`."""
 
     factors: tuple[Factor, ...]
@@ -69,7 +69,7 @@ class Form(NamedTuple):
     """
 
     states: tuple[int, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[KernelProduct, ...]
     graph: str
     kernel_at: int
 
@@ -111,7 +111,7 @@ class Group:
         targets = targets - self.anchor_std * rng.standard_normal(targets.shape)
         return np.hstack([targets, *(self._features(term, count, rng).reshape(count, -1) for term in self.form.terms)])
 
-    def _features(self, term: Term, count: int, rng: np.random.Generator) -> Array:
+    def _features(self, term: KernelProduct, count: int, rng: np.random.Generator) -> Array:
         """Features (count, term.features, term.width + members) whose sum has the term's covariance.
 
         Independent features of the factors multiply into features of their product.
@@ -166,7 +166,7 @@ def anchors_of(model: UncertainPlant) -> Array:
 def groups_of(model: UncertainPlant) -> list[Group]:
     """The states that have a kernel, in as few groups as possible."""
     anchors = anchors_of(model)
-    found: list[tuple[Kernel, tuple[Term, ...], Array, dict[int, float]]] = []
+    found: list[tuple[Kernel, tuple[KernelProduct, ...], Array, dict[int, float]]] = []
     for state, kernel in enumerate(model.kernels):
         if kernel is None:
             continue
@@ -210,7 +210,7 @@ def _packed_factor(kernel: Kernel, anchors: Array, noise: float, least: float) -
     return factor[np.tri(len(anchors), dtype=bool)], math.sqrt(noise)
 
 
-def _layout(kernel: Kernel, size: int, first: int) -> tuple[tuple[Term, ...], Array]:
+def _layout(kernel: Kernel, size: int, first: int) -> tuple[tuple[KernelProduct, ...], Array]:
     """The form of a kernel of `size` arguments, and its numbers, which will be the constants from `first` on."""
     numbers: list[float] = []
 
@@ -224,6 +224,6 @@ def _layout(kernel: Kernel, size: int, first: int) -> tuple[tuple[Term, ...], Ar
 
     terms = []
     for term in kernel.terms:
-        terms.append(Term(tuple(map(factor, term)), first + len(numbers)))
+        terms.append(KernelProduct(tuple(map(factor, term)), first + len(numbers)))
         numbers.append(math.prod(k.std**2 for k in term))
     return tuple(terms), np.array(numbers)

@@ -13,6 +13,7 @@ import casadi as ca
 import numpy as np
 from scipy import linalg
 
+from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.gp import Kernel, cholesky
 from gpcontrol.model._model import UncertainPlant
@@ -53,7 +54,8 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         parameter_variance = worlds.parameters.var(axis=0)
 
     x, u, p = plant.function.sx_in()
-    following, variance = plant.function(x, u, p) + offset, variance + spread
+    function = expr.from_graph(expr.to_graph(plant.function), _never_undefined)
+    following, variance = function(x, u, p) + offset, variance + spread
     for i, kernel in enumerate(model.kernels):
         if kernel is None:
             continue
@@ -68,6 +70,12 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
             following[i] += weight * kernel.expression(ca.vertcat(x, u), ca.SX(centre))
         variance[i] += doubt + miss
     return Expected(ca.Function("expected", [x, u, p], [following]), variance, parameter_variance)
+
+
+def _never_undefined(_index: int, _columns: list[ca.SX], name: str, *operands: ca.SX) -> ca.SX | None:
+    """An implicit step is NaN unless it converges more closely than float32 can. Here its last iterate will do."""
+    undefined = name == "if_else_zero" and operands[1].is_constant() and np.isnan(float(operands[1]))
+    return ca.SX(0) if undefined else None
 
 
 def _places(model: UncertainPlant, anchors: Array | None, rng: np.random.Generator) -> Array:

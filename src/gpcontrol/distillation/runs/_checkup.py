@@ -13,6 +13,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula
 from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.distillation._runs import MAX_STEPS, run_length
 from gpcontrol.distillation.runs._curriculum import Task
 from gpcontrol.distillation.runs._network import Network
@@ -70,13 +71,26 @@ def paced(task: Task, network: Network, steps: int | None, rng: np.random.Genera
 
 
 def failures(
-    task: Task, network: Network, labeller: Labeller, risk: float, rng: np.random.Generator
+    task: Task,
+    network: Network,
+    formula: Formula,
+    labeller: Labeller,
+    risk: float,
+    steps: int | None,
+    rng: np.random.Generator,
 ) -> tuple[float, int, Array, int]:
     """The `risk`, `runs`, `failed` and `steps` of a checkup, precise enough to compare with the `risk` asked for."""
     feasible = int(np.clip(_FAILURES_AT_RISK / risk, _FEWEST_RUNS, _MOST_RUNS * task.feasible_share))
-    arguments = task.draw(int(feasible / task.feasible_share), rng)
+    starts = task.draw(int(feasible / task.feasible_share), rng)
+    arguments = starts.arguments
     runs = task.engine.simulate(network, task.starts(arguments, rng), task.patience)
-    suspects = np.flatnonzero(runs.failed)
+    failed, slowest = runs.failed, int(runs.arrives[~runs.failed].max()) if not runs.failed.all() else task.patience
+    length = run_length(slowest)
+    if isinstance(bench := task.bench, ModelBench):  # The engine's plant only stands in for the model's.
+        compiled, seed = bench.compile(formula), int(rng.integers(2**63))
+        length = steps or bench.rehearse(compiled, starts[: 8 * _PACED], task.patience, seed).steps_needed
+        failed = bench.failures(compiled, starts, length, seed, labeller.workers)
+    suspects = np.flatnonzero(failed)
     suspects = arguments[suspects[np.argsort(runs.excess[suspects])]]
     # The less a run broke a limit by, the likelier it is that the teacher is feasible there, and so that it is asked.
     affordable = min(_SUSPECTS, max(100, int(_FAILURES_AT_RISK / risk) // 20))
@@ -89,5 +103,4 @@ def failures(
         found = np.append(found, batch[labeller(suspects[batch]).outcomes == Outcome.SOLVED])
         asked += len(batch)
     estimate = np.sum(1 / chances[found]) * len(picked) / max(asked, 1) / feasible
-    slowest = int(runs.arrives[~runs.failed].max()) if not runs.failed.all() else task.patience
-    return min(float(estimate), 1.0), feasible, suspects[found], run_length(slowest)
+    return min(float(estimate), 1.0), feasible, suspects[found], length

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._limits import Limits
 from gpcontrol.distillation.runs._network import Network
@@ -35,7 +36,7 @@ class Task:
         window, patience: The steps of a run that training differentiates, and those within which a run should arrive.
     """
 
-    law: Law
+    bench: Bench
     limits: Limits
     engine: Engine
     feasible: Array
@@ -44,15 +45,19 @@ class Task:
     window: int
     patience: int
 
+    @property
+    def law(self) -> Law:
+        return self.bench.law
+
     def starts(self, arguments: Array, rng: np.random.Generator) -> Array:
         """The engine's rows for these arguments."""
         rows = self.engine.world.starts(arguments, rng)
         return np.pad(rows, ((0, 0), (0, 1))).astype(self.engine.precision)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Those of `count` new starts (m, n_args) that are within the limits."""
-        arguments = self.law.draw(rng, count)
-        return arguments[self.limits.admits(*self.law.signature.split(arguments)[:2])]
+    def draw(self, count: int, rng: np.random.Generator) -> Starts:
+        """Those of `count` new starts that are within the limits."""
+        starts = self.bench.draw(rng, count)
+        return starts[self.limits.admits(*self.law.signature.split(starts.arguments)[:2])]
 
 
 class Curriculum:
@@ -72,7 +77,7 @@ class Curriculum:
     def search(self, network: Network) -> None:
         """Sort new starts, and the remembered ones, by how the network does on them."""
         task, rng = self._task, self._rng
-        new = task.starts(task.draw(_SEARCHED, rng), rng)
+        new = task.starts(task.draw(_SEARCHED, rng).arguments, rng)
         known = np.vstack([self._failed, self._feasible[rng.integers(len(self._feasible), size=_FOLLOWED)]])
         of_new, of_known, of_lately = (
             task.engine.simulate(network, rows, task.window).excess for rows in (new, known, self._lately)

@@ -42,9 +42,8 @@ class Limits:
     rests_inside: bool = True
 
     @classmethod
-    def kept_by(cls, law: Law, plans: Plans, frame: Frame, rng: np.random.Generator) -> Limits:
-        """With half of the margin that the teacher's plans keep, or of the room at rest if that is less."""
-        plant = law.plant
+    def kept_by(cls, law: Law, plans: Plans, frame: Frame, rng: np.random.Generator, plant: Plant) -> Limits:
+        """Those of `plant`, with half of the margin that the teacher's plans keep, or of the room at rest if less."""
         inputs, moves = saturation(law, plans.arguments[0], plans.inputs[0])
         boxes = plant.states, plant.inputs, plant.parameters
         sizes = np.nanmean(np.abs(plant.constraint_values(*(box.sample(rng, 1000) for box in boxes))), axis=0)

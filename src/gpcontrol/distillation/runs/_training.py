@@ -18,7 +18,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula
+from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
+from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.distillation._runs import MAX_STEPS
 from gpcontrol.distillation.runs import _checkup, _descent
 from gpcontrol.distillation.runs._checkup import Checkup
@@ -28,6 +30,7 @@ from gpcontrol.distillation.runs._frame import Frame
 from gpcontrol.distillation.runs._lessons import Lesson, gain_at_rest
 from gpcontrol.distillation.runs._limits import Limits
 from gpcontrol.distillation.runs._network import Network
+from gpcontrol.distillation.runs._observed_world import observed_world
 from gpcontrol.distillation.runs._plans import Plans
 from gpcontrol.distillation.runs._schedule import Schedule
 from gpcontrol.distillation.runs._world import model_world
@@ -55,6 +58,7 @@ class Training:
 
     def __init__(
         self,
+        bench: Bench,
         labeller: Labeller,
         starts: Array,
         plans: Array,
@@ -73,10 +77,14 @@ class Training:
         labeller.progress.stage("Compiling the model")
         self._plans = Plans.followed(law, starts, plans)
         frame = Frame.around(law, *self._plans.visited, rng)
-        limits = Limits.kept_by(law, self._plans, frame, rng)
+        limits = Limits.kept_by(law, self._plans, frame, rng, law.plant)
         self._frame = frame = replace(frame, anchored=frame.anchored and limits.rests_inside)
-        engine = Engine(model_world(law, frame, limits, *self._plans.visited), precision, rng, spread)
-        self.task = Task(law, limits, engine, starts, starts[:0], feasible_share, law.horizon, 2 * law.horizon + 40)
+        if isinstance(bench, ModelBench):
+            world = observed_world(bench, frame, limits, self._plans, rng)
+        else:
+            world = model_world(law, frame, limits, *self._plans.visited)
+        engine = Engine(world, precision, rng, spread)
+        self.task = Task(bench, limits, engine, starts, starts[:0], feasible_share, law.horizon, 2 * law.horizon + 40)
         self._taught = Lesson.of(law, self._plans, frame)
         self._gain = gain_at_rest(labeller, frame, starts, rng) if frame.anchored else []
         self._schedule = Schedule.first(len(law.start), most_units)
@@ -98,10 +106,13 @@ class Training:
         )
         progress.stage("Checking its runs")
         self.task = _checkup.paced(task, self.network, self.steps, self._rng)[0]
-        risk, runs, failed, steps = _checkup.failures(self.task, self.network, self._labeller, self._risk, self._rng)
+        formula = self.formula(self.network)
+        risk, runs, failed, steps = _checkup.failures(
+            self.task, self.network, formula, self._labeller, self._risk, self.steps, self._rng
+        )
         self._remember(failed)
         steps = self.steps or max(steps, self._least_steps)
-        return Checkup(self.network, self.formula(self.network), risk, runs, failed, steps, self._extra_cost())
+        return Checkup(self.network, formula, risk, runs, failed, steps, self._extra_cost())
 
     def try_harder(self, *, safer: bool) -> None:
         """Prepare another round, which is to make the runs `safer`, or else cheaper."""
@@ -174,7 +185,7 @@ class Training:
         stored.
         """
         seed, matrix, store = int(self._rng.integers(2**63)), self.network.matrix, self._labeller.store
-        key = hashlib.sha256(repr((seed, settings, self.task.engine.source)).encode())
+        key = hashlib.sha256(repr((seed, settings, self.task.bench.key, self.task.engine.source)).encode())
         for array in (matrix, *data):
             key.update(array.tobytes())
         if (stored := store.find_weights(key.hexdigest())) is None:
@@ -192,7 +203,7 @@ class Training:
     def _extra_cost(self) -> float | None:
         """The plans are no test of it, but a network sees far too many other starts to learn these by heart."""
         law, plans, task = self._law, self._plans, self.task
-        if law.objective is None or law.horizon == 1 or law.disturbance.any():
+        if law.objective is None or law.horizon == 1 or law.disturbance.any() or isinstance(task.bench, ModelBench):
             return None
         planned = plans.cost(law, self._frame)
         own = task.engine.simulate(self.network, task.starts(plans.arguments[0], self._rng), law.horizon).cost

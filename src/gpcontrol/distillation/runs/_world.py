@@ -20,6 +20,7 @@ from gpcontrol.distillation.runs._frame import Frame
 from gpcontrol.distillation.runs._limits import Limits
 from gpcontrol.distillation.runs._plans import relative_costs
 from gpcontrol.mpc import Law
+from gpcontrol.plant import Plant
 
 # A run that has left its limits is held this far out, in half-ranges, so that its numbers stay finite.
 _FENCE = 1.5
@@ -63,6 +64,58 @@ class World:
     starts: Callable[[Array, np.random.Generator], Array]
 
 
+@dataclass(frozen=True)
+class Step:
+    """One step of a loop as expressions of the `symbols`: state, outputs, constants, noise and nodes.
+
+    Attributes:
+        u, wanted, allowed: The input is a symbol of its own until the slopes are taken, since the leak needs the slope
+            in it. Then it becomes `allowed`, which is what the firmware makes of the `wanted` one.
+        held: More such symbols, through which no slope is to pass, and their values.
+        excess, margins: How far each limit is broken in units of its margin, and that margin.
+        arrivals: The values of the goal before the step and after it.
+    """
+
+    symbols: list[ca.SX]
+    u: ca.SX
+    wanted: ca.SX
+    allowed: ca.SX
+    held: tuple[ca.SX, ca.SX]
+    next_state: ca.SX
+    cost: ca.SX
+    terminal: ca.SX
+    excess: ca.SX
+    margins: Array
+    arrivals: tuple[ca.SX, ca.SX]
+
+    def function(self, name: str, arguments: list[ca.SX], *results: ca.SX) -> ca.Function:
+        filled = ca.substitute(list(results), [self.u, self.held[0]], [self.allowed, self.held[1]])
+        return ca.Function(name, arguments, [ca.densify(result) for result in ca.cse(filled)])
+
+    def functions(self, input_radius: Array) -> tuple[ca.Function, ...]:
+        """Those of a `World`, but for `refine`."""
+        (state, outputs, constants, *_), u, size = self.symbols, self.u, self.next_state.numel()
+        seen = ca.vertcat(self.cost, ca.mmax(self.excess), ca.mmax(ca.vertcat(-1, self.arrivals[1])))
+        later, weights = ca.SX.sym("later", size), ca.SX.sym("weights", 3)
+        pressure = ca.dot(self.margins, _ramp(self.excess + 1))
+        loss = ca.dot(later, self.next_state) + weights[0] * self.cost + weights[1] * pressure
+        direct, in_input = ca.vertsplit(ca.gradient(loss, ca.vertcat(state, u)), [0, size, size + u.numel()])
+        slopes = ca.jtimes(self.allowed, ca.vertcat(state, outputs), in_input, True)
+        leak = ca.if_else(in_input * (self.wanted - self.allowed) > 0, _LEAK * in_input * input_radius, 0)
+        ending = weights[0] * self.terminal + weights[2] * ca.sum1(ca.log1p(_ramp(self.arrivals[0])))
+        return (
+            self.function("advance", self.symbols, self.next_state, seen),
+            self.function("adjoint", [*self.symbols, later, weights], slopes + ca.vertcat(direct, leak)),
+            self.function("finish", [state, constants], self.terminal),
+            self.function("finish_adjoint", [state, constants, weights], ca.gradient(ending, state)),
+        )
+
+
+def fenced(x: ca.SX, plant: Plant) -> ca.SX:
+    fence = _FENCE * plant.states.radius
+    return ca.fmin(ca.fmax(x, plant.states.centre - fence), plant.states.centre + fence)
+
+
 def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: Array) -> World:
     """The teacher's own model under its disturbance. Its runs pass through `visited` (n, n_args) with `inputs`."""
     plant, signature = law.plant, law.signature
@@ -70,7 +123,7 @@ def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: 
     noises = nx if law.disturbance.any() else 0
     unknowns = 0 if plant.collocation is None else plant.collocation.numel_in(3)
     sizes = {"state": d, "outputs": nu, "rest": nx + nu, "noise": noises, "nodes": unknowns}
-    step = state, outputs, rest, noise, nodes = [ca.SX.sym(name, size) for name, size in sizes.items()]
+    symbols = state, outputs, rest, noise, nodes = [ca.SX.sym(name, size) for name, size in sizes.items()]
 
     def join(x: ca.SX, p: ca.SX, u: ca.SX) -> ca.SX:
         return ca.vertcat(x, p, u) if signature.previous else ca.vertcat(x, p)
@@ -81,10 +134,9 @@ def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: 
     wanted = rest[nx:] + outputs * plant.inputs.radius
     allowed = limits.applied(argument, wanted)
 
-    # The input is a symbol of its own until the slopes are taken, since the leak needs the slope in it. So is the
-    # matrix of Newton's step, whose own slope vanishes at a solution.
+    # The matrix of Newton's step is held, since its own slope vanishes at a solution.
     u = ca.SX.sym("u", nu)
-    functions, iterations, matrix, matrix_value = [], 0, ca.SX(0, 1), ca.SX(0, 1)
+    matrix, matrix_value = ca.SX(0, 1), ca.SX(0, 1)
     if plant.collocation is None:
         following = plant.function(x, u, p)
     else:
@@ -96,39 +148,27 @@ def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: 
         better = nodes - ca.solve(held, defect)
         following = x + plant.states.radius * better[-nx:]
 
-    def function(name: str, arguments: list[ca.SX], *results: ca.SX) -> ca.Function:
-        filled = ca.substitute(list(results), [u, matrix], [allowed, matrix_value])
-        return ca.Function(name, arguments, [ca.densify(result) for result in ca.cse(filled)])
-
+    following += noise * law.disturbance if noises else 0
+    reached = join(fenced(following, plant), p, u)
+    stage_cost, terminal_cost = relative_costs(law, frame, visited, inputs)
+    step = Step(
+        symbols=symbols,
+        u=u,
+        wanted=wanted,
+        allowed=allowed,
+        held=(matrix, matrix_value),
+        next_state=(reached - origin) * frame.scale,
+        cost=stage_cost(argument, u, rest),
+        terminal=terminal_cost(argument, rest),
+        excess=limits.values(x, u, p, following) / limits.margins,
+        margins=limits.margins,
+        arrivals=(law.arrival(argument, rest), law.arrival(reached, rest)),
+    )
+    functions, iterations = step.functions(plant.inputs.radius), 0
     if unknowns:
-        functions.append(function("refine", step, better))
+        functions = (step.function("refine", symbols, better), *functions)
         known = frame.features(visited), frame.outputs(visited, inputs), frame.resting(visited)
         iterations = _iterations(functions[0], *known, np.zeros((len(visited), noises)))
-
-    following += noise * law.disturbance if noises else 0
-    fence = _FENCE * plant.states.radius
-    fenced = ca.fmin(ca.fmax(following, plant.states.centre - fence), plant.states.centre + fence)
-    reached = join(fenced, p, u)
-    next_state = (reached - origin) * frame.scale
-    excess = limits.values(x, u, p, following) / limits.margins
-    stage_cost, terminal_cost = relative_costs(law, frame, visited, inputs)
-    cost, terminal = stage_cost(argument, u, rest), terminal_cost(argument, rest)
-    seen = ca.vertcat(cost, ca.mmax(excess), ca.mmax(ca.vertcat(-1, law.arrival(reached, rest))))
-
-    later, weights = ca.SX.sym("later", d), ca.SX.sym("weights", 3)
-    loss = ca.dot(later, next_state) + weights[0] * cost + weights[1] * ca.dot(limits.margins, _ramp(excess + 1))
-    direct, in_input = ca.vertsplit(ca.gradient(loss, ca.vertcat(state, u)), [0, d, d + nu])
-    slopes = ca.jtimes(allowed, ca.vertcat(state, outputs), in_input, True)
-    leak = ca.if_else(in_input * (wanted - allowed) > 0, _LEAK * in_input * plant.inputs.radius, 0)
-    missed = ca.sum1(ca.log1p(_ramp(law.arrival(argument, rest))))
-    functions += [
-        function("advance", step, next_state, seen),
-        function("adjoint", [*step, later, weights], slopes + ca.vertcat(direct, leak)),
-        function("finish", [state, rest], terminal),
-        function(
-            "finish_adjoint", [state, rest, weights], ca.gradient(weights[0] * terminal + weights[2] * missed, state)
-        ),
-    ]
     return World(
         features=d,
         outputs=nu,
@@ -140,8 +180,8 @@ def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: 
         anchored=frame.anchored,
         anchor_moves=False,
         kept=np.isin(signature.arguments.names, plant.parameters.names),
-        functions=tuple(functions),
-        draw_noise=lambda rng, steps, runs: _corners(rng, steps, runs, noises),
+        functions=functions,
+        draw_noise=lambda rng, steps, runs: corners(rng, steps, runs, noises),
         starts=lambda arguments, _: np.hstack([frame.features(arguments), frame.resting(arguments)]),
     )
 
@@ -164,7 +204,7 @@ def _iterations(refine: ca.Function, *step: Array) -> int:
     return _MOST_ITERATIONS
 
 
-def _corners(rng: np.random.Generator, steps: int, runs: int, size: int) -> Array:
+def corners(rng: np.random.Generator, steps: int, runs: int, size: int) -> Array:
     """Signs (steps, runs, size). Each run has its own rate of changing them, from never to every other step."""
     flips = rng.random((steps, runs, size)) < rng.choice([0, 0.01, 0.1, 0.5], (runs, 1))
     return np.asarray(rng.choice([-1.0, 1.0], (runs, size)) * (1 - 2 * (np.cumsum(flips, axis=0) % 2)))
