@@ -14,7 +14,7 @@ from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Terminal, linearisation, regulator
 from gpcontrol.mpc._law import Goal
 from gpcontrol.mpc._predictive import Predictive
-from gpcontrol.mpc._problem import Problem
+from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc._rest import resting_offsets
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._task import Draw
@@ -90,7 +90,7 @@ class MPC(Predictive):
         low, high = self._with_margin(*self._tightened(tightening), margin)
         if not terminal_limits:
             low[-1], high[-1] = -np.inf, np.inf
-        self._problem = Problem(self._system, self._cost, terminal, low, high, limit_nodes=True)
+        self._problem = ControlProblem(self._system, self._cost, terminal, low, high, limit_nodes=True)
         (resting,) = evaluate(self._system.limited, *self._steady.anchors)
         barred = margin > 0 and bool(np.any((resting < low[-2]) | (resting > high[-2])))
         self._may_drift = self.has_rest and level is None and (callable(cost) or callable(terminal_cost) or barred)

@@ -16,10 +16,10 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, written_cost
 from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
-from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._problem import SLACK, ControlProblem
 from gpcontrol.mpc._rest import wandering
 from gpcontrol.mpc._restarts import Effort, Restarts
-from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result, Solver
+from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result
 from gpcontrol.mpc._steady import NoSteadyState, SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant, Signals
@@ -77,7 +77,7 @@ class Nlp:
 class Predictive(Law):
     """An MPC without its limits and terminal ingredients. A subclass chooses those and sets `_problem`."""
 
-    _problem: Problem
+    _problem: ControlProblem
 
     def __init__(
         self, plant: Plant, *, horizon: int, Q: Any, R: Any, cost: Any, move_penalty: Any, equilibrium: Any, **law: Any
@@ -133,7 +133,8 @@ class Predictive(Law):
 
         def inputs(argument: ArrayLike) -> dict[str, Array]:
             (guess,), (data,) = self._prepared(*self._system.from_arguments(self._checked(argument)))
-            return {"x0": problem.with_norms(guess, data) if problem.cost.root else guess, "p": data, **program.bounds}
+            guess = problem.with_norms(guess, data) if problem.cost.root else guess
+            return {"x0": guess, "p": np.append(data, FIXED), **program.bounds}
 
         def first_input(variables: Any) -> Array:
             return physical(self.plant.inputs, problem.trajectory(np.asarray(variables).ravel())[1][0])
@@ -247,7 +248,7 @@ class Predictive(Law):
 
     def _within_limits(self, u: Array) -> Array:
         """Scaled plans (..., horizon, nu) in the user's units, without the 1e-8 by which solvers overstep a bound."""
-        inputs, columns = self.plant.inputs, slice(self._system.nx, self._system.nx + self._system.nu)
+        inputs, columns = self.plant.inputs, self._system.input_rows
         u = np.clip(u, self._problem.low[:-1, columns], self._problem.high[:-1, columns])
         return np.clip(physical(inputs, u), inputs.low, inputs.high)
 
@@ -255,19 +256,12 @@ class Predictive(Law):
         nx, steady = self._system.nx, self._steady.at(p)
         z = np.hstack([np.clip(z[:, :nx], *self._system.regular[:, :nx]), z[:, nx:]])
         target = steady if self.has_rest else (z, steady[1])
-        return self._problem.guess(z, *target), np.hstack([z, p, *steady, np.tile(FIXED, (len(z), 1))])
-
-    @property
-    def _solver(self) -> Solver:
-        if not hasattr(self._threads, "solver"):
-            self._threads.solver = Solver(self._problem)
-        solver: Solver = self._threads.solver
-        return solver
+        return self._problem.guess(z, *target), np.hstack([z, p, *steady])
 
     @property
     def _restarts(self) -> Restarts:
         if not hasattr(self._threads, "restarts"):
-            self._threads.restarts = Restarts(self._problem, self._solver)
+            self._threads.restarts = Restarts(self._problem)
         restarts: Restarts = self._threads.restarts
         return restarts
 
@@ -286,7 +280,7 @@ class Predictive(Law):
 
     @functools.cached_property
     def _hint(self) -> FeasibilityHint:
-        return FeasibilityHint(self._solver, *self._probes(beyond=False))
+        return FeasibilityHint(self._restarts.solver, *self._probes(beyond=False))
 
     @functools.cached_property
     def _effort(self) -> Effort:
@@ -297,7 +291,7 @@ class Predictive(Law):
         return self._restarts.survey(guesses, data, self._hint.doubts(points))
 
     def _solution(self, guess: Array, data: Array, doubtful: bool) -> Result:
-        result = self._solver.solve(guess, data, doubtful=doubtful)
+        result = self._restarts.solver.solve(guess, data, doubtful=doubtful)
         needed = {Outcome.FAILED: Effort.FAILURES, Outcome.INFEASIBLE: Effort.VERDICTS, Outcome.SOLVED: Effort.PLANS}
         return self._restarts.improved(result, data) if self._effort >= needed[result.outcome] else result
 

@@ -1,4 +1,10 @@
-"""The optimal control problem, written out by multiple shooting."""
+"""The optimal control problem, written out by multiple shooting.
+
+Each step has its own variables: the state `z`, the input `u`, the nodes of an implicit step, one for each kink of the
+cost, and one for its norm, in that order. The last step has no input and no nodes. The *data* of a solve are the scaled
+start, parameters and steady `z` and `u`. A program takes these and two *settings*: the weight of the cost, and how far
+the start of an elastic program moves for one unit of cost.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -11,22 +17,24 @@ from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
-from gpcontrol.mpc._program import Program, Stage
+from gpcontrol.mpc._program import Bounded, Program, Stage
 from gpcontrol.mpc._system import System, physical
 
 # A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
 _SMOOTHING = 1e-10
+# A bound that keeps the variable of a norm positive. It is half of the least norm, so it is never reached.
+_SHORTEST = np.sqrt(_SMOOTHING) / 2
 # How far a scaled quantity may be past its limit and still count as within it.
 SLACK = 1e-6
 _ARITHMETIC = {"input", "constant", "add", "sub", "mul", "div", "neg", "sq", "twice"}
+_NONE = ca.SX(0, 1)
 
 
 @dataclass(frozen=True)
-class Problem:
+class ControlProblem:
     """`low` and `high`, (horizon + 1, n_limited), are the limits in force at each step, in the order of `system.names`.
 
-    A program's data are the scaled start, parameters and steady state, followed by two numbers: the weight of the
-    cost, and how far the start of an elastic program moves for one unit of cost.
+    With `limit_nodes`, the plant's limits also hold at the nodes of an implicit step.
     """
 
     system: System
@@ -50,7 +58,7 @@ class Problem:
     def convex(self) -> bool:
         """Whether the model and limits are linear and the rest convex quadratic, so that a local solve is global."""
         system, terminal = self.system, self.terminal
-        (z, u, _), (_, p, *steady, _) = system.symbols(), self.data()
+        (z, u, _), (_, p, *steady) = system.symbols(), self.data()
         both = ca.vertcat(z, u)
         terms = [self.cost.function(z, u, p, *steady)]
         terms += [function(z, p, steady[0]) for function in (terminal.cost, terminal.region) if function is not None]
@@ -65,7 +73,7 @@ class Problem:
     @property
     def input_limits(self) -> tuple[Array, Array]:
         """The least and the largest scaled inputs (horizon, nu)."""
-        low, high = (side[:-1, self.system.nx :][:, : self.system.nu] for side in self._bounds())
+        low, high = (side[:-1, self.system.input_rows] for side in self._bounds())
         return low, high
 
     @property
@@ -92,15 +100,14 @@ class Problem:
         inside = (values >= self.low[0] - SLACK) & (values <= self.high[0] + SLACK)
         return inside[:, system.of_state].all(axis=1)
 
-    def elastic(self, *, norm: bool) -> Program:
-        """The program in which the start may move at a price. It is feasible wherever any start is."""
+    def elastic(self) -> Program:
+        """The program without norms in which the start may move at a price. It is feasible wherever any start is."""
         n = self.system.nz
-        moves, data = ca.SX.sym("moves", 2 * n), self.data()
-        start, give = data[0], data[-1][1]
-        outputs = [ca.sum1(moves), start + give * (moves[:n] - moves[n:]), ca.SX(0, 1)]
-        function = ca.Function("entry", [moves, ca.vertcat(*data)], outputs)
-        entry = Stage(function, n, np.zeros((1, 2 * n)), np.full((1, 2 * n), np.inf), *np.zeros((2, 1, 0)))
-        return Program([entry, self._running(norm), self._last(norm)])
+        up, down, data = ca.SX.sym("up", n), ca.SX.sym("down", n), self._symbols()
+        start, give = data[0], data[-1]
+        results = [ca.sum1(up + down), start + give * (up - down)]
+        entry = Stage.of(1, n, ca.vertcat(*data), results, [Bounded(up, 0), Bounded(down, 0)], [Bounded(_NONE)])
+        return Program([entry, self._running(norm=False), self._last(norm=False)])
 
     def plain(self, *, norm: bool) -> Program:
         """The program as a textbook writes it, with the start fixed by an equation."""
@@ -131,20 +138,15 @@ class Problem:
 
     def with_norms(self, variables: Array, data: Array) -> Array:
         """The variables of the plain program with norms, from those without."""
-        system = self.system
-        end = system.nz + self._kinks[1]
-        steps, last = variables[:-end].reshape(self.horizon, -1), variables[-end:]
-        fixed = np.split(data[system.nz : -2], [system.np, system.np + system.nz])
-        squares = evaluate(
-            self.cost.function,
-            steps[:, : system.nz],
-            steps[:, system.nz : system.nz + system.nu],
-            *(np.tile(part, (self.horizon, 1)) for part in fixed),
-        )[0]
+        system, unit = self.system, self.cost.unit
+        steps, last = np.split(variables, [-system.nz - self._kinks[1]])
+        steps = steps.reshape(self.horizon, -1)
+        z, u, _ = np.hsplit(steps, np.cumsum([system.nz, system.nu]))
+        _, p, steady_z, steady_u = np.split(data, np.cumsum([system.nz, system.np, system.nz]))
+        squares = self.cost.function(z.T, u.T, p, steady_z, steady_u).full().T
         if self.terminal.root:
-            square = evaluate(self.terminal.cost, last[None], fixed[0][None], fixed[1][None])[0]
-            last = np.append(last, np.sqrt(square / self.cost.unit + _SMOOTHING))
-        return np.append(np.hstack([steps, np.sqrt(squares / self.cost.unit + _SMOOTHING)]), last)
+            last = np.append(last, np.sqrt(float(self.terminal.cost(last, p, steady_z)) / unit + _SMOOTHING))
+        return np.append(np.hstack([steps, np.sqrt(squares / unit + _SMOOTHING)]), last)
 
     def trajectory(self, variables: Array) -> tuple[Array, Array]:
         """The scaled `z` (horizon + 1, nz) and `u` (horizon, nu) among the variables of the plain program."""
@@ -154,9 +156,12 @@ class Problem:
         return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
 
     def data(self) -> list[ca.SX]:
-        """Symbols for the parts of a program's data."""
+        """Symbols for the parts of the data."""
         system = self.system
-        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu, 2)]
+        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu)]
+
+    def _symbols(self) -> list[ca.SX]:
+        return [*self.data(), ca.SX.sym("weight"), ca.SX.sym("give")]
 
     def _bounds(self) -> tuple[Array, Array]:
         """The limits at each step, kept clear of any at which the model is singular."""
@@ -164,11 +169,10 @@ class Problem:
         return np.maximum(self.low, low), np.minimum(self.high, high)
 
     def _running(self, norm: bool) -> Stage:
-        system, plant, steps = self.system, self.system.plant, self.horizon
-        nx, boxed = system.nx, system.nx + system.nu
+        system, plant, nx = self.system, self.system.plant, self.system.nx
         z, u, nodes = ca.SX.sym("z", system.nz), ca.SX.sym("u", system.nu), ca.SX.sym("nodes", self.nodes)
-        data = _, p, steady_z, steady_u, settings = self.data()
-        following, defects = system.step(z, u, p), ca.SX(0, 1)
+        data = _, p, steady_z, steady_u, weight, _ = self._symbols()
+        following, defects = system.step(z, u, p), _NONE
         if plant.collocation is not None:
             states = ca.vertcat(*(physical(plant.states, node) for node in ca.vertsplit(nodes, nx)))
             defects = plant.collocation(*system.signals(z, u, p), states) / np.resize(plant.states.radius, self.nodes)
@@ -176,53 +180,45 @@ class Problem:
         kinks = ca.SX.sym("kinks", self._kinks[0])
         value, sides = self._smoothed[0](z, u, p, steady_z, steady_u, kinks)
         cost, length = _term(value / self.cost.unit, norm)
-        rows = ca.vertcat(system.limited(z, u, p)[boxed:, 0], defects, sides)
-        variables = ca.vertcat(z, u, nodes, kinks, length)
-        function = ca.Function("running", [variables, ca.vertcat(*data)], [settings[0] * cost, following, rows])
 
-        bounds = []
-        for limits, side in zip(self._bounds(), (-1, 1), strict=True):
-            bound = np.full((steps, variables.numel()), side * np.inf)
-            bound[1:, :nx] = limits[1:-1, :nx]
-            bound[:, system.nz : system.nz + system.nu] = limits[:-1, nx:boxed]
-            if self.limit_nodes and self.nodes:  # the last node is the next state, which has its own bounds
-                within = np.where(np.isfinite(limits[1:, :nx]), side, side * np.inf)
-                bound[:, system.nz + system.nu :][:, : self.nodes - nx] = np.tile(within, self.nodes // nx - 1)
-            bound[:, system.nz + system.nu + self.nodes :][:, : kinks.numel()] = side * MOST
-            # `admits` has checked the start. A constraint on it alone would leave the solver no interior.
-            row_bound = limits[:-1, boxed:].copy()
-            row_bound[0] += side * system.of_state[boxed:]
-            bounds.append((bound, np.pad(row_bound, ((0, 0), (0, self.nodes + sides.numel())))))
-        (low, row_low), (high, row_high) = bounds
-        row_low[:, rows.numel() - sides.numel() :] = -np.inf
-        low[:, variables.numel() - length.numel() :] = np.sqrt(_SMOOTHING) / 2
-        return Stage(function, system.nz, low, high, row_low, row_high)
+        limits, outwards = np.array(self._bounds()), np.reshape([-1, 1], (2, 1, 1))
+        at_nodes = np.tile(np.where(np.isfinite(limits[:, 1:, :nx]) & self.limit_nodes, 1, np.inf), self.nodes // nx)
+        at_nodes[:, :, -nx:] = np.inf  # the last node is the next state, which has its own bounds
+        # `admits` has checked the start. A limit on it alone would leave the solver no interior.
+        limits[:, :1] += outwards * np.append(np.full(nx, np.inf), system.of_state[nx:])
+        variables = [
+            Bounded(z[:nx], *limits[:, :-1, :nx]),
+            Bounded(z[nx:, 0]),
+            Bounded(u, *limits[:, :-1, system.input_rows]),
+            Bounded(nodes, *outwards * at_nodes),
+            Bounded(kinks, -MOST, MOST),
+            Bounded(length, _SHORTEST),
+        ]
+        others = slice(system.input_rows.stop, None)
+        limited = Bounded(system.limited(z, u, p)[others, 0], *limits[:, :-1, others])
+        rows = [limited, Bounded(defects, 0, 0), Bounded(sides, high=0)]
+        return Stage.of(self.horizon, system.nz, ca.vertcat(*data), [weight * cost, following], variables, rows)
 
     def _last(self, norm: bool) -> Stage:
-        system, terminal = self.system, self.terminal
-        z = ca.SX.sym("z", system.nz)
-        data = _, p, steady_z, steady_u, settings = self.data()
-        kinks = ca.SX.sym("kinks", self._kinks[1])
+        system, terminal, nx = self.system, self.terminal, self.system.nx
+        z, kinks = ca.SX.sym("z", system.nz), ca.SX.sym("kinks", self._kinks[1])
+        data = _, p, steady_z, steady_u, weight, _ = self._symbols()
         value, sides = self._smoothed[1](z, p, steady_z, kinks)
         cost, length = _term(value / self.terminal_unit, norm and terminal.root)
-        kept = system.of_state & np.isfinite(self.high[-1])
-        kept[: system.nx] = False
-        rows = ca.vertcat(system.limited(z, steady_u, p)[np.flatnonzero(kept).tolist(), 0], sides)
-        row_high = np.pad(self.high[-1, kept], (0, sides.numel()))
-        if terminal.region is not None:
-            rows, row_high = ca.vertcat(rows, terminal.region(z, p, steady_z)), np.append(row_high, 1)
-        variables = ca.vertcat(z, kinks, length)
-        function = ca.Function("last", [variables, ca.vertcat(*data)], [settings[0] * cost, ca.SX(0, 1), rows])
-        low, high = np.full((1, variables.numel()), -np.inf), np.full((1, variables.numel()), np.inf)
-        low[0, : system.nx], high[0, : system.nx] = (limits[-1, : system.nx] for limits in self._bounds())
-        low[0, system.nz :] = np.sqrt(_SMOOTHING) / 2 if length.numel() else -MOST
-        high[0, system.nz : system.nz + kinks.numel()] = MOST
-        return Stage(function, system.nz, low, high, np.full((1, len(row_high)), -np.inf), row_high[None])
+        states = Bounded(z[:nx], *(limits[-1, :nx] for limits in self._bounds()))
+        variables = [states, Bounded(z[nx:, 0]), Bounded(kinks, -MOST, MOST), Bounded(length, _SHORTEST)]
+        kept = [int(i) for i in np.flatnonzero(system.of_state & np.isfinite(self.high[-1])) if i >= nx]
+        rows = [
+            Bounded(system.limited(z, steady_u, p)[kept, 0], high=self.high[-1, kept]),
+            Bounded(sides, high=0),
+            Bounded(_NONE if terminal.region is None else terminal.region(z, p, steady_z), high=1),
+        ]
+        return Stage.of(1, system.nz, ca.vertcat(*data), [weight * cost, _NONE], variables, rows)
 
 
 def _term(value: ca.SX, root: bool) -> tuple[ca.SX, ca.SX]:
     """A term of the cost and the variable that it adds: a root is the least of (s / t + t) / 2 over t > 0."""
     if not root:
-        return value, ca.SX(0, 1)
+        return value, _NONE
     length = ca.SX.sym("length")
     return ((value + _SMOOTHING) / length + length) / 2, length

@@ -7,7 +7,7 @@ in about the same time for any horizon.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -19,6 +19,14 @@ from gpcontrol.arrays import Array
 HUGE = 1e12
 # Past this many operations in one step's function, compiling costs more than it saves.
 _MOST_COMPILED = 20_000
+
+
+class Bounded(NamedTuple):
+    """A column of variables or rows of a stage, with bounds that broadcast to (steps, size)."""
+
+    values: ca.SX
+    low: Any = -np.inf
+    high: Any = np.inf
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,18 @@ class Stage:
     high: Array
     row_low: Array
     row_high: Array
+
+    @classmethod
+    def of(
+        cls, steps: int, states: int, data: ca.SX, results: list[ca.SX], variables: list[Bounded], rows: list[Bounded]
+    ) -> "Stage":
+        """The stage whose cost and next state are `results`."""
+        columns, bounds = [], []
+        for parts in (variables, rows):
+            columns.append(ca.vertcat(*(part.values for part in parts)))
+            sides = [np.broadcast_arrays(p.low, p.high, np.empty((steps, p.values.numel())))[:2] for p in parts]
+            bounds += list(np.concatenate(sides, axis=2, dtype=float))
+        return cls(ca.Function("stage", [columns[0], data], [*results, columns[1]]), states, *bounds)
 
     @property
     def gaps(self) -> int:
@@ -69,6 +89,11 @@ class Program:
         self._gap_rows = np.concatenate([rows[:, : stage.gaps].ravel() for stage, (_, rows) in pairs])
         self._gap_columns = np.concatenate([(c[:, -1:] + 1 + np.arange(stage.gaps)).ravel() for stage, (c, _) in pairs])
         self._ties = ca.DM(ca.Sparsity.triplet(row, column, self._gap_rows.tolist(), self._gap_columns.tolist()), 1.0)
+
+    def keeps_bounds(self, variables: Array, rows: Array, slack: float) -> bool:
+        """Whether the variables and the constraints' values are within `slack` of their bounds."""
+        pairs = ((variables, self.bounds["lbx"], self.bounds["ubx"]), (rows, self.bounds["lbg"], self.bounds["ubg"]))
+        return all(np.all((values >= low - slack) & (values <= high + slack)) for values, low, high in pairs)
 
     def problem(self) -> dict[str, Any]:
         """The `x`, `p`, `f` and `g` that `casadi.nlpsol` takes."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import interpolate
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._law import Law
+from gpcontrol.mpc._law import Labels, Law
 from gpcontrol.mpc._samples import box_samples
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.mpc._system import System, physical, scaled
@@ -44,6 +44,13 @@ class Interpolant:
         return np.asarray(self._spline(p)) if p.size else np.repeat(self._values[:1], len(p), axis=0)
 
 
+def closed_step(law: Law, points: Array, parameters: Array) -> tuple[Array, Labels]:
+    """The next points `(x, previous u)` of the undisturbed loop, even past a limit, and NaN where it has no input."""
+    x, previous = np.hsplit(points, [len(law.plant.states)])
+    labels = law.label(law.signature.join(x, parameters, previous))
+    return np.hstack([law.plant.step(x, labels.inputs, parameters), labels.inputs]), labels
+
+
 def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[Array], Array]:
     """From scaled parameters (n, np) to the scaled distance (n, nx + nu) between the steady state and the loop's rest.
 
@@ -62,9 +69,7 @@ def _run_to_rest(law: Law, system: System, steady: SteadyState, p: Array) -> Arr
     for _ in range(_SETTLING_STEPS):
         if not len(moving):
             break
-        x, previous = np.hsplit(rest[moving], [system.nx])
-        u = law.label(law.signature.join(x, parameters[moving], previous)).inputs
-        following = np.hstack([plant.step(x, u, parameters[moving]), u])
+        following, _ = closed_step(law, rest[moving], parameters[moving])
         going = np.abs((following - rest[moving]) / box.radius).max(axis=1) > _STILL  # not so after a NaN
         moving = moving[going]
         rest[moving] = np.clip(following[going], box.low, box.high)
@@ -81,11 +86,9 @@ def wandering(law: Law, system: System) -> Array:
         return none
     plant, p = law.plant, law.plant.parameters.centre[None]
     x, u = law.steady_state(p)
-    steps = _PROBE * np.vstack([np.eye(system.nz), -np.eye(system.nz)]) * system.box.radius
-    near, previous = np.hsplit(np.hstack([x, u])[:, : system.nz] + steps, [system.nx])
-    parameters = np.repeat(p, len(steps), axis=0)
-    inputs = law.label(law.signature.join(near, parameters, previous)).inputs
-    ahead, behind = np.split(np.hstack([plant.step(near, inputs, parameters), inputs])[:, : system.nz], 2)
+    steps = _PROBE * np.eye(system.nz, system.nx + system.nu) * (plant.states + plant.inputs).radius
+    near = np.hstack([x, u]) + np.vstack([steps, -steps])
+    ahead, behind = np.split(closed_step(law, near, np.repeat(p, len(near), axis=0))[0][:, : system.nz], 2)
     loop = ((ahead - behind) / system.box.radius).T / (2 * _PROBE)
     if not np.isfinite(loop).all() or (rate := np.abs(np.linalg.eigvals(loop)).max()) >= 1:
         return none

@@ -10,6 +10,7 @@ All sequences are fixed too, so a label depends on its argument alone.
 """
 
 import enum
+import functools
 from typing import Any
 
 import casadi as ca
@@ -18,7 +19,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
 from gpcontrol.mpc._law import Outcome
-from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._problem import SLACK, ControlProblem
 from gpcontrol.mpc._program import compiled
 from gpcontrol.mpc._solver import Result, Solver
 
@@ -45,13 +46,13 @@ class Effort(enum.IntEnum):
 
 
 class Restarts:
-    """Solves one problem from other guesses."""
+    """Solves one problem from other guesses, with its own `solver`, for one thread."""
 
-    def __init__(self, problem: Problem, solver: Solver) -> None:
-        self._problem, self._solver = problem, solver
+    def __init__(self, problem: ControlProblem) -> None:
+        self._problem, self.solver = problem, Solver(problem)
         self._low, self._high = problem.input_limits
         self._stage, self._end = _stage(problem), _end(problem)
-        self._simulate = _simulation(problem, self._stage, self._end)
+        self._simulation = functools.cache(lambda: _simulation(problem, self._stage, self._end))
         work = self._stage.n_instructions() * problem.horizon
         self._count = int(np.clip(_ROUND_WORK / work, 8, _SEQUENCES))
         self._searches = max(16, _SURVEY_WORK / (work * self._count * (_FRESH + _CHANGES)))
@@ -62,13 +63,13 @@ class Restarts:
     def survey(self, guesses: Array, data: Array, doubts: Any) -> Effort:
         """The least effort that no search betters, for rows of the arguments of `Solver.solve`."""
         effort, left = Effort.FAILURES, dict(_SURVEYED)
-        before, searches = self._solver.detours, 0
+        before, searches = self.solver.detours, 0
         for guess, row, doubtful in zip(guesses, data, doubts, strict=True):
-            if self._solver.detours - before > _DETOURS or searches >= self._searches:
+            if self.solver.detours - before > _DETOURS or searches >= self._searches:
                 break
             if not left[Outcome.SOLVED] and not (doubtful and left[Outcome.INFEASIBLE]):
                 continue
-            first = self._solver.solve(guess, row, doubtful=doubtful)
+            first = self.solver.solve(guess, row, doubtful=doubtful)
             if not left[first.outcome]:
                 continue
             left[first.outcome] -= 1
@@ -87,7 +88,7 @@ class Restarts:
             if best.variables is not None:
                 base, record = self._problem.trajectory(best.variables)[1], (0.0, cost)
             u = np.where(np.isnan(pattern), base, pattern)
-            z, costs, excess = evaluate(self._simulate, u.reshape(len(u), -1), np.tile(data, (len(u), 1)))
+            z, costs, excess = evaluate(self._simulation(), u.reshape(len(u), -1), np.tile(data, (len(u), 1)))
             scores = np.nan_to_num(np.hstack([excess, costs]), nan=np.inf)
             k = np.lexsort(scores.T[::-1])[0]
             if scores[k, 0] < record[0] or (scores[k, 0] == record[0] and _saves(scores[k, 1], record[1], _BETTER)):
@@ -95,7 +96,7 @@ class Restarts:
             elif index >= _FRESH:
                 continue
             (guess,) = self._problem.variables(z[k].reshape(1, len(base) + 1, -1), u[k][None])
-            found = self._solver.solve(guess, data, doubtful=best.variables is None)
+            found = self.solver.solve(guess, data, doubtful=best.variables is None)
             if _saves(found_cost := self._cost(found, data), cost, _BETTER) or best.outcome == Outcome.FAILED:
                 best, cost = found, found_cost
             if (failures := failures + (found.outcome == Outcome.FAILED)) >= _FAILURES:
@@ -133,19 +134,19 @@ def _saves(cost: float, before: float, share: float) -> bool:
     return bool(cost + share * (abs(cost) + 1e-2) < before) if np.isfinite(cost) else False
 
 
-def _stage(problem: Problem) -> ca.Function:
+def _stage(problem: ControlProblem) -> ca.Function:
     """From `(z, u, data)` to the next `z`, the cost, and the limited quantities."""
     system, data = problem.system, problem.data()
     z, u, _ = system.symbols()
-    cost = problem.cost.function(z, u, *data[1:4]) / problem.cost.unit
+    cost = problem.cost.function(z, u, *data[1:]) / problem.cost.unit
     results = [system.step(z, u, data[1]), ca.sqrt(cost) if problem.cost.root else cost, system.limited(z, u, data[1])]
     return ca.Function("stage", [z, u, ca.vertcat(*data)], list(map(ca.densify, results)))
 
 
-def _end(problem: Problem) -> ca.Function:
+def _end(problem: ControlProblem) -> ca.Function:
     """From the last `z` and the data to the terminal cost, and by how much the last limits are exceeded."""
     system, terminal, data = problem.system, problem.terminal, problem.data()
-    z, (_, p, steady_z, steady_u, _) = system.symbols()[0], data
+    z, (_, p, steady_z, steady_u) = system.symbols()[0], data
     cost = terminal.cost(z, p, steady_z) / problem.terminal_unit
     limits = (np.where(system.of_state, *pair) for pair in ((problem.low[-1], -np.inf), (problem.high[-1], np.inf)))
     excess = _excess(system.limited(z, steady_u, p), *limits)
@@ -155,7 +156,7 @@ def _end(problem: Problem) -> ca.Function:
     return ca.Function("end", [z, ca.vertcat(*data)], list(map(ca.densify, results)))
 
 
-def _simulation(problem: Problem, stage: ca.Function, end: ca.Function) -> ca.Function:
+def _simulation(problem: ControlProblem, stage: ca.Function, end: ca.Function) -> ca.Function:
     """From a sequence of inputs and the data to all `z`, the cost, and by how much the limits are exceeded in all."""
     system, steps = problem.system, problem.horizon
     z, u, data = stage.sx_in()

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -11,7 +11,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._pieces import Pieces
-from gpcontrol.mpc._problem import SLACK, Problem
+from gpcontrol.mpc._problem import SLACK, ControlProblem
 from gpcontrol.mpc._program import HUGE, Program
 
 # Nothing is printed, and the cost and constraints are evaluated afresh at the point that the solver returns.
@@ -60,46 +60,47 @@ def interruptible() -> Iterator[None]:
 
 
 class _Attempt:
-    """One solver on one program, called through fixed buffers. No result depends on an earlier call."""
+    """Fatrop with the options `fatrop`, or else IPOPT, on one program. No result depends on an earlier call.
 
-    def __init__(self, program: Program, fatrop: dict[str, float] | None = None) -> None:
-        """The solver is Fatrop with the options `fatrop`, or else IPOPT."""
-        options: dict[str, Any] = QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000}
-        if fatrop is not None:
-            options = (
-                QUIET | program.structure() | {"cache": program.derivatives, "fatrop": {"print_level": 0} | fatrop}
-            )
-        solver = ca.nlpsol("mpc", "ipopt" if fatrop is None else "fatrop", program.problem(), options)
-        self._program, self._function = program, solver  # the buffers below point into it
-        self._guess, self._x = np.zeros((2, solver.numel_in("x0")))
-        self._data, self._f, self._g = np.zeros(solver.numel_in("p")), np.zeros(1), np.zeros(solver.numel_in("lbg"))
-        self._bounds = program.bounds
-        self._low = np.append(self._bounds["lbx"], self._bounds["lbg"]) - SLACK
-        self._high = np.append(self._bounds["ubx"], self._bounds["ubg"]) + SLACK
+    Most attempts are never made, so `program` is a function, and the solver is built at the first call.
+    """
 
-        self._solver, self._solve = solver.buffer()
-        for name, array in (self._bounds | {"x0": self._guess, "p": self._data}).items():
-            self._solver.set_arg(solver.index_in(name), array.data)
-        self._solver.set_res(solver.index_out("x"), self._x.data)
-        self._solver.set_res(solver.index_out("f"), self._f.data)
-        self._solver.set_res(solver.index_out("g"), self._g.data)
-        self.status, self.detours = "", 0
+    def __init__(self, program: Callable[[], Program], fatrop: dict[str, float] | None = None) -> None:
+        self._program, self._fatrop, self.status, self.detours = program, fatrop, "", 0
+
+    @functools.cached_property
+    def _solver(self) -> ca.Function:
+        program = self._program()
+        if self._fatrop is None:
+            return ca.nlpsol("mpc", "ipopt", program.problem(), QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000})
+        options = {"cache": program.derivatives, "fatrop": {"print_level": 0} | self._fatrop}
+        return ca.nlpsol("mpc", "fatrop", program.problem(), QUIET | program.structure() | options)
+
+    @functools.cached_property
+    def _buffer(self) -> tuple[Any, Callable[[], None]]:
+        return tuple(self._solver.buffer())
 
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
         """The solution, or None unless the solver converged and the constraints hold."""
-        self._guess[:], self._data[:] = guess, np.append(data[:-2], settings)
+        program, solver, (buffer, solve) = self._program(), self._solver, self._buffer
+        given = program.bounds | {"x0": np.array(guess), "p": np.append(data, settings)}
+        x, f, g = results = np.empty(len(guess)), np.empty(1), np.empty(len(given["lbg"]))
+        for name, array in given.items():
+            buffer.set_arg(solver.index_in(name), array.data)
+        for index, array in enumerate(results):
+            buffer.set_res(index, array.data)
         try:
             with interruptible():
-                self._solve()
+                solve()
         except RuntimeError as error:
             self.status = str(error).splitlines()[-1]
             return None
-        statistics = self._solver.stats()
+        statistics = buffer.stats()
         self.status = statistics["return_status"]
         if not statistics["success"] and statistics.get("fatrop", {}).get("return_flag") != _ACCEPTABLE:
             return None
-        if abs(self._f[0]) < HUGE / 2 and self._within(self._x, self._g):
-            return self._x.copy()
+        if abs(f[0]) < HUGE / 2 and program.keeps_bounds(x, g, SLACK):
+            return x
         self.status = "a solution that breaks its constraints"
         return None
 
@@ -113,8 +114,8 @@ class _Attempt:
         for price in _PRICES:
             if (found := attempt(guess, data, (*settings, price))) is not None:
                 guess, variables = found, pieces.original(found)
-                _, rows = self._function.oracle()(variables, np.append(data[:-2], settings))
-                if self._within(variables, rows.full()):
+                _, rows = self._solver.oracle()(variables, np.append(data, settings))
+                if self._program().keeps_bounds(variables, rows.full().ravel(), SLACK):
                     return variables
             elif attempt.status == _NO_PLAN:
                 break
@@ -122,48 +123,25 @@ class _Attempt:
 
     @functools.cached_property
     def _pieces(self) -> "tuple[Pieces, _Attempt] | None":
-        pieces = Pieces(self._program)
-        return (pieces, _Attempt(pieces.program)) if pieces.exist else None
+        pieces = Pieces(self._program())
+        return (pieces, _Attempt(lambda: pieces.program)) if pieces.exist else None
 
-    def _within(self, variables: Array, rows: Array) -> bool:
-        values = np.append(variables, rows)
-        return bool(((values >= self._low) & (values <= self._high)).all())
+
+def _first(attempts: Sequence[Any], *arguments: Any) -> Array | None:
+    """The solution of the first attempt that finds one."""
+    return next((found for attempt in attempts if (found := attempt(*arguments)) is not None), None)
 
 
 class Solver:
-    """Solves one problem. It is for one thread, and builds each of its solvers when that is first needed."""
+    """Solves one problem, for one thread."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._moves = np.zeros(2 * problem.system.nz)
-
-    @functools.cached_property
-    def _elastic(self) -> Program:
-        return self._problem.elastic(norm=False)
-
-    @functools.cached_property
-    def _quick(self) -> _Attempt:
-        return _Attempt(self._elastic, _QUICK)
-
-    @functools.cached_property
-    def _fatrop(self) -> _Attempt:
-        return _Attempt(self._elastic, _THOROUGH)
-
-    @functools.cached_property
-    def _fatrop_norm(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=True), _THOROUGH)
-
-    @functools.cached_property
-    def _ipopt_elastic(self) -> _Attempt:
-        return _Attempt(self._elastic)
-
-    @functools.cached_property
-    def _ipopt(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=False))
-
-    @functools.cached_property
-    def _ipopt_norm(self) -> _Attempt:
-        return _Attempt(self._problem.plain(norm=True))
+    def __init__(self, problem: ControlProblem) -> None:
+        self._problem, self._moves = problem, np.zeros(2 * problem.system.nz)
+        elastic, with_norms = functools.cache(problem.elastic), functools.cache(lambda: problem.plain(norm=True))
+        self._quick, self._fatrop = _Attempt(elastic, _QUICK), _Attempt(elastic, _THOROUGH)
+        self._fatrop_norm, self._ipopt_norm = _Attempt(with_norms, _THOROUGH), _Attempt(with_norms)
+        self._ipopt_elastic = _Attempt(elastic)
+        self._ipopt = _Attempt(functools.cache(lambda: problem.plain(norm=False)))
 
     @property
     def detours(self) -> int:
@@ -178,14 +156,8 @@ class Solver:
         # The constraints are the same, so the start of that plan is feasible whatever happens now.
         n = self._problem.system.nz
         guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
-        variables = self._fatrop_norm(guess, data, FIXED)
-        if variables is None:
-            variables = self._fatrop_norm.in_pieces(guess, data, FIXED)
-        if variables is None:
-            variables = self._ipopt_norm(guess, data, FIXED)
-        if variables is None:
-            return _failure(self._ipopt_norm)
-        return Result(Outcome.SOLVED, variables)
+        variables = _first([self._fatrop_norm, self._fatrop_norm.in_pieces, self._ipopt_norm], guess, data, FIXED)
+        return _failure(self._ipopt_norm) if variables is None else Result(Outcome.SOLVED, variables)
 
     def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
         """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
@@ -198,7 +170,7 @@ class Solver:
             (self._fatrop, _NEAREST),
             (self._fatrop, _NEAREST_GENTLY),
             (self._fatrop.in_pieces, _NEAREST_GENTLY),
-            (lambda *arguments: self._ipopt_elastic(*arguments), _NEAREST_GENTLY),  # built only if it comes to that
+            (self._ipopt_elastic, _NEAREST_GENTLY),
         ):
             if (found := attempt(guess, data, settings)) is not None:
                 return self._moved(found, settings), found[len(self._moves) :]
@@ -211,12 +183,10 @@ class Solver:
         may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a converged
         solve that leaves a distance makes the start infeasible.
         """
-        moves = len(self._moves)
+        moves, thorough = len(self._moves), [self._fatrop, self._fatrop.in_pieces]
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
-            found = self._quick(elastic := np.concatenate([self._moves, guess]), data, _ELASTIC)
-            found = self._fatrop(elastic, data, _ELASTIC) if found is None else found
-            found = self._fatrop.in_pieces(elastic, data, _ELASTIC) if found is None else found
+            found = _first([self._quick, *thorough], np.append(self._moves, guess), data, _ELASTIC)
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Result(Outcome.SOLVED, found[moves:])
             nearest = nearest if doubtful else self.nearest(guess, data)
@@ -224,9 +194,8 @@ class Solver:
             distance, guess = nearest
             if distance > _OUTSIDE:
                 return Result(Outcome.INFEASIBLE)
-            for attempt in (self._fatrop, self._fatrop.in_pieces):
-                if (found := attempt(np.concatenate([self._moves, guess]), data, FIXED)) is not None:
-                    return Result(Outcome.SOLVED, found[moves:])
+            if (found := _first(thorough, np.append(self._moves, guess), data, FIXED)) is not None:
+                return Result(Outcome.SOLVED, found[moves:])
         if (found := self._ipopt(guess, data, FIXED)) is not None:
             return Result(Outcome.SOLVED, found)
         # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.

@@ -31,6 +31,7 @@ class System:
         step: The next `z`.
         limited: Everything that has limits: the states, the inputs, the limited moves, the plant's constraints.
         names, low, high: What each of those is called, and its limits.
+        input_rows: Where the inputs are among those.
         of_state: Which of those do not depend on the input.
         regular: Bounds (2, n_limited) just inside each limit past which the model is undefined, and else infinite.
     """
@@ -39,6 +40,7 @@ class System:
         self.plant, self.signature = plant, signature
         self.box = plant.states + plant.inputs if signature.previous else plant.states
         self.nx, self.nz, self.nu, self.np = len(plant.states), len(self.box), len(plant.inputs), len(plant.parameters)
+        self.input_rows = slice(self.nx, self.nx + self.nu)
         # Symbols do not pickle, but a function of them does.
         columns = [ca.SX.sym(name, size) for name, size in (("z", self.nz), ("u", self.nu), ("p", self.np))]
         self._identity = ca.Function("identity", columns, columns)

@@ -12,7 +12,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import trace
 from gpcontrol.mpc._law import Goal, Labels, Law, Objective, Outcome
-from gpcontrol.mpc._rest import Interpolant
+from gpcontrol.mpc._rest import Interpolant, closed_step
 from gpcontrol.mpc._solver import interruptible
 from gpcontrol.mpc._system import physical, scaled
 from gpcontrol.mpc._task import Draw
@@ -188,10 +188,10 @@ class Teacher(Law):
         reasons: list[str] = []
 
         def following(w: Array) -> Array:
-            labels = self.label(self.signature.join(w[:n], p, w[n:])[None])
+            after, labels = closed_step(self, w[None], p[None])
             if labels.outcomes[0] != Outcome.SOLVED:
                 reasons.append(f"At {plant.states.describe(w[:n])}, {labels.reason or 'it returned None'}")
-            return np.append(plant.step(w[:n], labels.inputs[0], p), labels.inputs[0])
+            return np.asarray(after[0])
 
         def drift(point: Array) -> Array:
             return np.nan_to_num(scaled(box, following(physical(box, np.clip(point, -1, 1)))) - point, nan=10.0)

@@ -12,7 +12,7 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
 from gpcontrol.mpc._cost import Terminal
 from gpcontrol.mpc._predictive import Predictive
-from gpcontrol.mpc._problem import Problem
+from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc.robust._design import USEFUL, Designer, Ingredients, RobustDesign
 from gpcontrol.mpc.robust._tracking import only_rest, require_tracking
 from gpcontrol.plant import Plant, weights
@@ -108,7 +108,7 @@ class RobustMPC(Predictive):
             self.conditions += (only_rest(system, self._steady.anchors, self._cost),)
         root = chosen.local.feedback.root / chosen.inner
         terminal = Terminal.from_matrices(system, matrix, self._cost.root, root.T @ root)
-        self._problem = Problem(system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False)
+        self._problem = ControlProblem(system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False)
 
     def __str__(self) -> str:
         assert self.tolerance is not None
