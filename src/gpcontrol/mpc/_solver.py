@@ -18,9 +18,10 @@ from gpcontrol.mpc._program import HUGE, Program
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
 QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 
-# Most starts need only the quick solve. It begins with a low barrier, which saves iterations from a fair guess, and
-# stops before the barrier is so steep that Fatrop takes rounding for negative curvature. The rest get the thorough one.
-_QUICK = {"mu_init": 1e-3, "tolerance": 1e-7, "max_iter": 60}
+# Most starts need only the quick solve. A steep barrier makes Fatrop take rounding for negative curvature, and stall.
+# So it begins with a low barrier, whose last step down is then small, and a stall near the optimum soon ends it. Its
+# tolerance gives a last barrier of 3e-9: a larger one biases the inputs. The other starts get the thorough solve.
+_QUICK = {"mu_init": 1e-3, "tolerance": 3e-8, "acceptable_iter": 3, "max_iter": 60}
 _THOROUGH = {"tolerance": 1e-8, "max_iter": 150}
 # Fatrop's status when it is stalled within 1e-6 of the conditions for an optimum.
 _ACCEPTABLE = 2
