@@ -17,6 +17,7 @@ class Run(NamedTuple):
     inputs: np.ndarray
     selftest: int
     instructions: float
+    stack: int
 
 
 def footprint(controller, folder):
@@ -29,27 +30,21 @@ def footprint(controller, folder):
     return text + data, data + bss, [name for name in needs if not name.startswith("__aeabi_unwind")]
 
 
-def update_footprint(controller, folder):
-    """The bytes of flash and of static RAM that `init` and `update` take once they are linked, with no library."""
-    sources = [path.name for path in controller.export_c(folder) if path.suffix == ".c"]
-    keep = [
-        "-ffunction-sections",
-        "-fdata-sections",
-        "-Wl,--gc-sections",
-        "-Wl,-e,controller_update",
-        "-Wl,-u,controller_init",
-    ]
-    subprocess.run([*ZIG, *TARGET, "-nostdlib", *keep, *sources, "-o", "update.elf"], cwd=folder, check=True)
-    text, data, bss = map(int, subprocess.check_output(["size", "update.elf"], cwd=folder).split()[6:9])
-    return text + data, data + bss
+def flash(controller, folder, entry):
+    """The bytes of flash that "step", "update" (with init) or "check" adds to a program, with all that it calls."""
+    sources = [path for path in controller.export_c(folder) if path.suffix == ".c"]
+    roots = [f"-Wl,-e,controller_{entry}", *(["-Wl,-u,controller_init"] if entry == "update" else [])]
+    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-T", BOARD / "memory.ld"]
+    subprocess.run([*ZIG, *TARGET, *sections, *roots, *sources, "-o", "part.elf"], cwd=folder, check=True)
+    return sum(map(int, subprocess.check_output(["size", "part.elf"], cwd=folder).split()[6:8]))
 
 
-def run(controller, arguments, folder, *, updates=False):
-    """With `updates`, the rows of `arguments` are the readings and parameters of one run."""
-    sources = [BOARD / "main.c", *(path.name for path in controller.export_c(folder) if path.suffix == ".c")]
+def run(controller, arguments, folder, entry="step", flags=()):
+    """Call `entry` on each row. For "update" a row is the readings and the parameters. For "check", `inputs` are codes."""
+    sources = [BOARD / "main.c", *(path for path in controller.export_c(folder) if path.suffix == ".c")]
     real = {"float32": "float", "float64": "double"}[controller.precision]
-    sources += ["-DUPDATES"] * updates
-    build = [*ZIG, *TARGET, f"-DREAL={real}", "-I.", *sources, "-T", BOARD / "memory.ld", "-o", "board.elf"]
+    options = [f"-DREAL={real}", f"-D{entry.upper()}", *flags, "-I."]
+    build = [*ZIG, *TARGET, *options, *sources, "-T", BOARD / "memory.ld", "-o", "board.elf"]
     subprocess.run(build, cwd=folder, check=True)
     Path(folder, "states.bin").write_bytes(
         np.uint64(len(arguments)).tobytes() + arguments.astype(controller.precision).tobytes()
@@ -58,6 +53,6 @@ def run(controller, arguments, folder, *, updates=False):
     loads = ["-kernel", "board.elf", "-device", "loader,file=states.bin,addr=0x20100000,force-raw=on"]
     subprocess.run(["qemu-system-arm", *board, *loads], cwd=folder, check=True, timeout=120, stdin=subprocess.DEVNULL)
     results = Path(folder, "results.bin").read_bytes()
-    selftest, ticks = np.frombuffer(results[:8], np.uint32).tolist()
-    inputs = np.frombuffer(results[8:], controller.precision).reshape(len(arguments), -1)
-    return Run(inputs, selftest, ticks * INSTRUCTIONS_PER_TICK / len(arguments))
+    selftest, ticks, stack = np.frombuffer(results[:12], np.uint32).tolist()
+    inputs = np.frombuffer(results[16:], controller.precision).reshape(len(arguments), -1)
+    return Run(inputs, selftest, ticks * INSTRUCTIONS_PER_TICK / len(arguments), stack)

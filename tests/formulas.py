@@ -1,12 +1,16 @@
 """Controllers with random numbers, which need no training."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
+import casadi as ca
 import numpy as np
 
 import gpcontrol as gpc
-from gpcontrol.controller import CompiledFormula, Formula, Polynomial, RidgeLaw
+from gpcontrol import expr
+from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula, Polynomial, RidgeLaw
+from gpcontrol.model import design_observer
 from gpcontrol.plant import Signature
 
 
@@ -46,3 +50,41 @@ def format_1(name="default"):
 def controller_of(formula):
     """With a borrowed certificate, which nothing here reads."""
     return gpc.Controller(formula, format_1().certificate, vectors=CompiledFormula(formula).record(), problem={})
+
+
+def with_check(formula, plant, *, margin=0.01, goal=0.05, latest=150):
+    """A check whose goal is a ball about the origin, in half-ranges."""
+    argument, u = ca.SX.sym("argument", len(formula.box)), ca.SX.sym("u", len(plant.inputs))
+    nx, n_parameters = len(plant.states), len(plant.parameters)
+    x, p = argument[:nx], argument[list(range(nx, nx + n_parameters)), 0]
+    results = [plant.function(x, u, p), plant.constraints(x, u, p), ca.norm_2(x / plant.states.radius) / goal - 1]
+    model = expr.to_graph(ca.Function("model", [argument, u], [ca.densify(ca.vertcat(*results))]))
+    each = np.append(np.tile(margin * plant.states.radius, 2), np.zeros(plant.constraints.numel_out(0)))
+    check = Check(formula.signature, model, np.outer(np.linspace(0, 1, STAGES), each), 3, 0, latest)
+    return dataclasses.replace(formula, check=check)
+
+
+def crane(**options):
+    """A little of everything: a sine, a parameter, a rate limit, and constraints with and without the input."""
+    return gpc.Plant(
+        lambda x, u, p: [x[0] + 0.1 * x[1] + 0.02 * u[1], x[1] + 0.1 * (p[0] * np.sin(x[0]) + u[0])],
+        dt=0.1,
+        states={"angle": (-2, 2), "rate": (-1.5, 1.5)},
+        inputs={"torque": (-3, 3), "trim": (-3, 3)},
+        parameters={"weight": (0.5, 1.5)},
+        rate_limits={"torque": 2.0},
+        constraints=lambda x, u, p: [u[0] ** 2 + u[1] ** 2 - 8, x[0] + x[1] - 2.2],
+        **options,
+    )
+
+
+@functools.cache
+def complete(observed=False, precision="float32"):
+    """A controller of the crane with every optional part, or with all but the observer."""
+    plant = crane(outputs=["angle"], delay=1) if observed else crane()
+    law = ridge_law(plant, gain=[[-4, -2.5], [-2, 0]], noise=0.02)
+    formula = with_check(formula_of(plant, law, precision=precision), plant)
+    if observed:
+        model = gpc.UncertainPlant(plant, noise_std=0.002, measurement_std=0.005)
+        formula = dataclasses.replace(formula, observer=design_observer(model, law.signature))
+    return controller_of(formula)

@@ -1,4 +1,4 @@
-/* Runs a controller on the states that QEMU loaded into memory, and writes the results to a file of the host's. */
+/* Runs a controller on the rows that QEMU loaded into memory, and writes the results to a file of the host's. */
 #include <stdint.h>
 
 #include "controller.h"
@@ -7,6 +7,24 @@
 #define COUNT REGISTER(0x20100000)
 #define ARGUMENTS ((const REAL *)0x20100008)
 #define RESULTS ((uint32_t *)0x20200000)
+#define STACK ((volatile uint32_t *)0x20000000)
+#define PAINT 0xA5C3A5C3u
+
+/* One call reads a row of READS numbers, and writes one of WRITES. */
+#if defined(UPDATE)
+#define READS (CONTROLLER_NY + CONTROLLER_NP)
+#define WRITES CONTROLLER_NU
+#define CALL(row, result) controller_update(&state, row, row + CONTROLLER_NY, result)
+#elif defined(CHECK)
+#define READS CONTROLLER_NX
+#define WRITES 1
+#define CALL(row, result) (*(result) = (REAL)controller_check(row))
+#define controller_selftest controller_check_selftest
+#else
+#define READS CONTROLLER_NX
+#define WRITES CONTROLLER_NU
+#define CALL(row, result) controller_step(row, result)
+#endif
 
 static uint32_t host(uint32_t operation, const void *block)
 {
@@ -18,27 +36,28 @@ static uint32_t host(uint32_t operation, const void *block)
 
 static __attribute__((noinline)) void run(void)
 {
-    REAL *inputs = (REAL *)(RESULTS + 2);
+    REAL *results = (REAL *)(RESULTS + 4);
     uint32_t open[3] = {(uint32_t) "results.bin", 5, 11}, write[3], i;
     const uint32_t count = COUNT;
+    volatile uint32_t *top, *word;
     controller_state state;
     REGISTER(0xE000E014) = 0xFFFFFF; /* SysTick counts down from here, on the core's clock. */
     REGISTER(0xE000E010) = 5;
     RESULTS[0] = (uint32_t)controller_selftest();
     controller_init(&state);
+    /* The paint that is gone afterwards shows how deep the calls went. */
+    __asm__ volatile("mov %0, sp" : "=r"(top));
+    for (word = STACK; word < top; ++word) *word = PAINT;
     RESULTS[1] = REGISTER(0xE000E018);
     for (i = 0; i < count; ++i) {
-#ifdef UPDATES /* The rows are one run's readings and parameters. */
-        const REAL *row = ARGUMENTS + i * (CONTROLLER_NY + CONTROLLER_NP);
-        controller_update(&state, row, row + CONTROLLER_NY, inputs + i * CONTROLLER_NU);
-#else
-        controller_step(ARGUMENTS + i * CONTROLLER_NX, inputs + i * CONTROLLER_NU);
-#endif
+        CALL(ARGUMENTS + i * READS, results + i * WRITES);
     }
     RESULTS[1] -= REGISTER(0xE000E018);
+    for (word = STACK; word < top && *word == PAINT;) ++word;
+    RESULTS[2] = 4 * (uint32_t)(top - word);
     write[0] = host(0x01, open);
     write[1] = (uint32_t)RESULTS;
-    write[2] = 8 + count * CONTROLLER_NU * sizeof(REAL);
+    write[2] = 16 + count * WRITES * sizeof(REAL);
     host(0x05, write);
     host(0x18, (const void *)0x20026);
 }

@@ -121,8 +121,8 @@ class Controller:
 
         It is a bool for one argument (n_args,), and an array (n,) of them for a batch (n, n_args).
         """
-        arguments = self._arguments(x)
-        accepted = self._look_ahead(np.atleast_2d(arguments)) == 0
+        look_ahead, arguments = self._look_ahead, self._arguments(x)
+        accepted = look_ahead(np.atleast_2d(arguments)) == 0
         return accepted if arguments.ndim == 2 else bool(accepted[0])
 
     def outlook(self, x: Any) -> Any:
@@ -159,6 +159,20 @@ class Controller:
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
         """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
         return self.publish(folder, self.c_files(name))
+
+    def export_fmu(self, path: storage.PathLike, *, name: str = "controller") -> Path:
+        """Write an FMU for co-simulation (FMI 2.0) around `NAME_update` and `NAME_check`, and return its path.
+
+        It holds the sources, and binaries for Linux, Windows and macOS. `name` is its model identifier.
+        """
+        from gpcontrol.controller._fmu import fmu
+
+        path, owner = Path(path), f"the FMU exported as {_export.check_name(name)}"
+        if path.suffix.lower() != ".fmu":
+            raise Error(f"An FMU's file must end in .fmu, as {path / (name + '.fmu')} would, but got {path}.")
+        storage.check_folder(path.parent, [path.name], owner=owner)
+        files = {path.name: fmu(self.formula, name, str(self.certificate), self.c_files(name))}
+        return storage.publish(path.parent, files, owner=owner, passed=self.certificate.certified)[0]
 
     def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:
         """Write files about this controller together, unless that puts uncertified ones over certified ones."""

@@ -6,6 +6,7 @@ from typing import Any
 from gpcontrol import expr, native
 from gpcontrol.controller import _step, _update
 from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._stack import stack_bytes
 from gpcontrol.errors import Error
 
 _RESERVED = """alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
@@ -40,13 +41,15 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
         context |= formula.check.context(name, formula.precision)
         model += ["look_ahead", "check"]
     opening = _render("opening.c.j2", context)
+    code = {ending: opening + _code(parts, context) for ending, parts in ((".c", step), ("_model.c", model)) if parts}
+    entries = ["step", "update", *(["check"] if formula.check else [])]
+    stack = {entry: stack_bytes("".join(code.values()), f"{name}_{entry}", formula.precision) for entry in entries}
     files = {
-        ".c": opening + _code(step, context),
-        ".h": _render("controller.h.j2", context),
+        ".c": code[".c"],
+        ".h": _render("controller.h.j2", context | {"stack": stack}),
         "_selftest.c": _render("selftest.c.j2", context | vectors),
+        **code,
     }
-    if model:
-        files["_model.c"] = opening + _code(model, context)
     if formula.check is not None:
         files["_check_selftest.c"] = _render("check_selftest.c.j2", context | vectors)
     return {name + ending: text for ending, text in files.items()}
@@ -57,9 +60,14 @@ def standalone_c(formula: Formula, name: str, *more: str, **context: Any) -> str
     return _code(["step", *more], context | _context(formula, name))
 
 
+def rendered(template: str, formula: Formula, name: str, **context: Any) -> str:
+    """One template by itself."""
+    return _render(template, context | _context(formula, name))
+
+
 def _code(parts: list[str], context: dict[str, Any]) -> str:
     """These templates, after the lines that hold a compiler to their arithmetic, and the functions that they call."""
-    code = "".join(_render(f"{part}.c.j2", context) for part in ("helpers", *parts))
+    code = "".join(_render(f"{part}.c.j2", context | {"parts": parts}) for part in ("helpers", *parts))
     code = expr.with_elementary(
         code, precision=context["precision"], prefix=f"{context['name']}_math", vectorised=False
     )
@@ -71,15 +79,13 @@ def _render(template: str, context: dict[str, Any]) -> str:
 
 
 def _context(formula: Formula, name: str) -> dict[str, Any]:
-    return (
-        _step.context(formula, check_name(name))
-        | _update.context(formula)
-        | {
-            "formula": formula,
-            "name": name,
-            "real": native.C_TYPES[formula.precision],
-            "precision": formula.precision,
-            "nx": len(formula.box),
-            "nu": len(formula.signature.inputs),
-        }
-    )
+    return {
+        **_step.context(formula, check_name(name)),
+        **_update.context(formula),
+        "formula": formula,
+        "name": name,
+        "real": native.C_TYPES[formula.precision],
+        "precision": formula.precision,
+        "nx": len(formula.box),
+        "nu": len(formula.signature.inputs),
+    }

@@ -20,7 +20,7 @@ _VECTOR, _MOST_LANES = 8, 32
 
 @dataclass
 class _Term:
-    """The C for one point's kernel value. `row[k][lane]` is that point's entry of `columns[k]`."""
+    """The C for one point's kernel value. `table[block][k][lane]` is that point's entry of `columns[k]`."""
 
     name: str
     precision: str
@@ -34,7 +34,7 @@ class _Term:
 
     def entry(self, column: Array) -> str:
         self.columns.append(column)
-        return f"row[{len(self.columns) - 1}][lane]"
+        return f"table[block][{len(self.columns) - 1}][lane]"
 
     def let(self, expression: str, *, once: bool = False) -> str:
         """Name an expression, computed for each point or `once` before them."""
@@ -52,7 +52,8 @@ class _Term:
     def matern(self, nu: float, squared_distance: str) -> str:
         """Of a distance that already holds the factor sqrt(2 nu)."""
         r = self.let(self.call("sqrt", squared_distance))
-        factor = {0.5: "", 1.5: f"(1 + {r}) * ", 2.5: f"(1 + {r} + {r} * {r} * {self.number(1 / 3)}) * "}[nu]
+        one = self.number(1)
+        factor = {0.5: "", 1.5: f"({one} + {r}) * ", 2.5: f"({one} + {r} + {r} * {r} * {self.number(1 / 3)}) * "}[nu]
         return self.let(factor + self.call("exp", f"-{r}"))
 
     def local(self, centres: Array, metrics: Array) -> str:
@@ -69,7 +70,9 @@ class _Term:
         if isinstance(kernel, kernels.Arcsine):
             base = 0.5 + kernel.bias * kernel.bias
             length = np.sqrt(sum((column * column for column in theirs), start=np.full(len(points), base)))
-            shrink = self.let("1 / " + self.call("sqrt", f"{self.number(base)} + {self.squares(own)}"), once=True)
+            shrink = self.let(
+                f"{self.number(1)} / " + self.call("sqrt", f"{self.number(base)} + {self.squares(own)}"), once=True
+            )
             products = [f"{a} * {self.entry(b / length)}" for a, b in zip(own, theirs, strict=True)]
             inner = " + ".join([self.entry(kernel.bias * kernel.bias / length), *products])
             return self.let(f"{self.number(2 / math.pi)} * " + self.call("asin", f"({inner}) * {shrink}"))

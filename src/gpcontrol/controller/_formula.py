@@ -156,4 +156,6 @@ class Formula:
             raise ValueError("an input has no range")
         if formula.rated and not signature.previous:
             raise ValueError("a rate limit has no previous input")
+        if formula.constraints and not np.isfinite(formula.constraints.rate_limits[formula.rated]).all():
+            raise ValueError("its parts disagree about the rate limits")
         return formula

@@ -50,5 +50,5 @@ def context(formula: Formula) -> dict[str, Any]:
         "kept": kept,
         "first": first_state(formula),
         "patience": PATIENCE,
-        "not_a_number": "UINT32_C(0x7fc00000)" if formula.precision == "float32" else "UINT64_C(0x7ff8000000000000)",
+        "not_a_number": "0x7fc00000u" if formula.precision == "float32" else "0x7ff8000000000000u",
     }

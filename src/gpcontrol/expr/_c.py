@@ -99,7 +99,7 @@ def _constant(value: float, precision: str, prefix: str) -> str:
     if np.isfinite(rounded):
         return native.literal(value, precision)
     bits = 8 * rounded.itemsize
-    return f"{prefix}_from_bits(UINT{bits}_C({int(rounded.view(f'uint{bits}')):#x}))"
+    return f"{prefix}_from_bits({int(rounded.view(f'uint{bits}')):#x}u)"
 
 
 def constants_as_data(graph: Graph) -> tuple[Graph, Array]:

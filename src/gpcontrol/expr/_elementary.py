@@ -37,7 +37,7 @@ def _definitions(precision: str, prefix: str, inline: str) -> dict[str, str]:
     factorial = math.factorial
 
     def word_of(value: float) -> str:
-        return f"UINT{kind.bits}_C({int(np.array(value, precision).view(f'uint{kind.bits}')):#x})"
+        return f"{int(np.array(value, precision).view(f'uint{kind.bits}')):#x}u"
 
     text = native.render(
         "gpcontrol.expr",

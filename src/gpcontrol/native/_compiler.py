@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +51,10 @@ def compiler() -> list[str]:
         except ValueError as error:
             raise Error(f"Cannot read CC={chosen}: {error}. Correct or unset it.") from error
         return [word.replace('"', "") for word in words] if _WINDOWS else words
+    return _zig()
+
+
+def _zig() -> list[str]:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise Error("No C compiler: install the ziglang package, or set CC.")
@@ -74,7 +78,7 @@ def shared_library(source: str, *, libm: bool = False, flags: Sequence[str] = ()
             stack.callback(storage.use_cached(path).release)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
             if not _intact(path):  # Another worker may have compiled it while this one waited.
-                library = _compile(source, command, linking, path.name)
+                library = _compile({"code.c": source}, command, linking, path.name)
                 storage.write_files({path: library, path.with_suffix(".sha256"): hashlib.sha256(library).digest()})
     with suppress(OSError):  # A cache that is read-only still serves what it has.
         os.utime(path)
@@ -105,15 +109,27 @@ def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[
         raise Error(f"Cannot load the compiled code: {error}. Delete {path}, or set GPCONTROL_CACHE.") from error
 
 
-def _compile(source: str, command: list[str], linking: list[str], name: str) -> bytes:
+def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
+    """A shared library for any processor of zig's `target`, from files of C that call no library."""
+    flags = ["-target", target, "-O2", "-fno-math-errno", "-ffp-contract=off", "-fno-stack-protector", "-shared", "-s"]
+    if "windows" in target:  # The compiler's own runtime has the routine that a large stack frame calls there.
+        linking = ["-nostdlib", "-rtlib=compiler-rt"]
+        return _compile(files, [*_zig(), *flags, "-DGPCONTROL_BARE_DLL"], linking, f"{name}.dll")
+    flags += ["-fPIC", "-fvisibility=hidden"]
+    if "macos" in target:  # Every library there must name the system's, though it calls nothing in it.
+        return _compile(files, [*_zig(), *flags], [f"-Wl,-install_name,{name}.dylib"], f"{name}.dylib")
+    return _compile(files, [*_zig(), *flags], ["-nostdlib"], f"{name}.so")
+
+
+def _compile(files: Mapping[str, str], command: list[str], linking: list[str], name: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="gpcontrol-") as folder:
-        code, library = Path(folder, "code.c"), Path(folder, name)
-        storage.write_files({code: source.encode()})
+        storage.write_files({Path(folder, file): text.encode() for file, text in files.items()})
+        code, library = [str(Path(folder, file)) for file in files if file.endswith(".c")], Path(folder, name)
         notice = threading.Timer(_QUIET_SECONDS, lambda: print(_SLOW, file=sys.stderr, flush=True))
         notice.start()
         try:
             done = subprocess.run(
-                [*command, str(code), "-o", str(library), *linking], capture_output=True, text=True, errors="replace"
+                [*command, *code, "-o", str(library), *linking], capture_output=True, text=True, errors="replace"
             )
         except OSError as error:
             raise Error(f"Cannot run the C compiler {command[0]!r}: {error.strerror}. Correct or unset CC.") from error

@@ -44,12 +44,12 @@ def check_folder(folder: PathLike, names: Iterable[str], *, owner: str) -> None:
         _check(folder / name, None, owner, passed=True)
 
 
-def publish(folder: PathLike, files: Mapping[str, str], *, owner: str, passed: bool) -> list[Path]:
+def publish(folder: PathLike, files: Mapping[str, str | bytes], *, owner: str, passed: bool) -> list[Path]:
     """Write all the files of one result or none, while no other run writes to `folder`, and return their paths."""
     from filelock import FileLock
 
     folder = Path(folder)
-    contents = {folder / name: text.encode() for name, text in files.items()}
+    contents = {folder / name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):
