@@ -40,7 +40,7 @@ def flash(controller, folder, entry):
 
 
 def run(controller, arguments, folder, entry="step", flags=()):
-    """Call `entry` on each row. For "update" a row is the readings and the parameters. For "check", `inputs` are codes."""
+    """Call `entry` on each row. For "update" a row is readings and parameters. For "check", `inputs` are codes."""
     sources = [BOARD / "main.c", *(path for path in controller.export_c(folder) if path.suffix == ".c")]
     real = {"float32": "float", "float64": "double"}[controller.precision]
     options = [f"-DREAL={real}", f"-D{entry.upper()}", *flags, "-I."]

@@ -161,8 +161,8 @@ def test_a_file_keeps_every_part_and_needs_no_heavy_library(tmp_path):
     controller.save(tmp_path / "c.gpc")
     assert gpc.load(tmp_path / "c.gpc").c_files("c") == controller.c_files("c")
     script = (
-        "import sys, gpcontrol; c = gpcontrol.load(sys.argv[1]); run = c.start(); run([0.1], [1]); c.check(run.argument);"
-        "assert not {'casadi', 'scipy', 'matplotlib'} & set(sys.modules)"
+        "import sys, gpcontrol; c = gpcontrol.load(sys.argv[1]); run = c.start(); run([0.1], [1]);"
+        "c.check(run.argument); assert not {'casadi', 'scipy', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "c.gpc"], check=True)
 

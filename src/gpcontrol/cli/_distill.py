@@ -10,13 +10,14 @@ from gpcontrol import parallel, report
 from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output, folder, show
 from gpcontrol.cli._problem import load_problem
-from gpcontrol.controller import Certificate, check_name
+from gpcontrol.controller import Certificate, c_file_names, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
 Match = Annotated[str | None, typer.Option(metavar="auto|inputs|runs", help="What the controller is held to.")]
 MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
 MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
+Fmu = Annotated[bool, typer.Option("--fmu", help="Write NAME.fmu, for co-simulation, in place of the C files.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
 
 
@@ -38,7 +39,7 @@ def distill(
     check_name(name)
     loaded = load_problem(problem)
     (mpc,) = loaded.require("mpc")
-    names = [f"{name}.c", f"{name}.h", f"{name}_selftest.c", f"{name}.gpc", "certificate.json", "report.html"]
+    names = [*c_file_names(name), f"{name}.gpc", "certificate.json", "report.html"]
     destination = Output(output, loaded, "distill", names, f" --name {name}")
     flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
     interrupted = False
@@ -93,10 +94,13 @@ def verify(
     _finish(certificate)
 
 
-def export(file: Saved, output: _options.Output = None, name: Name = "controller") -> None:
-    """Write a saved controller's C."""
-    controller = gpc.Controller.load(file)
-    show(controller.certificate, controller.export_c(folder(output, file.stem, "export"), name=name))
+def export(file: Saved, output: _options.Output = None, name: Name = "controller", fmu: Fmu = False) -> None:
+    """Write a saved controller's C, or an FMU."""
+    controller, place = gpc.Controller.load(file), folder(output, file.stem, "export")
+    written = (
+        [controller.export_fmu(place / f"{name}.fmu", name=name)] if fmu else controller.export_c(place, name=name)
+    )
+    show(controller.certificate, written)
     _finish(controller.certificate)
 
 

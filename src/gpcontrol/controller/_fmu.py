@@ -1,4 +1,4 @@
-"""A controller as a Functional Mock-up Unit (FMI 2.0, co-simulation): a zip of its description, sources and binaries."""
+"""A controller as an FMU for co-simulation (FMI 2.0): its description, sources and binaries, zipped."""
 
 import io
 import struct

@@ -1,7 +1,7 @@
 """A bound on the stack that generated C uses, read off its text.
 
-The code has no recursion, no call through a pointer and no array of varying size. So each variable of each function that
-a call can reach is given a slot of its own, as if nothing were ever kept in a register or used twice.
+The code has no recursion, no call through a pointer and no array of varying size. So each variable of each function
+that a call can reach is given a slot of its own, as if nothing were ever kept in a register or used twice.
 """
 
 import math
