@@ -61,7 +61,7 @@ def test_updates_have_the_same_bits_everywhere(name, tmp_path):
     for i, flags in enumerate([["-O0"], ["-O3", "-march=native"]]):
         update = exported_loops.Firmware(controller, tmp_path / str(i), ["gcc", *flags]).start(1)
         assert np.array([update(y) for y in readings], np.float32).tobytes() == expected.tobytes()
-    board = cortex_m4.run(controller, readings, tmp_path / "board", updates=True)
+    board = cortex_m4.run(controller, readings, tmp_path / "board", "update")
     assert (board.inputs.tobytes(), board.selftest) == (expected.tobytes(), 0)
 
 
