@@ -48,6 +48,20 @@ def test_the_bucks_c_keeps_its_certificate_and_recovers_from_a_load_step(tmp_pat
     assert np.sqrt(np.mean(volts[[199, -1]] ** 2, axis=1)).max() < 0.05
 
 
+def test_the_true_rig_keeps_the_certificate_that_its_logs_led_to(tmp_path):
+    rig = load_problem("rig").names
+    controller, model = rig["controller"], rig["model"]
+    assert model.trust == controller.certificate.model["trust"] == "passed"
+    assert model.verdict in str(controller.certificate)
+    firmware, rng = exported_loops.Firmware(controller, tmp_path), np.random.default_rng(0)
+    runs = exported_loops.rig(firmware, rng, 5000, controller.certificate.steps, rig["start"])
+    assert_as_certified(controller, exported_loops.failed(controller, rig["mpc"], *runs))
+    result = gpc.forecast(model, controller, **{name: rig[name] for name in ("x0", "steps", "true_plant")}, workers=1)
+    assert "through its own observer" in result.sensing
+    assert result.true_coverage.probability >= 0.9
+    assert -0.1 < result.lower[-1, 0] < result.upper[-1, 0] < 0.1
+
+
 @pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("qemu-system-arm")), reason="needs gcc and QEMU")
 @pytest.mark.parametrize("name", ["pendulum-encoder", "buck"])
 def test_updates_have_the_same_bits_everywhere(name, tmp_path):

@@ -1,5 +1,4 @@
 import json
-import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -115,18 +114,6 @@ def test_correlated_errors_fail_a_model_only_if_it_is_also_inaccurate():
 
 def test_errors_of_no_size_are_not_held_against_a_model():
     assert judged([0.9, -0.9] * 2, 1, swing=2, size=1e-9, correlation=1.0).trust == "passed"
-
-
-def test_the_example_goes_from_logs_to_a_forecast_of_a_distilled_controller():
-    rig = runpy.run_module("gpcontrol.examples.rig")
-    question = {name: rig[name] for name in ("x0", "steps")}
-    result = gpc.forecast(rig["model"], rig["controller"], workers=1, **question)
-    states = [np.array(rig["x0"])]
-    for _ in range(rig["steps"]):
-        states.append(np.array(rig["arm"](states[-1], rig["controller"](states[-1]))))
-    assert rig["model"].trust == "passed"
-    assert result.contains(states)
-    assert -0.1 < result.lower[-1, 0] < result.upper[-1, 0] < 0.1
 
 
 def test_the_heater_rig(shared):

@@ -1,6 +1,7 @@
-"""From logs to a forecast on a simulated rig: fit and backtest a model, distil an MPC, and forecast that controller.
+"""From logs to certified firmware, on a simulated rig of which only the angle is measured.
 
-Run it with `gpcontrol forecast rig`. `gpcontrol backtest rig` shows the fit.
+`gpcontrol backtest rig` shows the fit, `gpcontrol distill rig` writes the firmware, and `gpcontrol forecast rig` shows
+its runs beside those of the true rig.
 """
 
 import numpy as np
@@ -23,8 +24,7 @@ def record(rng, steps=150):
     states = [rng.uniform(-1, 1, 2)]
     for u in torque[:-1]:
         states.append(arm(states[-1], [u], gain) + np.array([0, rng.normal(bias, 0.003)]))
-    angle, rate = rng.normal(states, [0.005, 0.02]).T
-    return {"time": DT * np.arange(steps), "angle": angle, "rate": rate, "torque": torque}
+    return {"time": DT * np.arange(steps), "angle": rng.normal(np.array(states)[:, 0], 0.005), "torque": torque}
 
 
 def known(x, u, p):
@@ -32,12 +32,15 @@ def known(x, u, p):
     return [x[0] + DT * x[1], x[1] + DT * (gain * u[0] - stiffness * np.sin(x[0]) - x[1])]
 
 
-plant = gpc.Plant(known, dt=DT, states=STATES, inputs=INPUTS, parameters={"stiffness": (0.5, 5), "gain": (0.3, 2)})
+constants = {"stiffness": (0.5, 5), "gain": (0.3, 2)}
+plant = gpc.Plant(known, dt=DT, states=STATES, inputs=INPUTS, parameters=constants, outputs=["angle"])
 logs = [gpc.read_log(record(np.random.default_rng(run)), plant, name=f"run {run}") for run in range(1, 7)]
 model = gpc.UncertainPlant(plant, unknown=["stiffness"], varying=["gain"]).fit(logs)
 
-mpc = gpc.RobustMPC(plant.fix(model.typical_parameters), horizon=10, Q=[10, 1], R=[1])
-controller = gpc.distill(mpc, risk=0.01, confidence=0.99)
+start = {"angle": (-1.2, 1.2), "rate": (-1.5, 1.5)}
+mpc = gpc.RobustMPC(plant.fix(model.typical_parameters), horizon=10, Q=[10, 1], R=[1], start=start)
+options = {"model": model}
+controller = gpc.distill(mpc, risk=0.01, confidence=0.99, **options)
 
 true_plant = gpc.Plant(arm, dt=DT, states=STATES, inputs=INPUTS)
 x0 = [1.0, 0.0]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
+from gpcontrol.forecasting._observing import sensing
 from gpcontrol.forecasting._result import Forecast
 from gpcontrol.forecasting._starts import Starts, starts_of
 from gpcontrol.logs import Log
@@ -44,6 +45,7 @@ def forecast(
     steps: int | None = None,
     parameters: Mapping[str, ArrayLike] | None = None,
     previous_input: ArrayLike | None = None,
+    observer: bool | None = None,
     risk: float = 0.05,
     confidence: float = 0.95,
     rollouts: int = 2000,
@@ -68,6 +70,8 @@ def forecast(
             the model would draw holds it at that value.
         previous_input: The input (n_inputs,) before the first step. Left out, the controller is told the input nearest
             to zero, and the first move is not held against a rate limit.
+        observer: By default, a controller that reads a state which is not measured gets an observer's estimate. True
+            gives every controller that, and False hands it the raw outputs. One with its own observer always uses it.
         confidence: The trust in the tube's level and in the intervals, which come from finitely many rollouts.
         sampler: "exact", whose cost is cubic in the horizon, or "features", whose cost is linear. "auto" takes the
             exact one up to 500 steps, or fewer with prior data.
@@ -80,6 +84,8 @@ def forecast(
         raise Error(
             f"forecast takes an UncertainPlant, not {type(model).__name__}. Write gpc.UncertainPlant(plant, ...)."
         )
+    if observer is not None and not isinstance(observer, bool):
+        raise Error(f"observer must be True, False or None, not {observer!r}. It is designed from the model.")
     risk, confidence = arrays.probability("risk", risk), arrays.probability("confidence", confidence)
     if steps is None and is_sequence(controller):
         table = arrays.by_name("The input sequence", controller, model.plant.inputs.names)
@@ -99,11 +105,13 @@ def forecast(
         previous_input = sent[-1] if previous_input is None else previous_input
     assert x0 is not None
     scenario = scenario_of(model, model.plant.states.centre, steps, parameters, previous_input)
-    feedback = _feedback(controller, model, scenario)
+    feedback = _feedback(controller, model, scenario, raw=observer is False)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
     scenario = replace(scenario, x0=starts_of(model, x0, scenario, rng, rollouts), waiting=waiting)
     if unused := scenario.given - {*model.plant.parameters.names, *feedback.signature.parameters.names}:
         raise Error(f"Neither the plant nor the controller has the parameter {min(unused)!r}. Check its name.")
+    known_start = None if history is None else np.asarray(x0)
+    feedback, words = sensing(controller, feedback, model, scenario, observer, known_start)
 
     with pool, Progress(progress) as display:
         display.stage("Compiling")
@@ -127,20 +135,23 @@ def forecast(
         region=stats.conformal_tube(runs[0].states[:, :, : len(model.own_states)], risk, confidence),
         sampler=kind,
         seed=seed,
+        sensing=words,
         uncertified=not getattr(getattr(controller, "certificate", None), "certified", True),
     )
 
 
-def _feedback(controller: Any, model: UncertainPlant, scenario: Scenario) -> Feedback:
+def _feedback(controller: Any, model: UncertainPlant, scenario: Scenario, *, raw: bool) -> Feedback:
     """A controller that names no signals gets those that the user wrote down, without any that a fit has added."""
     if model.origin is None:
-        return feedback_of(controller, model.plant, scenario)
+        return feedback_of(controller, model.plant, scenario, raw=raw)
     outputs = sensors_of(model.origin.plant, model.plant.outputs.names)
     plant = model.origin.plant.with_sensors(outputs=outputs, delay=model.plant.delay)
     added = set(model.plant.parameters.names) - set(plant.parameters.names)
     columns = [i for i, name in enumerate(scenario.names) if name not in added]
     names = tuple(scenario.names[i] for i in columns)
-    return feedback_of(controller, plant, replace(scenario, names=names, schedule=scenario.schedule[:, columns]))
+    return feedback_of(
+        controller, plant, replace(scenario, names=names, schedule=scenario.schedule[:, columns]), raw=raw
+    )
 
 
 def _check_size(model: UncertainPlant, steps: int, rollouts: int, risk: float, confidence: float) -> None:

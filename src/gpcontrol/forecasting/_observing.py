@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from gpcontrol.arrays import Array
+from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback, Scenario, is_sequence, observed
 from gpcontrol.model import Observer, UncertainPlant, design_observer
 from gpcontrol.plant import Signals
 
 
 def sensing(
-    controller: Any, feedback: Feedback, model: UncertainPlant, scenario: Scenario, wanted: bool | None
+    controller: Any,
+    feedback: Feedback,
+    model: UncertainPlant,
+    scenario: Scenario,
+    wanted: bool | None,
+    known_start: Array | None,
 ) -> tuple[Feedback, str]:
     """What the loop is to run, and a sentence on what it reads, which is empty where that is simply the state.
 
-    `wanted` is the forecast's option `observer`.
+    `wanted` is the forecast's option `observer`. `known_start` (n_states,) is the estimate that a log has led up to.
     """
     plant, signature = model.plant, feedback.signature
     late = f" Each input acts {plant.delay} step(s) after it is sent." if plant.delay else ""
@@ -30,7 +37,11 @@ def sensing(
         reads = f"The controller reads {_listed(signature.states.names)} with no observer.{late}"
         return feedback, "" if plant.is_ideal else reads
 
-    observer = design_observer(model, signature, start=_start_box(controller), told=scenario.given)
+    start = _start_box(controller) if known_start is None else Signals(plant.states.names, known_start, known_start)
+    try:
+        observer = design_observer(model, signature, start=start, told=scenario.given)
+    except Error as error:
+        raise Error(f"{error} For a controller that reads the raw outputs, pass observer=False.") from error
     driven = [plant.inputs.index(name) for name in signature.inputs.names]
     waiting = np.tile(scenario.previous, (plant.delay, 1)) if scenario.waiting is None else scenario.waiting
     observer = replace(observer, initial=np.append(observer.initial[: observer.belief_size], waiting[:, driven]))

@@ -63,6 +63,7 @@ class Forecast:
     region: stats.Tube
     sampler: str
     seed: int
+    sensing: str
     uncertified: bool
 
     @property
@@ -253,6 +254,8 @@ class Forecast:
             lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")
         if self.true_coverage is not None:
             lines.append(f"Runs of the true plant wholly inside the tube: {self.true_coverage}.")
+        if self.sensing:
+            lines.append(self.sensing)
         if self.uncertified:
             lines.append("The distilled controller is NOT certified. The forecast describes it as it is.")
         if self.sampler == "features":

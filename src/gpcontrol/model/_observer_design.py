@@ -84,13 +84,11 @@ def design_observer(
     variance = variance + (0 if disturbance is None else disturbance**2)
     noise = np.append(variance / plant.states.radius**2, np.full(len(estimated), _WALK**2))
 
-    prior = Signals.parse("start", plant.states.limits | ({} if start is None else start.limits)).only(
-        plant.states.names
-    )
+    bounds = plant.states.limits | ({} if start is None else start.limits)
+    prior = Signals(plant.states.names, *np.transpose([bounds[name] for name in plant.states.names]))
+    spread = model.start_std**2 + (0 if model.start_factor is None else np.sum(model.start_factor**2, axis=1))
     first = np.append(prior.centre, [model.typical_parameters[name] for name in estimated])
-    doubt = np.append(
-        prior.radius**2 / 3 + model.start_std**2, parameter_variance[[model.drawn.index(name) for name in estimated]]
-    )
+    doubt = np.append(prior.radius**2 / 3 + spread, parameter_variance[[model.drawn.index(name) for name in estimated]])
     idle = plant.idle_input[[plant.inputs.index(name) for name in signature.inputs.names]]
     initial = np.concatenate([first, doubt / box.radius**2, np.zeros(len(kalman.pairs)), np.tile(idle, plant.delay)])
     graphs = kalman.correct(), kalman.predict(), kalman.advance(np.maximum(noise, _LEAST_PROCESS_NOISE**2))
