@@ -17,6 +17,7 @@ Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="
 Match = Annotated[str | None, typer.Option(metavar="auto|inputs|runs", help="What the controller is held to.")]
 MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
 MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
+CheckRisk = Annotated[float | None, typer.Option(metavar="P", help="The risk among starts that the check accepts.")]
 Fmu = Annotated[bool, typer.Option("--fmu", help="Write NAME.fmu, for co-simulation, in place of the C files.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
 
@@ -27,6 +28,7 @@ def distill(
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     risk: _options.Risk = None,
+    check_risk: CheckRisk = None,
     confidence: _options.Confidence = None,
     name: Name = "controller",
     match: Match = None,
@@ -49,6 +51,7 @@ def distill(
             gpc.forecast,
             executor=executor,
             match=match,
+            check_risk=check_risk,
             max_points=max_points,
             max_solves=max_solves,
             **flags,
@@ -71,6 +74,7 @@ def verify(
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     risk: _options.Risk = None,
+    check_risk: CheckRisk = None,
     confidence: _options.Confidence = None,
     scheduler: _options.Scheduler = None,
 ) -> None:
@@ -84,6 +88,7 @@ def verify(
             mpc,
             model=loaded.options(gpc.distill, gpc.forecast).get("model"),
             risk=risk,
+            check_risk=check_risk,
             confidence=confidence,
             seed=seed,
             workers=workers,

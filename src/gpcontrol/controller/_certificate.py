@@ -46,6 +46,9 @@ class Certificate:
         cost: The mean closed-loop cost of `controller` and `teacher` over `runs` runs of `steps`, or None. Its
             `excess` is the controller's extra cost as a share of the teacher's, which has a `standard_error`.
         model: The uncertain plant that the runs were made on (see `model_facts`), or None for the teacher's exact one.
+        check_risk: What the claim `accepted` is held to in place of `risk`, or None if the controller has no check.
+        accepted_share: The measured share of the teacher's feasible starts that the check accepts.
+        unchecked: Why the controller has no check, if one was tried.
         reason: Why the controller is not certified.
         feasible_share: The measured share of `start` where the teacher is feasible. The claims cover no more.
         rest: The state at which runs are to rest, then the parameters that it is for: the middle of their
@@ -78,6 +81,9 @@ class Certificate:
     training_solves: int | None = None
     custom_start: bool = False
     model: dict[str, Any] | None = None
+    check_risk: float | None = None
+    accepted_share: float | None = None
+    unchecked: str = ""
 
     def claim(self, name: str) -> Claim:
         return {claim.name: claim for claim in self.claims}[name]
@@ -121,9 +127,12 @@ class Certificate:
             *(model_paragraphs(self.model) if self.model else ()),
             *(self._sentence(claim) for claim in claims),
         ]
+        if self.unchecked:
+            lines.append(f"The controller has no check. {self.unchecked}")
         if self.failed_solves:
             lines.append(
-                f"The teacher failed on {self.failed_solves:,} trial(s), which count as failures of each claim."
+                f"The teacher failed on {self.failed_solves:,} trial(s), which count as failures of each claim"
+                + (" but accepted, which needs no solves." if self.check_risk else ".")
             )
         if self.cost is not None:
             ours, theirs = self.cost["controller"], self.cost["teacher"]
@@ -144,6 +153,12 @@ class Certificate:
             return 'It was held to its own closed-loop runs (match="runs"), and not to the teacher\'s inputs.'
         return 'It was held to the teacher\'s inputs (match="inputs").'
 
+    @property
+    def _accepts(self) -> str:
+        share = math.floor(1e4 * (self.accepted_share or 0)) / 100
+        asked = ", when it was given their true state and parameters and not an estimate" if self.model else ""
+        return f"The check accepted {share:g}% of the feasible starts that were tried{asked}."
+
     def _resting(self, rest: dict[str, float]) -> str:
         """Rounded to a millionth of the start box, so that a solver's rounding does not read as an offset."""
         digits = {name: 6 - math.ceil(math.log10(high - low)) for name, (low, high) in self.start.items()}
@@ -158,6 +173,8 @@ class Certificate:
             "error": f"The controller differs from the teacher by more than {sizes or 'its error bound'}",
             "closed_loop": f"A run of {self.steps:,} steps breaks a constraint{arrival}",
             "whole_run": f"At some step of such a run the teacher is not solved, or the error exceeds {sizes},",
+            "accepted": f"{self._accepts} From a start drawn among those that it accepts, whether or not the teacher "
+            f"is feasible there, a run of {self.steps:,} steps breaks a constraint{arrival}",
         }[claim.name]
         seen = f"{claim.failures:,} of {claim.trials:,} fresh trials failed"
         seen += f", {self.failed_at[claim.name]}" if claim.name in self.failed_at else ""
@@ -169,7 +186,8 @@ class Certificate:
     def _limits(self) -> str:
         limits = [
             "anything about one given start, or about starts drawn in another way",
-            "anything where the teacher is infeasible, which the C code cannot detect",
+            "anything where the teacher is infeasible, "
+            + ("unless the check accepts the start" if self.check_risk else "which the C code cannot detect"),
             "anything about a real plant that the model does not describe, or about sensors that fail"
             if self.model
             else "anything about a plant that differs from the model, or about noisy measurements",

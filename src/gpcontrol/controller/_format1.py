@@ -92,7 +92,7 @@ class _Term:
         )
 
 
-def _surface(law: KernelLaw, surface: Surface, name: str, precision: str) -> dict[str, Any]:
+def surface_context(law: KernelLaw, surface: Surface, name: str, precision: str) -> dict[str, Any]:
     term, m = _Term(name, precision), len(surface.weights)
     value, blocks = "", np.empty((0, 0, 0))
     if m:
@@ -111,7 +111,7 @@ def _surface(law: KernelLaw, surface: Surface, name: str, precision: str) -> dic
 
 def c_source(law: KernelLaw, name: str, precision: str) -> str:
     """C99 for `static void NAME_law(const real a[], real y[])`, and for all that it calls."""
-    surfaces = [_surface(law, surface, name, precision) for surface in law.surfaces]
+    surfaces = [surface_context(law, surface, name, precision) for surface in law.surfaces]
     functions = set().union(*(surface["term"].functions for surface in surfaces))
     return _elementary(name, precision, functions) + native.render(
         "gpcontrol.controller",

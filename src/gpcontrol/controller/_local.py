@@ -29,7 +29,7 @@ def c_source(law: KernelLaw, name: str, precision: str) -> str:
         "gpcontrol.controller",
         "local.c.j2",
         law=law,
-        surfaces=[_surface(law, surface) for surface in law.surfaces],
+        surfaces=[surface_context(law, surface) for surface in law.surfaces],
         name=name,
         precision=precision,
         real=native.C_TYPES[precision],
@@ -41,7 +41,7 @@ def c_source(law: KernelLaw, name: str, precision: str) -> str:
     )
 
 
-def _surface(law: KernelLaw, surface: Surface) -> dict[str, Any]:
+def surface_context(law: KernelLaw, surface: Surface) -> dict[str, Any]:
     """`table` has a column for each point: its weight, its place, then its metric's upper triangle by rows."""
     assert surface.metrics is not None
     rows, columns = np.triu_indices(len(law.frame))

@@ -128,7 +128,7 @@ class RidgeLaw:
             rounding=ROUNDING,
             vector=VECTOR,
             is_parameter=self._is_parameter,
-            rest=[self._rest_in_c(column, precision) for column in self.rest.coefficients.T],
+            rest=[self.rest_in_c(column, precision) for column in self.rest.coefficients.T],
             total=total,
         )
 
@@ -136,7 +136,7 @@ class RidgeLaw:
     def _is_parameter(self) -> Array:
         return np.isin(self.signature.arguments.names, self.signature.parameters.names)
 
-    def _rest_in_c(self, coefficients: Array, precision: str) -> str:
+    def rest_in_c(self, coefficients: Array, precision: str) -> str:
         terms = [
             " * ".join([native.literal(coefficient, precision), *(f"q{j}" for j in factors)])
             for coefficient, factors in zip(coefficients, self.rest.factors, strict=True)

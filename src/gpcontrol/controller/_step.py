@@ -9,16 +9,21 @@ from gpcontrol.controller import _format1, _local
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._ridge import RidgeLaw
 from gpcontrol.controller._rounding import rounded
+from gpcontrol.controller._surfaces import KernelLaw
+
+
+def is_local(formula: Formula) -> bool:
+    """Whether its law has the arithmetic of `_local`. A user's kernel has that of `_format1`, in either format."""
+    law = formula.law
+    return isinstance(law, KernelLaw) and formula.version > 1 and all(each.kernel is None for each in law.surfaces)
 
 
 def _law(formula: Formula, name: str) -> str:
-    """C for `static void NAME_law(argument, input)`. A user's kernel has format 1's arithmetic in either format."""
+    """C for `static void NAME_law(argument, input)`."""
     law = formula.law
     if isinstance(law, RidgeLaw):
         return law.c_source(name, formula.precision)
-    if formula.version == 1 or any(surface.kernel is not None for surface in law.surfaces):
-        return _format1.c_source(law, name, formula.precision)
-    return _local.c_source(law, name, formula.precision)
+    return (_local if is_local(formula) else _format1).c_source(law, name, formula.precision)
 
 
 def context(formula: Formula, name: str) -> dict[str, Any]:

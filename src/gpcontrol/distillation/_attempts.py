@@ -13,7 +13,7 @@ import numpy as np
 from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import CompiledFormula, Formula
-from gpcontrol.distillation import _trials
+from gpcontrol.distillation import _accepted, _trials
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._pool import Pool
@@ -36,9 +36,13 @@ class Request:
         """The error (n_inputs,) that the controller is held to, or None if its bound is measured."""
         return law.tolerance if self.match == "inputs" else None
 
-    def design(self, law: Law, attempt: int, allowed: int, steps: int) -> _trials.Design:
+    def doubt(self, attempt: int) -> float:
         """Attempt `j` may be wrong with 1 / (j (j + 1)) of the doubt that the user allows. These shares sum to 1."""
-        doubt = (1 - self.confidence) / (attempt * (attempt + 1))
+        return (1 - self.confidence) / (attempt * (attempt + 1))
+
+    def design(self, law: Law, attempt: int, allowed: int, steps: int) -> _trials.Design:
+        """The test of the claims that need solves. It leaves a share of the attempt's doubt to `accepted`."""
+        doubt = (1 - _accepted.SHARE) * self.doubt(attempt)
         design = _trials.Design.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(law))
         return replace(design, curtail=True) if self.match == "runs" else design
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpcontrol import arrays, stats, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Controller
-from gpcontrol.distillation import _match_inputs, _match_runs, _training, _verify, runs
+from gpcontrol.distillation import _accepted, _match_inputs, _match_runs, _training, _verify, runs
 from gpcontrol.distillation._attempts import Attempts, Request
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._model_bench import ModelBench, bench_for
@@ -46,6 +46,7 @@ def distill(
     model: UncertainPlant | None = None,
     match: str = "auto",
     risk: float = 1e-3,
+    check_risk: float | None = None,
     confidence: float = 0.999,
     seed: int = 0,
     precision: str = "float32",
@@ -72,6 +73,8 @@ def distill(
             "inputs" if you stated a tolerance or pass `kernel`, `whole_run` or `training_solves`, and "runs" if there
             is no tolerance. One that the robust design chose is held to if the first rounds show it within reach.
         risk, confidence: With this confidence, each claim's bad event has a probability of at most `risk`.
+        check_risk: The risk of the claim `accepted`, about the starts that `controller.check` accepts. It takes no
+            solves, and about `10 / check_risk` runs. By default a tenth of `risk`, or `risk` if that is out of reach.
         precision: "float32" or "float64", for the C code.
         kernel: A kernel over the argument, in its units. By default each point has its own length scales.
         max_points, max_solves: The budget. Under "runs" a point is a ridge function.
@@ -104,6 +107,7 @@ def distill(
     max_points = arrays.count(
         "max_points", max_points, least=runs.FEWEST_UNITS if first == "runs" else 1, most=MAX_POINTS
     )
+    check_risk = _accepted.check_risk(check_risk)
     max_solves = arrays.count("max_solves", max_solves, least=30, most=MAX_SOLVES)
     steps = None if steps is None else arrays.count("steps", steps, most=MAX_STEPS)
     timeout = None if solve_timeout is None else arrays.positive("solve_timeout", solve_timeout)
@@ -133,7 +137,7 @@ def distill(
             key = storage.digest(problem, teacher.goal, bench.key, vars(request), repr(kernel))
             with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
                 attempts = Attempts(request, bench, labeller, pool, ledger)
-                with _concluding(attempts) as verdict:
+                with _concluding(Verdict(attempts, check_risk), attempts) as verdict:
                     if first == "inputs":
                         fit = _training.Training(
                             bench,
@@ -159,9 +163,8 @@ def distill(
 
 
 @contextmanager
-def _concluding(attempts: Attempts) -> Iterator[Verdict]:
+def _concluding(verdict: Verdict, attempts: Attempts) -> Iterator[Verdict]:
     """Hand over the best attempt when the solves run out, or the user's patience does."""
-    verdict = Verdict(attempts)
     try:
         yield verdict
     except OutOfSolvesError:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpcontrol import stats
-from gpcontrol.controller import Certificate, Claim, Controller
-from gpcontrol.distillation import _diagnosis, _evidence, _trials, _verify
+from gpcontrol import stats, storage
+from gpcontrol.controller import Certificate, Claim, CompiledFormula, Controller
+from gpcontrol.distillation import _accepted, _diagnosis, _evidence, _trials, _verify
 from gpcontrol.distillation._attempts import Attempts, Candidate
 from gpcontrol.distillation._blind_start import blind_start
 from gpcontrol.distillation._model_bench import ModelBench
@@ -32,25 +32,42 @@ class CertificationError(_Unfinished, Error):
 
 
 class Interrupted(_Unfinished, KeyboardInterrupt):
-    """Ctrl-C stopped a distillation. `controller` is the best attempt so far, marked uncertified unless it had passed."""
+    """Ctrl-C stopped a distillation. `controller` is the best attempt so far, uncertified unless it had passed."""
 
 
 class Verdict:
     """Turns the candidates of `attempts` into what the user gets."""
 
-    def __init__(self, attempts: Attempts) -> None:
+    def __init__(self, attempts: Attempts, check_risk: float | None = None) -> None:
         self._attempts, self._labeller, self._pool, self._law = attempts, attempts.labeller, attempts.pool, attempts.law
         self._own_runs: _diagnosis.OwnRuns | None = None
+        self._stated_risk, self._check_risk = check_risk, check_risk or attempts.request.risk / 10
+        self._check: _accepted.Tested | None = None
 
     def certified(self, candidate: Candidate) -> Controller:
-        self._attempts.best = candidate
-        return self._controller(candidate, "")
+        """Give a candidate that has passed its test a check, and test that too."""
+        self._attempts.best, request = candidate, self._attempts.request
+        assert candidate.machine is not None
+        otherwise = request.risk if self._stated_risk is None else None
+        doubt = _accepted.SHARE * request.doubt(candidate.attempt)
+        self._check = self._tester(candidate).certify(candidate.machine, self._check_risk, doubt, otherwise=otherwise)
+        if self._check.passed or self._stated_risk is None:
+            return self._controller(candidate, "")
+        message = f"{self._check.fault(self._law)} The other claims passed. Raise check_risk, or leave it out."
+        raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
+
+    def _tester(self, candidate: Candidate) -> _accepted.Tester:
+        """Its samples depend on the controller and the risk, so nothing else was trained or tested on them."""
+        attempts, labeller = self._attempts, self._labeller
+        test = storage.digest(candidate.formula.digest, candidate.steps, self._check_risk)
+        entropy = [attempts.request.seed, 6, candidate.attempt, int(test, 16)]
+        return _accepted.Tester(attempts.bench, candidate.steps, entropy, labeller.workers, labeller.progress)
 
     def interrupted(self, candidate: Candidate) -> Interrupted:
         """This asks for no more solves, so that it is quick."""
         self._labeller.budget = self._labeller.solves
         message = "It was interrupted. The same call resumes from what was stored."
-        reason = "" if self._attempts.passed(candidate) else message
+        reason = "" if self._check is not None and self._check.passed else message
         return Interrupted(message, self._controller(candidate, reason))
 
     def teacher_is_at_fault(self, seen: Candidate) -> bool:
@@ -119,6 +136,13 @@ class Verdict:
         tolerance = request.tolerance(law) if results is None else results.tolerance
         sizes = [] if tolerance is None else np.asarray(tolerance).tolist()
         untested = tuple(Claim(name, 0, 0, 1.0, request.confidence) for name in request.claims)
+        claims = untested if results is None else results.claims
+        check = self._check or self._tester(candidate).untested(machine, self._check_risk, request.confidence)
+        if reason or check.passed:
+            machine, claims = CompiledFormula(check.formula), (*claims, check.claim)
+            about_check = _accepted.facts(machine, check, starts)
+        else:  # Nobody asked for it, and a check that ships with a certificate must be one that passed.
+            about_check = {"unchecked": check.fault(law)}
         certificate = Certificate(
             certified=not reason,
             match=request.match,
@@ -126,7 +150,7 @@ class Verdict:
             solves=labeller.solves,
             training_solves=training_solves,
             precision=request.precision,
-            claims=untested if results is None else results.claims,
+            claims=claims,
             risk=request.risk,
             confidence=request.confidence,
             attempt=candidate.attempt,
@@ -135,6 +159,7 @@ class Verdict:
             steps=candidate.steps,
             cost=_evidence.mean_costs(loops),
             reason=reason,
+            **about_check,
             **_trials.facts(attempts.bench, pool, results),
         )
         return Controller(

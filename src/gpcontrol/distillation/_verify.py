@@ -12,7 +12,7 @@ import numpy as np
 from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Certificate, Controller
-from gpcontrol.distillation import _trials
+from gpcontrol.distillation import _accepted, _trials
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._model_bench import ModelBench, bench_for
@@ -117,6 +117,7 @@ def verify(
     *,
     model: UncertainPlant | None = None,
     risk: float | None = None,
+    check_risk: float | None = None,
     confidence: float | None = None,
     seed: int | None = None,
     workers: int | None = None,
@@ -125,9 +126,9 @@ def verify(
 ) -> Certificate:
     """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
 
-    `risk` and `confidence` default to the controller's. Without a `seed`, each call draws other samples. No seed
-    repeats the samples of `distill`. A controller that was certified on a model is tested on that model, which its file
-    holds, or on another `model`, such as a later fit.
+    `risk` and `confidence` default to the controller's, and `check_risk` keeps its ratio to `risk`. Without a `seed`,
+    each call draws other samples. No seed repeats the samples of `distill`. A controller that was certified on a model
+    is tested on that model, which its file holds, or on another `model`, such as a later fit.
 
     Raises:
         Error: `teacher` is not the problem that the controller was made for.
@@ -139,8 +140,15 @@ def verify(
     risk = arrays.probability("risk", old.risk if risk is None else risk)
     confidence = arrays.probability("confidence", old.confidence if confidence is None else confidence)
     entropy = None if seed is None else [arrays.count("seed", seed, least=0), 2, int(controller.formula.digest, 16)]
-    names, tolerance = tuple(claim.name for claim in old.claims), np.array(list(old.tolerance.values()))
-    design = _trials.Design.sized(names, risk, 1 - confidence, _FAILURES_ALLOWED, old.steps, tolerance)
+    names = tuple(claim.name for claim in old.claims if claim.name != _accepted.NAME)
+    risks, doubt, check_doubt = dict.fromkeys(names, risk), 1 - confidence, 0.0
+    if old.check_risk is None and check_risk is not None:
+        raise Error("This controller has no check, so check_risk has nothing to test. Distil it again to get one.")
+    if old.check_risk is not None:
+        check_risk = old.check_risk * (risk / old.risk) if check_risk is None else check_risk
+        risks[_accepted.NAME], check_doubt = _accepted.check_risk(check_risk) or risk, _accepted.SHARE * doubt
+    tolerance = np.array(list(old.tolerance.values()))
+    design = _trials.Design.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
     arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_trials.MAX_SOLVES)
     pool = Pool(teacher)
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
@@ -158,18 +166,30 @@ def verify(
                 pool,
                 bench,
             )
-    over = [claim for claim in results.claims if claim.risk_bound > risk]
-    refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risk]
-    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {risk:g}"
+            claims, about_check = results.claims, {}
+            if _accepted.NAME in risks:
+                fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
+                tester = _accepted.Tester(bench, old.steps, fresh, solvers, display)
+                allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
+                tested = tester.test(controller.formula, risks[_accepted.NAME], check_doubt, allowed, curtail=False)
+                claims, about_check = (
+                    (*claims, tested.claim),
+                    _accepted.facts(controller.compiled, tested, results.starts),
+                )
+    over = [claim for claim in claims if claim.risk_bound > risks[claim.name]]
+    refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risks[c.name]]
+    bounds = " and ".join(dict.fromkeys(f"{risks[claim.name]:g}" for claim in over))
+    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {bounds}"
     reason += (
         f"; they show that {' and '.join(refuted)} exceeds it." if refuted else ", nor do they show that it is higher."
     )
     return dataclasses.replace(
         old,
         certified=not over,
-        claims=results.claims,
+        claims=claims,
         risk=risk,
         confidence=confidence,
         reason=reason if over else "",
+        **about_check,
         **_trials.facts(bench, pool, results),
     )
