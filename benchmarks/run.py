@@ -13,7 +13,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ["fastest_peers", "control_step", "distillation", "closed_loops", "examples", "forecasts", "log_fitting"]
+TOPICS = [
+    "fastest_peers",
+    "control_step",
+    "labelling",
+    "distillation",
+    "closed_loops",
+    "examples",
+    "forecasts",
+    "log_fitting",
+]
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 
 
