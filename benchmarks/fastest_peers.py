@@ -58,7 +58,7 @@ class Race:
         return self.timed("distilled.c", "controller.c", prepare=gpc.distill(self.mpc, progress=False).export_c)
 
     def daqp(self, *, linear):
-        """Gauss-Newton on the plan, by single shooting. A linear problem is factorised once, and has no state limits."""
+        """Gauss-Newton on the plan, by single shooting. A linear problem is factorised once, with no state limits."""
         (nx, nu), horizon, plant = self.sizes.values(), self.mpc.horizon, self.plant
         start, plan = ca.SX.sym("x", nx), ca.SX.sym("plan", nu * horizon)
         states = [start]

@@ -37,8 +37,8 @@ def hardware():
 
 def write(tables):
     head = (
-        "# Benchmarks\n\n`make bench` writes this page, and `make bench TOPICS=NAME` the part that a comment in its source "
-        "names. Each ratio is of two figures from one run, which starts with no stored solves."
+        "# Benchmarks\n\n`make bench` writes this page, and `make bench TOPICS=NAME` the part that a comment in "
+        "its source names. Each ratio is of two figures from one run, which starts with no stored solves."
         f"\n\nMachine: {hardware()}.\n"
     )
     parts = [f"\n<!-- {topic} -->\n{tables[topic].strip()}\n" for topic in TOPICS if topic in tables]
