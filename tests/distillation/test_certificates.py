@@ -14,8 +14,8 @@ from gpcontrol.distillation import _trials
 from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._pool import Pool
-from gpcontrol.distillation._training import Checkup, Training
+from gpcontrol.distillation._pool import LabelPool
+from gpcontrol.distillation._training import StudentCheckup, StudentTraining
 from gpcontrol.distillation.inputs import Student
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
@@ -38,8 +38,8 @@ def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confide
 
     monkeypatch.setattr(Student, "trained", unchanged)
     monkeypatch.setattr(Student, "fills", lambda *_: True)
-    monkeypatch.setattr(Training, "batch", 8)
-    monkeypatch.setattr(Checkup, "risk", 0.0)
+    monkeypatch.setattr(StudentTraining, "batch", 8)
+    monkeypatch.setattr(StudentCheckup, "risk", 0.0)
     subject = gpc.Teacher(lambda x: -0.5 * x + 0.4 * (x > 0.598), LINE, tolerance=0.1, equilibrium=[0])
     options = {"risk": 0.2, "confidence": 0.6, "steps": 7, "cache": False}
     controllers = [attempt(subject, seed=seed, **options) for seed in range(100)]
@@ -61,7 +61,9 @@ def test_trying_again_and_again_does_not_wear_the_test_down():
 
     def passes(design):
         return (
-            _trials.run(controller.compiled, design, labeller, rng, Pool(subject), Bench(subject)).claims[0].risk_bound
+            _trials.run(controller.compiled, design, labeller, rng, LabelPool(subject), Bench(subject))
+            .claims[0]
+            .risk_bound
             <= request.risk
         )
 
@@ -169,10 +171,10 @@ def test_a_measured_bound_is_wrong_with_at_most_its_doubt_however_often_solves_f
     at worst, which is when no start has the largest error in two inputs.
     """
     n, doubt = 100, 0.05
-    design = _trials.Design(("error",), n, rank + inputs - 1, 1 - doubt, 1, None, curtail=False)
+    design = _trials.TrialDesign(("error",), n, rank + inputs - 1, 1 - doubt, 1, None, curtail=False)
     wrong = 0
     for k in range(n - inputs):
-        results = _trials.Results(design, np.zeros((n, 1)), None, {"error": np.arange(n) < k}, np.ones(inputs))
+        results = _trials.TrialResults(design, np.zeros((n, 1)), None, {"error": np.arange(n) < k}, np.ones(inputs))
         beyond = (results.claims[0].risk_bound - unsolved) / (1 - unsolved)
         wrong += stats.binom.pmf(k, n, unsolved) * stats.beta.sf(beyond, inputs, n - k - inputs + 1)
     assert wrong <= doubt * (1 + 1e-9)
@@ -190,9 +192,11 @@ def test_a_measured_bound_has_room_for_the_failed_solves_that_training_saw():
 def test_every_controller_faces_the_same_starts():
     subject = gpc.Teacher(lambda x: None if x[0] > 0.5 else -0.5 * x, LINE, tolerance=0.1)
     labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**6, cache=False, timeout=None)
-    design = _trials.Design(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
+    design = _trials.TrialDesign(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
     good, bad = (
-        _trials.run(attempt(law).compiled, design, labeller, np.random.default_rng(0), Pool(subject), Bench(subject))
+        _trials.run(
+            attempt(law).compiled, design, labeller, np.random.default_rng(0), LabelPool(subject), Bench(subject)
+        )
         for law in (subject, gpc.Teacher(lambda x: 0 * x, LINE, tolerance=0.1))
     )
     assert good.claims[0].failures == 0 < bad.claims[0].failures

@@ -199,8 +199,8 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
 
     run = _trials.run
 
-    def on_the_same_starts(machine, design, labeller, rng, *rest):
-        return run(machine, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
+    def on_the_same_starts(compiled, design, labeller, rng, *rest):
+        return run(compiled, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
 
     monkeypatch.setattr(_match_runs, "Training", ByHeart)
     monkeypatch.setattr(Bench, "failures", failures)

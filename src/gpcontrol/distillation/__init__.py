@@ -2,6 +2,6 @@
 
 from gpcontrol.distillation._distill import distill
 from gpcontrol.distillation._evidence import Evidence, Loops, Slices
-from gpcontrol.distillation._trials import Results
+from gpcontrol.distillation._trials import TrialResults
 from gpcontrol.distillation._verdict import CertificationError, Interrupted
 from gpcontrol.distillation._verify import verify

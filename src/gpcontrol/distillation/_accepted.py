@@ -70,9 +70,9 @@ class Tested(NamedTuple):
         )
 
 
-def facts(machine: CompiledFormula, tested: Tested, feasible: Array) -> dict[str, Any]:
+def facts(controller: CompiledFormula, tested: Tested, feasible: Array) -> dict[str, Any]:
     """The fields of a certificate about the check, from starts (n, n_args) where the teacher is `feasible`."""
-    return {"check_risk": tested.risk, "accepted_share": float(np.mean(machine.check(feasible) == 0))}
+    return {"check_risk": tested.risk, "accepted_share": float(np.mean(controller.check(feasible) == 0))}
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,11 @@ class _Trials:
     entropy: Sequence[int]
 
     @functools.cached_property
-    def _machine(self) -> CompiledFormula:
+    def _controller(self) -> CompiledFormula:
         return CompiledFormula(self.formula)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_machine"}
+        return {name: value for name, value in vars(self).items() if name != "_controller"}
 
     def __call__(self, task: tuple[int, int]) -> Array | None:
         """The starts (n, n_args) whose runs failed, or None if too few are accepted."""
@@ -100,12 +100,12 @@ class _Trials:
             if drawn > max(count, _SMALLEST_TASK) / _FEWEST_ACCEPTED:
                 return None
             starts = self.bench.draw(rng, int(min(1.05 * (count - found) * (drawn + 1) / (found + 1) + 16, 4 * count)))
-            taken = starts[np.flatnonzero(self._machine.check(starts.arguments) == 0)[: count - found]]
+            taken = starts[np.flatnonzero(self._controller.check(starts.arguments) == 0)[: count - found]]
             drawn, found = drawn + len(starts), found + len(taken)
             if len(taken):
                 seed = int(rng.integers(2**63))
                 failed.append(
-                    taken.arguments[self.bench.failures(self._machine, taken, self.steps, seed, Workers(workers=1))]
+                    taken.arguments[self.bench.failures(self._controller, taken, self.steps, seed, Workers(workers=1))]
                 )
         return np.vstack(failed)
 
@@ -142,16 +142,16 @@ class Tester:
         bound = stats.risk_bound(len(failed), trials, 1 - doubt)
         return Tested(formula, Claim(NAME, trials, len(failed), bound, 1 - doubt), risk, failed)
 
-    def certify(self, machine: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
-        """Design a check for `machine` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
+    def certify(self, controller: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
+        """Design a check for `controller` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
         rng = np.random.default_rng([*self.entropy, 0])
-        design = CheckDesign(self.bench, machine, self.steps, rng)
+        design = CheckDesign(self.bench, controller, self.steps, rng)
         design.tune(risk, rng, self.workers)
         tests = [(risk, *test) for test in _TESTS] + ([] if otherwise is None else [(otherwise, *_LAST_RESORT)])
         if design.is_exact:  # No run should fail at all, and the shortest test will do.
             tests[0] = (*tests[0][:2], 0)
         for number, (wanted, share, allowed) in enumerate(tests, 1):
-            formula = replace(machine.formula, check=design.compiled.check)
+            formula = replace(controller.formula, check=design.compiled.check)
             tester = replace(self, entropy=[*self.entropy, number, 1])
             tested = tester.test(formula, wanted, share * doubt, allowed, curtail=True)
             self.progress.say(f"Check {number}, failures: {tested.claim.failures} of {tested.claim.trials:,}")
@@ -161,8 +161,8 @@ class Tester:
                 design.tighten(tested.failed)
         return tested
 
-    def untested(self, machine: CompiledFormula, risk: float, confidence: float) -> Tested:
+    def untested(self, controller: CompiledFormula, risk: float, confidence: float) -> Tested:
         """A check for a controller that is not certified."""
-        design = CheckDesign(self.bench, machine, self.steps, np.random.default_rng([*self.entropy, 0]))
-        formula = replace(machine.formula, check=design.compiled.check)
+        design = CheckDesign(self.bench, controller, self.steps, np.random.default_rng([*self.entropy, 0]))
+        formula = replace(controller.formula, check=design.compiled.check)
         return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, np.empty((0, len(formula.box))))

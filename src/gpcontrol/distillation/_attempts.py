@@ -16,7 +16,7 @@ from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.distillation import _accepted, _trials
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.distillation._store import Ledger
 from gpcontrol.mpc import Law
 
@@ -40,10 +40,10 @@ class Request:
         """Attempt `j` may be wrong with 1 / (j (j + 1)) of the doubt that the user allows. These shares sum to 1."""
         return (1 - self.confidence) / (attempt * (attempt + 1))
 
-    def design(self, law: Law, attempt: int, allowed: int, steps: int) -> _trials.Design:
+    def design(self, law: Law, attempt: int, allowed: int, steps: int) -> _trials.TrialDesign:
         """The test of the claims that need solves. It leaves a share of the attempt's doubt to `accepted`."""
         doubt = (1 - _accepted.SHARE) * self.doubt(attempt)
-        design = _trials.Design.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(law))
+        design = _trials.TrialDesign.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(law))
         return replace(design, curtail=True) if self.match == "runs" else design
 
 
@@ -65,8 +65,8 @@ class Candidate:
     misses: Array
     failed_runs: Array
     failure_share: float
-    machine: CompiledFormula | None = None
-    results: _trials.Results | None = None
+    compiled: CompiledFormula | None = None
+    results: _trials.TrialResults | None = None
     attempt: int = 0
     training_solves: int | None = None
 
@@ -76,7 +76,7 @@ class Candidate:
         nowhere = np.empty((0, len(formula.box)))
         return cls(formula, steps, np.inf, nowhere, nowhere, 0.0)
 
-    def after(self, results: _trials.Results) -> Candidate:
+    def after(self, results: _trials.TrialResults) -> Candidate:
         if not len(results.starts):
             return replace(self, results=results)
         solved = np.isfinite(results.errors).all(axis=1)
@@ -89,7 +89,7 @@ class Candidate:
 class Attempts:
     """`best` is the candidate to hand over if none passes, and `made` the number of the latest attempt."""
 
-    def __init__(self, request: Request, bench: Bench, labeller: Labeller, pool: Pool, ledger: Ledger) -> None:
+    def __init__(self, request: Request, bench: Bench, labeller: Labeller, pool: LabelPool, ledger: Ledger) -> None:
         self.request, self.labeller, self.pool, self._ledger = request, labeller, pool, ledger
         self.law, self.bench = labeller.law, bench
         self.best: Candidate | None = None
@@ -134,8 +134,8 @@ class Attempts:
         request, labeller, steps = self.request, self.labeller, candidate.steps
         if labeller.solves + request.design(self.law, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
             return candidate
-        machine = self.compile(candidate.formula)
-        test = storage.digest(machine.formula.digest, vars(request), allowed, rank, steps)
+        compiled = self.compile(candidate.formula)
+        test = storage.digest(compiled.formula.digest, vars(request), allowed, rank, steps)
         attempt = self.made = self._ledger.number(test)
         design = replace(request.design(self.law, attempt, allowed, steps), allowed=rank)
         labeller.progress.stage(f"Test {attempt}: {design.trials:,} fresh trials", design.trials)
@@ -143,7 +143,7 @@ class Attempts:
         rng = np.random.default_rng([request.seed, 1, attempt, int(test, 16)])
         trained_on = self.training_solves
         try:
-            results = _trials.run(machine, design, labeller, rng, self.pool, self.bench)
+            results = _trials.run(compiled, design, labeller, rng, self.pool, self.bench)
         finally:
             self._test_solves = labeller.solves - trained_on
         failures = max(claim.failures for claim in results.claims)
@@ -152,7 +152,7 @@ class Attempts:
             return self.test(candidate, allowed, rank)
         seen = ", ".join(f"{claim.name} {claim.failures} of {claim.trials:,}" for claim in results.claims)
         labeller.progress.say(f"Test {attempt}, failures: {seen}")
-        return replace(candidate.after(results), machine=machine, attempt=attempt, training_solves=trained_on)
+        return replace(candidate.after(results), compiled=compiled, attempt=attempt, training_solves=trained_on)
 
     def passed(self, candidate: Candidate) -> bool:
         results = candidate.results

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from gpcontrol.arrays import Array
 from gpcontrol.distillation import _runs
 from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.mpc import Outcome
 
 # More places make a finding surer, and each costs a solve for every step or halving.
@@ -61,7 +61,7 @@ def own_runs(labeller: Labeller, starts: Array, steps: int, solves: int) -> OwnR
     )
 
 
-def jump(labeller: Labeller, pool: Pool, misses: Array, tolerance: Array) -> Array | None:
+def jump(labeller: Labeller, pool: LabelPool, misses: Array, tolerance: Array) -> Array | None:
     """An argument (n_args,) near `misses` (n, n_args) at which the law jumps by more than `tolerance`, if one is found.
 
     The way from a miss to its most unlike neighbour is halved again and again, keeping the half that changes more.

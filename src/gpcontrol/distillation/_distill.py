@@ -16,7 +16,7 @@ from gpcontrol.distillation import _accepted, _match_inputs, _match_runs, _train
 from gpcontrol.distillation._attempts import Attempts, Request
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
 from gpcontrol.distillation._model_bench import ModelBench, bench_for
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.distillation._runs import MAX_STEPS
 from gpcontrol.distillation._slack import slack
 from gpcontrol.distillation._store import Ledger
@@ -124,7 +124,7 @@ def distill(
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
         labeller, pool = (
             Labeller(teacher, solvers, display, budget=max_solves, cache=cache, timeout=timeout),
-            Pool(teacher),
+            LabelPool(teacher),
         )
         with closing(labeller.store), fitting_on(solvers.count):
             wanted, rng = _survey_size(teacher, first), np.random.default_rng([request.seed, 4])
@@ -139,7 +139,7 @@ def distill(
                 attempts = Attempts(request, bench, labeller, pool, ledger)
                 with _concluding(Verdict(attempts, check_risk), attempts) as verdict:
                     if first == "inputs":
-                        fit = _training.Training(
+                        fit = _training.StudentTraining(
                             bench,
                             labeller,
                             pool,
@@ -176,7 +176,7 @@ def _concluding(verdict: Verdict, attempts: Attempts) -> Iterator[Verdict]:
 
 
 def _matches(teacher: Law, match: str, for_inputs: list[str]) -> list[str]:
-    """What to hold the controller to, and then what to go over to. `for_inputs` are the options that only "inputs" has."""
+    """What to hold the controller to, and what to go over to. `for_inputs` are the options that only "inputs" has."""
     if not isinstance(match, str) or match not in ("auto", "inputs", "runs"):
         raise Error(f'match must be "auto", "inputs" or "runs", not {match!r}.')
     if match == "runs" and for_inputs:

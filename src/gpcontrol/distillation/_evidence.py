@@ -8,8 +8,8 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import CompiledFormula
 from gpcontrol.distillation import _runs
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
-from gpcontrol.distillation._pool import Pool
-from gpcontrol.distillation._trials import Results
+from gpcontrol.distillation._pool import LabelPool
+from gpcontrol.distillation._trials import TrialResults
 from gpcontrol.mpc import Law
 
 _RUNS_AT_ONCE, _FEWEST_RUNS, _MOST_STEPS, _AFTER_ARRIVAL = 40, 4, 500, 5
@@ -45,15 +45,15 @@ class Evidence:
 
     law: Law
     rest: Array
-    pool: Pool
-    results: Results | None
+    pool: LabelPool
+    results: TrialResults | None
     loops: dict[str, Loops]
     slices: Slices | None
     seconds_solving: float
     seconds_per_solve: float
 
 
-def focus(law: Law, pool: Pool) -> Array:
+def focus(law: Law, pool: LabelPool) -> Array:
     """The argument (n_args,) that pictures are drawn through: the steady state, or else the most central label."""
     if not law.has_rest:
         return pool.arguments[np.argmin(np.sum(((pool.arguments - law.start.centre) / law.start.radius) ** 2, axis=1))]
@@ -62,7 +62,7 @@ def focus(law: Law, pool: Pool) -> Array:
     return law.signature.join(x, parameters, u)[0]
 
 
-def compare(machine: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
+def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
     """The closed loops of "controller" and "teacher" from the same starts. Empty if the budget lacks the solves.
 
     A run lasts until nearly all have arrived, since each step costs a solve. Runs are added until the difference in
@@ -70,11 +70,14 @@ def compare(machine: CompiledFormula, labeller: Labeller, starts: Array, steps: 
     """
     law, steps = labeller.law, min(steps, _MOST_STEPS)
     if law.goal:
-        arrivals = _runs.rehearse(law, machine, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
+        arrivals = _runs.rehearse(law, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
         steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
     starts = starts[: min(max(solves // steps, _FEWEST_RUNS), (labeller.budget - labeller.solves) // steps)]
     labeller.progress.stage("Comparing closed loops", steps * len(starts))
-    policies: dict[str, _runs.Policy] = {"controller": machine, "teacher": lambda arguments: labeller(arguments).inputs}
+    policies: dict[str, _runs.Policy] = {
+        "controller": compiled,
+        "teacher": lambda arguments: labeller(arguments).inputs,
+    }
     loops: dict[str, Loops] = {}
     for first in range(0, len(starts), _RUNS_AT_ONCE):
         for name, policy in policies.items():

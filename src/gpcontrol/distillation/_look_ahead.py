@@ -44,10 +44,10 @@ _LATEST = 0.8
 
 
 class CheckDesign:
-    """The check for `machine`, whose runs on `bench` have `steps` steps. `compiled` is the design as it stands."""
+    """The check for `controller`, whose runs on `bench` have `steps` steps. `compiled` is the design as it stands."""
 
-    def __init__(self, bench: Bench, machine: CompiledFormula, steps: int, rng: np.random.Generator) -> None:
-        self._bench, self._machine, self._steps = bench, machine, steps
+    def __init__(self, bench: Bench, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> None:
+        self._bench, self._controller, self._steps = bench, controller, steps
         law, plant = bench.law, bench.model.plant
         self._model, on_input = _model(bench, rng)
         self._states, self._constraints = len(plant.states), len(on_input)
@@ -75,7 +75,7 @@ class CheckDesign:
 
         timing = _timing(arrived & kept, good, ends_at_rest=not law.goal_stated)
         check = Check(law.signature, expr.to_graph(self._model), self._margins(self._reach), *timing)
-        self.compiled = CompiledCheck(machine.formula, check)
+        self.compiled = CompiledCheck(controller.formula, check)
 
     @property
     def is_exact(self) -> bool:
@@ -93,7 +93,7 @@ class CheckDesign:
         if len(doubtful):
             rows = np.resize(doubtful, max(len(starts) // 2, len(doubtful)))
             loop = self._bench.loop(
-                self._machine, starts[rows], self._steps, int(rng.integers(2**63)), verdicts_only=True
+                self._controller, starts[rows], self._steps, int(rng.integers(2**63)), verdicts_only=True
             )
             needed = self._refusing(levels[rows][loop.run(len(rows), workers).failed])
         free = np.quantile(levels[levels >= 0], _FREE, method="lower") if np.any(levels >= 0) else 0.0
@@ -138,14 +138,14 @@ class CheckDesign:
         """The arguments (steps + 1, n, n_args) that the look-ahead visits."""
         signature, visited = self._bench.law.signature, [arguments]
         for _ in range(self._steps):
-            u = self._machine(visited[-1])
+            u = self._controller(visited[-1])
             x = expr.evaluate(self._model, visited[-1], u)[0][:, : self._states]
             visited.append(signature.join(x, signature.split(arguments)[1], u))
         return np.array(visited)
 
     def _run_on_bench(self, starts: Starts, seed: int) -> Array:
         """The same for runs on the bench. Only their states are the real ones, which is all that margins are about."""
-        real = self._bench.loop(self._machine, starts, self._steps, seed)(range(len(starts)))
+        real = self._bench.loop(self._controller, starts, self._steps, seed)(range(len(starts)))
         arguments = np.repeat(starts.arguments[None], self._steps + 1, axis=0)
         arguments[..., : self._states] = real.states.swapaxes(0, 1)
         return arguments
@@ -153,7 +153,7 @@ class CheckDesign:
     def _look(self, arguments: Array) -> tuple[Array, Array]:
         """The limited quantities (..., n_limits) at `arguments` (..., n_args), and whether each has arrived."""
         flat, x = arguments.reshape(-1, arguments.shape[-1]), arguments[..., : self._states]
-        results = expr.evaluate(self._model, flat, self._machine(flat))[0].reshape(*arguments.shape[:-1], -1)
+        results = expr.evaluate(self._model, flat, self._controller(flat))[0].reshape(*arguments.shape[:-1], -1)
         _, constraints, arrival = np.split(results, [self._states, self._states + self._constraints], axis=-1)
         return np.concatenate([-x, x, constraints], axis=-1), np.all(arrival <= 0, axis=-1)
 

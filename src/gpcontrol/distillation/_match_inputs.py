@@ -9,7 +9,7 @@ import numpy as np
 from gpcontrol.controller import Controller
 from gpcontrol.distillation._attempts import Attempts, Candidate
 from gpcontrol.distillation._labeller import OutOfSolvesError
-from gpcontrol.distillation._training import REHEARSALS, Checkup, Training
+from gpcontrol.distillation._training import REHEARSALS, StudentCheckup, StudentTraining
 from gpcontrol.distillation._verdict import Verdict
 
 # A test allows as many failures as it is attempts old, up to the first of these, and never more than the second.
@@ -25,7 +25,7 @@ def checkup_trials(risk: float) -> int:
     return int(np.ceil(2 / risk))
 
 
-def certify(attempts: Attempts, verdict: Verdict, training: Training, *, optional: bool) -> Controller | None:
+def certify(attempts: Attempts, verdict: Verdict, training: StudentTraining, *, optional: bool) -> Controller | None:
     """Fit until the tolerance is certified. If it is `optional`, return None once it looks out of reach."""
     labeller, risk = attempts.labeller, attempts.request.risk
     attempts.consider(_candidate(attempts, training, training.unchecked(1)))
@@ -65,7 +65,7 @@ def certify(attempts: Attempts, verdict: Verdict, training: Training, *, optiona
     raise verdict.failure(cause, 'Allow more risk, keep clear of those places with start=, or pass match="runs".')
 
 
-def measure(attempts: Attempts, verdict: Verdict, training: Training) -> Controller:
+def measure(attempts: Attempts, verdict: Verdict, training: StudentTraining) -> Controller:
     """Fit on a fixed number of solves, and test once. The controller is returned whether or not it passes."""
     starts = training.pool.arguments[:REHEARSALS]
     while attempts.labeller.solves < training.limit:
@@ -87,7 +87,7 @@ def measure(attempts: Attempts, verdict: Verdict, training: Training) -> Control
     return verdict.failure(cause).controller
 
 
-def _candidate(attempts: Attempts, training: Training, checkup: Checkup, slowest: int = 0) -> Candidate:
+def _candidate(attempts: Attempts, training: StudentTraining, checkup: StudentCheckup, slowest: int = 0) -> Candidate:
     formula = checkup.student.formula(training.pool, attempts.request.precision, training.rest)
     steps, risk = training.steps or max(checkup.steps, slowest), checkup.risk + 1 / max(checkup.trials, 1)
     return Candidate(formula, steps, risk, checkup.misses, checkup.failed_runs, checkup.shares[1])

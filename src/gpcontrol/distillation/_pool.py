@@ -6,7 +6,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.mpc import Labels, Law, Outcome
 
 
-class Pool:
+class LabelPool:
     """`arguments` (n, n_args), `inputs` (n, n_inputs) and `emphasis` (n,) are the solved ones.
 
     `infeasible` and `failed` are the other arguments, and `reason` is why the first of the latter failed.

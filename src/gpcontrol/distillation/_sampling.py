@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from gpcontrol.arrays import Array
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.distillation._runs import Rehearsal
 from gpcontrol.distillation.inputs import Student
 from gpcontrol.mpc import Law
@@ -30,7 +30,7 @@ def near_faces(law: Law, count: int, rng: np.random.Generator) -> Array:
     return law.start.centre + law.start.radius * np.cos(rng.uniform(0, np.pi, (count, len(law.start))))
 
 
-def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.Generator) -> Array:
+def near_errors(law: Law, pool: LabelPool, errors: Array, count: int, rng: np.random.Generator) -> Array:
     """Points near labels with large `errors`. Steps follow the labels nearby, and so keep to thin regions."""
     z = pool.arguments / law.start.radius
     k = min(len(z), 4 * z.shape[1] + 4)
@@ -45,7 +45,7 @@ def near_errors(law: Law, pool: Pool, errors: Array, count: int, rng: np.random.
     return _within_limits(law, (z[chosen] + steps * 10 ** rng.uniform(-0.3, 0.7, (count, 1))) * law.start.radius)
 
 
-def disputed(new: Student, old: Student, pool: Pool, count: int, rng: np.random.Generator) -> Array:
+def disputed(new: Student, old: Student, pool: LabelPool, count: int, rng: np.random.Generator) -> Array:
     """Points that look feasible, where two successive fits disagree: one of them is wrong there."""
     law = new.law
     candidates = law.draw(rng, _CANDIDATES * count)

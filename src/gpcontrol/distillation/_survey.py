@@ -5,7 +5,7 @@ import numpy as np
 from gpcontrol import stats
 from gpcontrol.arrays import Array
 from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.errors import Error
 from gpcontrol.mpc import Outcome
 
@@ -14,7 +14,7 @@ _FIRST_STARTS = 200
 
 
 def survey(
-    labeller: Labeller, pool: Pool, wanted: int, most: int, rng: np.random.Generator, *, plans: bool = False
+    labeller: Labeller, pool: LabelPool, wanted: int, most: int, rng: np.random.Generator, *, plans: bool = False
 ) -> tuple[Array, Array]:
     """Draw starts until `wanted` are feasible, or about `most` are drawn. Refuses a teacher that leaves nothing to
     learn.

@@ -10,7 +10,7 @@ from gpcontrol.distillation import _runs, _sampling, _trials
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._model_bench import ModelBench
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.distillation.inputs import Student
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law, Outcome
@@ -31,7 +31,7 @@ def survey_size(law: Law) -> int:
 
 
 @dataclass(frozen=True)
-class Checkup:
+class StudentCheckup:
     """How a student did on uniform starts that it had not seen. This guides training, and is no claim.
 
     `misses` are the starts with too large an error, and `failed_runs` those whose run failed.
@@ -55,14 +55,14 @@ class Checkup:
         return len(self.misses) / max(self.trials, 1), len(self.failed_runs) / max(self.runs, 1)
 
 
-class Training:
+class StudentTraining:
     """Holds the pool and the present student. `limit` is the number of solves that training should keep within."""
 
     def __init__(
         self,
         bench: Bench,
         labeller: Labeller,
-        pool: Pool,
+        pool: LabelPool,
         kernel: Kernel | None,
         *,
         seed: int,
@@ -133,7 +133,7 @@ class Training:
             student = student.rescaled(np.clip(large, _FINEST_AIM * radius, _COARSEST_AIM * radius))
         self._previous, self.student = student, student.trained(self.pool, self.most_points, self._rng)
 
-    def check(self, trials: int) -> Checkup:
+    def check(self, trials: int) -> StudentCheckup:
         """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""
         self.labeller.progress.stage(f"Checking {self.student.size} points", trials)
         starts, missed, unsolved = np.empty((0, len(self.law.start))), np.empty(0, dtype=bool), 0
@@ -146,12 +146,14 @@ class Training:
         runs = self.rehearse(np.vstack([starts[: max(REHEARSALS, self.batch // 4)], self.pool.arguments[:1]]))
         failed = runs.arguments[0, runs.failed]
         steps = self.steps or runs.steps_needed
-        return Checkup(self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps)
+        return StudentCheckup(
+            self.student, len(starts) + unsolved, starts[missed], unsolved, len(runs.ends), failed, steps
+        )
 
-    def unchecked(self, steps: int) -> Checkup:
+    def unchecked(self, steps: int) -> StudentCheckup:
         """The present student, with nothing known in its favour."""
         nowhere = self.pool.arguments[:0]
-        return Checkup(self.student, 0, nowhere, 0, 0, nowhere, self.steps or steps)
+        return StudentCheckup(self.student, 0, nowhere, 0, 0, nowhere, self.steps or steps)
 
     def rehearse(self, starts: Array) -> _runs.Rehearsal:
         """Run the student, and label states on its runs. Those on failed runs are fitted more closely."""

@@ -20,7 +20,7 @@ from gpcontrol.controller import Claim, CompiledFormula
 from gpcontrol.distillation import _runs
 from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.mpc import Labels, Outcome
 
 MAX_SOLVES = 20_000_000
@@ -28,7 +28,7 @@ _FIRST_BATCH, _LARGEST_BATCH = 500, 20_000
 
 
 @dataclass(frozen=True)
-class Design:
+class TrialDesign:
     """A test, as fixed before it starts. Each claim gets `confidence`, and passes with up to `allowed` failures.
 
     Without a `tolerance`, the largest error in each input becomes the bound, and `allowed` is that bound's rank: one
@@ -46,7 +46,7 @@ class Design:
     @classmethod
     def sized(
         cls, names: tuple[str, ...], risk: float, doubt: float, allowed: int, steps: int, tolerance: Array | None
-    ) -> Design:
+    ) -> TrialDesign:
         """The claims share `doubt`, the chance that any of them is passed wrongly."""
         confidence = 1 - doubt / len(names)
         trials = stats.trials_needed(risk, confidence, allowed)
@@ -58,13 +58,13 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Results:
+class TrialResults:
     """The `starts` (n, n_args) that were tried, their signed `errors` (n, n_inputs), and each claim's `failures` (n,).
 
     `tolerance` is the design's, or the one measured. The errors of a failed solve are NaN.
     """
 
-    design: Design
+    design: TrialDesign
     starts: Array
     errors: Array
     failures: dict[str, NDArray[np.bool_]]
@@ -89,7 +89,7 @@ class Results:
         return Claim(name, trials, failures, bound, design.confidence)
 
 
-def facts(bench: Bench, pool: Pool, results: Results | None) -> dict[str, Any]:
+def facts(bench: Bench, pool: LabelPool, results: TrialResults | None) -> dict[str, Any]:
     """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
     law = bench.law
     parameters = law.signature.split(law.start.centre[None])[1]
@@ -108,7 +108,7 @@ def facts(bench: Bench, pool: Pool, results: Results | None) -> dict[str, Any]:
 
 
 def draw(
-    bench: Bench, labeller: Labeller, count: int, rng: np.random.Generator, pool: Pool
+    bench: Bench, labeller: Labeller, count: int, rng: np.random.Generator, pool: LabelPool
 ) -> Iterator[tuple[Starts, Labels]]:
     """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
     drawn = found = 0
@@ -126,8 +126,13 @@ def draw(
 
 
 def run(
-    machine: CompiledFormula, design: Design, labeller: Labeller, rng: np.random.Generator, pool: Pool, bench: Bench
-) -> Results:
+    compiled: CompiledFormula,
+    design: TrialDesign,
+    labeller: Labeller,
+    rng: np.random.Generator,
+    pool: LabelPool,
+    bench: Bench,
+) -> TrialResults:
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
     law = labeller.law
     starts, errors = np.empty((0, len(law.start))), np.empty((0, len(law.plant.inputs)))
@@ -141,27 +146,27 @@ def run(
         for drawn, labels in draw(bench, labeller, design.trials, rng, pool):
             batch = drawn.arguments
             unsolved, seed = labels.outcomes != Outcome.SOLVED, int(rng.integers(2**63))
-            error = machine(batch) - labels.inputs
+            error = compiled(batch) - labels.inputs
             starts, errors = np.vstack([starts, batch]), np.vstack([errors, error])
             record("error", unsolved | ~np.all(np.abs(error) <= limit, axis=1))
-            record("closed_loop", unsolved | bench.failures(machine, drawn, design.steps, seed, labeller.workers))
+            record("closed_loop", unsolved | bench.failures(compiled, drawn, design.steps, seed, labeller.workers))
             if "whole_run" in failures:
-                record("whole_run", _strays(machine, design, labeller, batch, seed, pool))
+                record("whole_run", _strays(compiled, design, labeller, batch, seed, pool))
             if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):
                 break
     except OutOfSolvesError:
         pass
     measured = np.fmax.reduce(np.abs(errors), axis=0, initial=0.0)
-    return Results(design, starts, errors, failures, measured if design.tolerance is None else design.tolerance)
+    return TrialResults(design, starts, errors, failures, measured if design.tolerance is None else design.tolerance)
 
 
 def _strays(
-    machine: CompiledFormula, design: Design, labeller: Labeller, starts: Array, seed: int, pool: Pool
+    compiled: CompiledFormula, design: TrialDesign, labeller: Labeller, starts: Array, seed: int, pool: LabelPool
 ) -> NDArray[np.bool_]:
     """Which runs reach a state where the teacher is not solved, or the error is above the tolerance."""
     strayed = np.zeros(len(starts), dtype=bool)
     for _, (arguments, inputs, broken) in zip(
-        range(design.steps + 1), _runs.closed_loop(labeller.law, machine, starts, seed), strict=False
+        range(design.steps + 1), _runs.closed_loop(labeller.law, compiled, starts, seed), strict=False
     ):
         strayed |= broken
         rows = np.flatnonzero(~strayed)

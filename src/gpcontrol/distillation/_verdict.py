@@ -47,10 +47,10 @@ class Verdict:
     def certified(self, candidate: Candidate) -> Controller:
         """Give a candidate that has passed its test a check, and test that too."""
         self._attempts.best, request = candidate, self._attempts.request
-        assert candidate.machine is not None
+        assert candidate.compiled is not None
         otherwise = request.risk if self._stated_risk is None else None
         doubt = _accepted.SHARE * request.doubt(candidate.attempt)
-        self._check = self._tester(candidate).certify(candidate.machine, self._check_risk, doubt, otherwise=otherwise)
+        self._check = self._tester(candidate).certify(candidate.compiled, self._check_risk, doubt, otherwise=otherwise)
         if self._check.passed or self._stated_risk is None:
             return self._controller(candidate, "")
         message = f"{self._check.fault(self._law)} The other claims passed. Raise check_risk, or leave it out."
@@ -127,26 +127,26 @@ class Verdict:
             self._law,
             candidate.results,
         )
-        request, machine = attempts.request, candidate.machine or attempts.compile(candidate.formula)
+        request, compiled = attempts.request, candidate.compiled or attempts.compile(candidate.formula)
         training_solves = candidate.training_solves or attempts.training_solves
         starts = pool.arguments if results is None or not len(results.starts) else results.starts
-        loops = _evidence.compare(machine, labeller, starts, candidate.steps, _COST_SOLVES[request.match])
+        loops = _evidence.compare(compiled, labeller, starts, candidate.steps, _COST_SOLVES[request.match])
         rest = _evidence.focus(law, pool)
         slices = _evidence.slices(labeller, rest) if request.match == "inputs" else None
         tolerance = request.tolerance(law) if results is None else results.tolerance
         sizes = [] if tolerance is None else np.asarray(tolerance).tolist()
         untested = tuple(Claim(name, 0, 0, 1.0, request.confidence) for name in request.claims)
         claims = untested if results is None else results.claims
-        check = self._check or self._tester(candidate).untested(machine, self._check_risk, request.confidence)
+        check = self._check or self._tester(candidate).untested(compiled, self._check_risk, request.confidence)
         if reason or check.passed:
-            machine, claims = CompiledFormula(check.formula), (*claims, check.claim)
-            about_check = _accepted.facts(machine, check, starts)
+            compiled, claims = CompiledFormula(check.formula), (*claims, check.claim)
+            about_check = _accepted.facts(compiled, check, starts)
         else:  # Nobody asked for it, and a check that ships with a certificate must be one that passed.
             about_check = {"unchecked": check.fault(law)}
         certificate = Certificate(
             certified=not reason,
             match=request.match,
-            points=machine.formula.size,
+            points=compiled.formula.size,
             solves=labeller.solves,
             training_solves=training_solves,
             precision=request.precision,
@@ -163,9 +163,9 @@ class Verdict:
             **_trials.facts(attempts.bench, pool, results),
         )
         return Controller(
-            machine.formula,
+            compiled.formula,
             certificate,
-            vectors=machine.record(),
+            vectors=compiled.record(),
             problem=_verify.describe(law, pool) | attempts.bench.record(),
             evidence=_evidence.Evidence(
                 law, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace

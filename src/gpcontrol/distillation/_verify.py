@@ -16,7 +16,7 @@ from gpcontrol.distillation import _accepted, _trials
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._model_bench import ModelBench, bench_for
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.errors import Error
 from gpcontrol.model import UncertainPlant
 from gpcontrol.mpc import Law, Outcome
@@ -32,7 +32,7 @@ def check_teacher(teacher: Any) -> None:
         raise Error(f"Expected an MPC or a Teacher, not {teacher!r}. Wrap a function in gpcontrol.Teacher(law, plant).")
 
 
-def describe(law: Law, pool: Pool) -> dict[str, Any]:
+def describe(law: Law, pool: LabelPool) -> dict[str, Any]:
     """A problem by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding."""
     rows = np.unique(np.linspace(0, len(pool.arguments) - 1, _WITNESSES).astype(int))
     arguments, inputs = pool.arguments[rows], pool.inputs[rows]
@@ -148,9 +148,9 @@ def verify(
         check_risk = old.check_risk * (risk / old.risk) if check_risk is None else check_risk
         risks[_accepted.NAME], check_doubt = _accepted.check_risk(check_risk) or risk, _accepted.SHARE * doubt
     tolerance = np.array(list(old.tolerance.values()))
-    design = _trials.Design.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
+    design = _trials.TrialDesign.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
     arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_trials.MAX_SOLVES)
-    pool = Pool(teacher)
+    pool = LabelPool(teacher)
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
         labeller = Labeller(teacher, solvers, display, budget=_trials.MAX_SOLVES, cache=False, timeout=None)
         with closing(labeller.store):

@@ -85,7 +85,7 @@ class Wiring(NamedTuple):
         )
 
 
-class Engine:
+class Simulator:
     """One thread's simulator. `prepare` gives it a batch, and `begin` and `advance`, or `run`, simulate that.
 
     With `stop_at_limits`, a run ends at the first limit that it breaks.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.loop._engine import LANES, Engine, Wiring
+from gpcontrol.loop._engine import LANES, Simulator, Wiring
 from gpcontrol.loop._isolation import REMEDY
 from gpcontrol.loop._protocol import CompiledFeedback, Feedback, PythonFeedback
 from gpcontrol.loop._residuals import groups_of
@@ -92,7 +92,7 @@ class ClosedLoop:
     def _empty(self, count: int) -> Runs:
         return Runs.empty(self.model, count, 1 if self._verdicts_only else self.scenario.steps)
 
-    def _engine(self) -> Engine:
+    def _engine(self) -> Simulator:
         # Python runs one at a time, so that no two runs of a controller are ever alive together.
         lanes = LANES if isinstance(self.feedback, CompiledFeedback) else 1
         options: dict[str, Any] = {
@@ -100,7 +100,7 @@ class ClosedLoop:
             "sampler": self._sampler,
             "stop_at_limits": self._verdicts_only,
         }
-        engine = Engine(self.model, self.scenario, self._wiring, lanes=lanes, **options)
+        engine = Simulator(self.model, self.scenario, self._wiring, lanes=lanes, **options)
         if isinstance(self.feedback, CompiledFeedback):
             engine.connect(self.feedback)
         return engine
@@ -127,7 +127,7 @@ class ClosedLoop:
                 batch.states[row, step:] = batch.readings[row, step:] = batch.inputs[row, step:] = np.nan
             result.put(place + first + start - wanted.start, batch, slice(start, stop))
 
-    def _run_in_python(self, feedback: PythonFeedback, engine: Engine, batch: Runs, row: int, run: int) -> None:
+    def _run_in_python(self, feedback: PythonFeedback, engine: Simulator, batch: Runs, row: int, run: int) -> None:
         """Row `row` of the batch, which is number `run` of all, from start to end."""
         try:
             function = feedback.start(self._rng(1, run))
@@ -190,7 +190,7 @@ class Lockstep:
         plant = plant if plant.is_ideal else plant.with_sensors()
         scenario = scenario_at(signature, starts, 1, disturbance)
         wiring = Wiring.of(signature, plant, scenario)
-        self._engine = Engine(
+        self._engine = Simulator(
             UncertainPlant(plant), scenario, wiring, groups=[], sampler="exact", lanes=LANES, stop_at_limits=True
         )
         self._batch = self._engine.prepare(range(LANES * math.ceil(self._count / LANES)), np.random.default_rng(seed))

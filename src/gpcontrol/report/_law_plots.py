@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
 from gpcontrol.controller import Controller, KernelLaw
-from gpcontrol.distillation import Evidence, Loops, Results, Slices
+from gpcontrol.distillation import Evidence, Loops, Slices, TrialResults
 from gpcontrol.plant import Signals
 from gpcontrol.report._panels import ACROSS, CONTROLLER, INFEASIBLE, LIMIT, TEACHER, label, legend, new_panels
 
@@ -79,7 +79,7 @@ def lines(controller: Controller, slices: Slices) -> Figure:
     return figure
 
 
-def errors(controller: Controller, results: Results) -> Figure:
+def errors(controller: Controller, results: TrialResults) -> Figure:
     inputs = controller.signature.inputs.names
     figure, panels = new_panels(2 * len(inputs), 2)
     for k, name in enumerate(inputs):

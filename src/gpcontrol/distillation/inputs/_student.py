@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula, KernelLaw, Surface
-from gpcontrol.distillation._pool import Pool
+from gpcontrol.distillation._pool import LabelPool
 from gpcontrol.distillation.inputs._basis import Floats, LocalBasis, OddBasis, SharedBasis
 from gpcontrol.distillation.inputs._fit import KernelFit
 from gpcontrol.distillation.inputs._improve import improve
@@ -95,7 +95,7 @@ class Student:
         )
         return replace(self, scale=scale, fits=tuple(fits))
 
-    def trained(self, pool: Pool, most_points: int, rng: np.random.Generator) -> Student:
+    def trained(self, pool: LabelPool, most_points: int, rng: np.random.Generator) -> Student:
         """Refitted to the pool. It grows by a limited share, so that new labels can show where it is still wrong."""
         plant = self.law.plant
         limits = self._saturation(pool.inputs, np.array([plant.inputs.low, plant.inputs.high]))
@@ -125,7 +125,7 @@ class Student:
             witnesses >= max(_WITNESSES, len(values) // _LABELS_PER_WITNESS), np.clip(extremes, *outer), outer
         )
 
-    def formula(self, pool: Pool, precision: str, rest: tuple[Array, Array]) -> Formula:
+    def formula(self, pool: LabelPool, precision: str, rest: tuple[Array, Array]) -> Formula:
         """Frozen. A small miss at `rest`, the resting argument (n_args,) and input (n_inputs,), is shifted away."""
         law, inputs = self.law, self.law.plant.inputs
         whole, seen = law.signature.arguments, np.vstack([pool.arguments, law.start.low, law.start.high])

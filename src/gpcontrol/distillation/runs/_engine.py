@@ -41,7 +41,7 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
-class Runs:
+class ScoredRuns:
     """What became of `n` runs of `steps` steps. Each field but the last has shape (n,).
 
     Attributes:
@@ -134,7 +134,7 @@ class Engine:
 
         return np.asarray(sum(self._spread(part, range(0, len(starts), _DESCENDED))) / len(starts))
 
-    def simulate(self, network: Network, starts: Array, steps: int, *, record: bool = False) -> Runs:
+    def simulate(self, network: Network, starts: Array, steps: int, *, record: bool = False) -> ScoredRuns:
         """Run from each of `starts`. With `record`, keep the states on the way."""
         net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
         count = len(starts)
@@ -152,7 +152,7 @@ class Engine:
 
         outcomes, visited = zip(*self._spread(part, range(0, max(count, 1), _SIMULATED)), strict=True)
         cost, excess, breaks, arrives = np.vstack(outcomes)[:count].T.astype(float)
-        return Runs(steps, cost, excess, breaks.astype(int), arrives.astype(int), np.hstack(visited)[:, :count])
+        return ScoredRuns(steps, cost, excess, breaks.astype(int), arrives.astype(int), np.hstack(visited)[:, :count])
 
     def _network(self, network: Network) -> Any:
         edges = np.cumsum([0, *network.units]).tolist()
