@@ -10,7 +10,7 @@ from scipy import stats
 from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _trials
+from gpcontrol.distillation import _accepted, _trials
 from gpcontrol.distillation._attempts import Request
 from gpcontrol.distillation._bench import Bench
 from gpcontrol.distillation._labeller import Labeller
@@ -77,6 +77,7 @@ def test_a_bound_fails_no_more_often_than_its_confidence_says():
     law = speckled(0.02)
     subject = gpc.Teacher(law, LINE, tolerance=0.1)
     controller = attempt(subject, risk=0.1, max_points=1)
+    controller.certificate = dataclasses.replace(controller.certificate, check_risk=None)  # Only two claims, for speed.
     true_risk = np.mean(np.abs(controller(GRID) - law(GRID)) > 0.1)
     claims = [
         gpc.verify(controller, subject, risk=0.02, confidence=0.6, seed=s, workers=1).claim("error") for s in range(300)
@@ -89,14 +90,15 @@ def test_the_shares_of_all_attempts_and_claims_stay_within_the_confidence():
     request = Request(0.1, 0.9, 0, "float32", ("error", "closed_loop"))
     subject = teacher()
     designs = [request.design(subject, attempt, 2, 10) for attempt in range(1, 300)]
-    assert 0.09 < sum(2 * (1 - design.confidence) for design in designs) <= 0.1
+    accepted = sum(_accepted.SHARE * request.doubt(attempt) for attempt in range(1, 300))
+    assert 0.09 < accepted + sum(2 * (1 - design.confidence) for design in designs) <= 0.1
     for design in designs[:20]:
         assert stats.binom.cdf(2, design.trials, 0.1) <= 1 - design.confidence
 
 
 def test_claims_match_clopper_pearson_and_say_what_is_not_promised():
     certificate = gpc.distill(teacher(), **QUICK).certificate
-    assert [claim.name for claim in certificate.claims] == ["error", "closed_loop"]
+    assert [claim.name for claim in certificate.claims] == ["error", "closed_loop", "accepted"]
     for claim in certificate.claims:
         exact = stats.beta.ppf(claim.confidence, claim.failures + 1, claim.trials - claim.failures)
         assert claim.risk_bound == pytest.approx(exact)
@@ -128,7 +130,7 @@ def test_failed_solves_stay_in_the_count():
     assert not again.certified
     assert again.failed_solves > 20
     assert "x in [0.99" in again.failed_at["closed_loop"]
-    assert all(claim.failures >= again.failed_solves for claim in again.claims)
+    assert all(again.claim(name).failures >= again.failed_solves for name in ("error", "closed_loop"))
 
 
 def test_a_small_error_does_not_excuse_runs_that_break_a_constraint():

@@ -1,0 +1,104 @@
+"""The check and the update: what the check accepts, and what each costs on the host and on a Cortex-M4."""
+
+import importlib
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import cortex_m4
+import numpy as np
+from figures import Table, duration, main
+
+import gpcontrol as gpc
+
+EXAMPLES = ["pendulum", "quadcopter", "pendulum-encoder", "buck"]
+TIMER = """
+#include <stdio.h>
+#include <time.h>
+#include "controller.h"
+static float rows[1024][WIDTH], u[CONTROLLER_NU];
+static controller_state s;
+int main(void) {
+    size_t count = fread(rows, sizeof rows[0], 1024, stdin), calls = 0;
+    clock_t start = clock();
+    while (clock() - start < CLOCKS_PER_SEC / 2)
+        for (int again = 0; again < 10; ++again) {
+            controller_init(&s);
+            for (size_t i = 0; i < count; ++i, ++calls) CALL;
+        }
+    printf("%g", (double)(clock() - start) / CLOCKS_PER_SEC / calls);
+}
+"""
+CALLS = {"check": "controller_check(rows[i])", "update": "controller_update(&s, rows[i], rows[i] + CONTROLLER_NY, u)"}
+
+
+def host_seconds(controller, rows, folder, entry):
+    sources = [path for path in controller.export_c(folder) if path.suffix == ".c"]
+    Path(folder, "main.c").write_text(TIMER)
+    flags = ["-O3", "-march=native", "-fno-math-errno", f"-DWIDTH={rows.shape[1]}", f"-DCALL={CALLS[entry]}"]
+    subprocess.run(["gcc", *flags, "main.c", *sources, "-o", "timer", "-lm"], cwd=folder, check=True)
+    return float(subprocess.check_output([Path(folder, "timer")], input=rows.astype("float32").tobytes()))
+
+
+def one_run(controller, plant, start, steps=200):
+    """The rows (steps, n_readings + n_parameters) that `update` is given along a run from the argument `start`."""
+    x, p, _ = controller.signature.split(start)
+    told = p[[plant.parameters.index(name) for name in controller.formula.interface.parameters.names]]
+    run, waiting, rows = controller.start(), [plant.idle_input] * plant.delay, []
+    for _ in range(steps):
+        y = plant.measure(x) if controller.observer else x
+        rows.append(np.append(y, told))
+        waiting.append(run(y, told))
+        x = plant.step(x, waiting.pop(0), p)
+    return np.array(rows)
+
+
+def costs(name, controller, mpc, plant):
+    starts = mpc.draw(np.random.default_rng(0), 500)
+    starts = starts[controller.check(starts)]
+    with tempfile.TemporaryDirectory() as folder:
+        for entry, rows in (("check", starts), ("update", one_run(controller, plant, starts[0]))):
+            board = cortex_m4.run(controller, rows, folder, entry)
+            yield [
+                f"`{name}`",
+                f"`{entry}`",
+                duration(host_seconds(controller, rows, folder, entry)),
+                f"{board.instructions:,.0f}",
+                f"{cortex_m4.flash(controller, folder, entry):,}",
+                f"{board.stack:,}",
+            ]
+
+
+def measure():
+    claims, calls = [], []
+    for name in EXAMPLES:
+        example = importlib.import_module(f"gpcontrol.examples.{name.replace('-', '_')}")
+        options = getattr(example, "options", {})
+        stated = {} if "model" in options else {"check_risk": 1e-6}
+        began = time.perf_counter()
+        controller = gpc.distill(example.mpc, **options | stated)
+        took, certificate = time.perf_counter() - began, controller.certificate
+        claim = certificate.claim("accepted")
+        tested = [f"{certificate.check_risk:g}", f"{claim.failures} of {claim.trials:,}"]
+        claims.append([f"`{name}`", f"{certificate.accepted_share:.2%}", *tested, duration(took)])
+        calls += costs(name, controller, example.mpc, options.get("model", example.mpc).plant)
+    return [
+        Table(
+            "The check",
+            "Each is a whole distillation with no stored solves.",
+            ["Example", "Feasible starts accepted", "`check_risk`", "Accepted runs that failed", "Time"],
+            claims,
+        ),
+        Table(
+            "The cost of the check and the update",
+            "The mean over accepted starts, and over one run. The host's C is built by `gcc -O3 -march=native "
+            "-fno-math-errno`, and the Cortex-M4F's by `zig cc -O2` and counted in QEMU. Flash includes the law.",
+            ["Example", "Call", "On the host", "M4 instructions", "Flash, bytes", "Stack, bytes"],
+            calls,
+        ),
+    ]
+
+
+if __name__ == "__main__":
+    main(measure)
