@@ -20,6 +20,7 @@ TOPICS = [
     "distillation",
     "closed_loops",
     "examples",
+    "output_feedback",
     "forecasts",
     "log_fitting",
 ]
