@@ -28,4 +28,5 @@ mpc = gpc.MPC(
     equilibrium={"v": 25},
     start={"i": (0, 0.5), "v": (0, 25)},
 )
-options = {"model": model}
+# A Cortex-M4 at 168 MHz runs the observer and this many ridge functions in half of the period.
+options = {"model": model, "max_points": 24}

@@ -8,6 +8,8 @@ For the sake of slopes a run's GP is its mean plus a constant, drawn for that ru
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 
@@ -19,7 +21,6 @@ from gpcontrol.distillation.runs._limits import Limits
 from gpcontrol.distillation.runs._plans import Plans, relative_costs
 from gpcontrol.distillation.runs._world import Step, World, corners, fenced
 from gpcontrol.model import expected
-from gpcontrol.plant import Plant
 
 
 def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans, rng: np.random.Generator) -> World:
@@ -27,7 +28,7 @@ def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans
     loop = _Loop(bench, frame)
     law, model, signature = bench.law, bench.model, bench.law.signature
     nx, ny, d = len(law.plant.states), len(model.plant.outputs), len(frame.scale)
-    true_limits = Limits.kept_by(law, plans, frame, rng, _judged(bench))
+    true_limits = _true_limits(bench, plans, frame, rng)
 
     sizes = {
         "state": loop.size,
@@ -94,8 +95,11 @@ def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans
     )
 
 
-def _judged(bench: ModelBench) -> Plant:
-    """The limits and constraints of the model's plant, as functions of the teacher's signals."""
+def _true_limits(bench: ModelBench, plans: Plans, frame: Frame, rng: np.random.Generator) -> Limits:
+    """The limits and constraints of the model's plant, as functions of the teacher's signals.
+
+    Where the teacher plans within narrower limits, the room between the two is for noise, and so is all margin.
+    """
     own, plant, typical = bench.law.plant, bench.model.plant, bench.model.typical_parameters
     usual = dict(zip(plant.parameters.names, plant.parameters.centre, strict=True)) | typical
     x, u, p = own.function.sx_in()
@@ -103,7 +107,9 @@ def _judged(bench: ModelBench) -> Plant:
     constraints = plant.constraints(x, u, ca.vertcat(ca.SX(0, 1), *(values[name] for name in plant.parameters.names)))
     judged = own.with_sensors()
     judged.states, judged.constraints = plant.states, ca.Function("constraints", [x, u, p], [constraints])
-    return judged
+    limits = Limits.kept_by(bench.law, plans, frame, rng, judged)
+    room = np.array([plant.states.high - own.states.high, own.states.low - plant.states.low]) / plant.states.radius
+    return replace(limits, margins=limits.margins + np.pad(np.maximum(room, 0).ravel(), (0, len(limits.sizes))))
 
 
 class _Loop:
