@@ -17,6 +17,7 @@ TIMER = """
 #include <stdio.h>
 #include <time.h>
 #include "controller.h"
+#define TOLD(row) (CONTROLLER_NP ? (row) + CONTROLLER_NY : NULL)
 static float rows[1024][WIDTH], u[CONTROLLER_NU];
 static controller_state s;
 int main(void) {
@@ -30,7 +31,7 @@ int main(void) {
     printf("%g", (double)(clock() - start) / CLOCKS_PER_SEC / calls);
 }
 """
-CALLS = {"check": "controller_check(rows[i])", "update": "controller_update(&s, rows[i], rows[i] + CONTROLLER_NY, u)"}
+CALLS = {"check": "controller_check(rows[i])", "update": "controller_update(&s, rows[i], TOLD(rows[i]), u)"}
 
 
 def host_seconds(controller, rows, folder, entry):

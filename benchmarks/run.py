@@ -16,6 +16,7 @@ HERE = Path(__file__).resolve().parent
 TOPICS = [
     "fastest_peers",
     "control_step",
+    "firmware",
     "labelling",
     "distillation",
     "closed_loops",

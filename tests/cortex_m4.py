@@ -34,7 +34,7 @@ def flash(controller, folder, entry):
     """The bytes of flash that "step", "update" (with init) or "check" adds to a program, with all that it calls."""
     sources = [path for path in controller.export_c(folder) if path.suffix == ".c"]
     roots = [f"-Wl,-e,controller_{entry}", *(["-Wl,-u,controller_init"] if entry == "update" else [])]
-    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-T", BOARD / "memory.ld"]
+    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-nostdlib"]
     subprocess.run([*ZIG, *TARGET, *sections, *roots, *sources, "-o", "part.elf"], cwd=folder, check=True)
     return sum(map(int, subprocess.check_output(["size", "part.elf"], cwd=folder).split()[6:8]))
 
