@@ -48,7 +48,7 @@ class Checkup:
 
 
 def paced(task: Task, network: Network, steps: int | None, rng: np.random.Generator) -> tuple[Task, float]:
-    """The task with the window and the patience that the network's runs call for, and the share of them that stall.
+    """The task with the window and the patience that the network's runs call for, and the share that never arrive.
 
     `steps` is the length of a run, if the user gave one.
     """
@@ -67,7 +67,7 @@ def paced(task: Task, network: Network, steps: int | None, rng: np.random.Genera
         usual, slow = np.quantile(arrivals, [0.6, 0.95])
     window = int(min(max(usual, law.horizon, _SHORTEST_WINDOW), _LONGEST_WINDOW, steps or np.inf))
     patience = steps or int(min(2 * max(slow, window) + 20, MAX_STEPS))
-    return replace(task, window=window, patience=patience), float(runs.stalled.mean())
+    return replace(task, window=window, patience=patience), float(np.mean(runs.arrives > runs.steps))
 
 
 def failures(

@@ -31,10 +31,11 @@ class Lesson:
     weight: float = 1.0
 
     @classmethod
-    def of(cls, law: Law, plans: Plans, frame: Frame) -> Lesson:
-        """The trusted steps of `plans`. Where the teacher saturates, any input further out is right too."""
+    def of(cls, law: Law, plans: Plans, frame: Frame, *, whole: bool = False) -> Lesson:
+        """The trusted steps of `plans`, or the `whole` of them. Where the teacher saturates, any input further out is right too."""
         rows, margin = [], ALIKE * law.plant.inputs.radius
-        for arguments, inputs in zip(plans.arguments[: plans.trusted], plans.inputs, strict=False):
+        steps = len(plans.inputs) if whole else plans.trusted
+        for arguments, inputs in zip(plans.arguments[:steps], plans.inputs, strict=False):
             window, moves = saturation(law, arguments, inputs)
             if law.signature.previous:
                 window = np.clip(window[:, None], *(law.signature.split(arguments)[2] + moves[:, None]))
@@ -42,7 +43,7 @@ class Lesson:
             low = np.where(inputs <= window[0] + margin, -np.inf, outputs)
             high = np.where(inputs >= window[1] - margin, np.inf, outputs)
             rows.append(np.hstack([frame.features(arguments), low, high, np.tile([1, _SOFTNESS], (len(low), 1))]))
-        return cls(np.vstack(rows), np.repeat(_DECAY ** np.arange(plans.trusted) + _FLOOR, plans.inputs.shape[1]))
+        return cls(np.vstack(rows), np.repeat(_DECAY ** np.arange(steps) + _FLOOR, plans.inputs.shape[1]))
 
     def __add__(self, other: Lesson) -> Lesson:
         return Lesson(np.vstack([self.examples, other.examples]), np.append(self.frequencies, other.frequencies))

@@ -37,10 +37,13 @@ class Schedule:
     def units(self) -> tuple[int, int]:
         return self.sizes[0]
 
+    def larger(self) -> Schedule:
+        """With the next size, if there is one."""
+        return replace(self, sizes=self.sizes[1:] or self.sizes, rounds_at_size=1)
+
     def harder(self, *, safer: bool) -> Schedule:
         """The next round. It is to make runs `safer`, or else cheaper."""
         steps = min(100 * int(self.steps * _LONGER / 100), _MOST_STEPS)
         penalty = min(self.penalty * _HEAVIER, _MOST_PENALTY) if safer else self.penalty
-        if self.rounds_at_size >= _ROUNDS_PER_SIZE and len(self.sizes) > 1:
-            return Schedule(self.sizes[1:], steps, penalty)
-        return replace(self, steps=steps, penalty=penalty, rounds_at_size=self.rounds_at_size + 1)
+        following = replace(self, steps=steps, penalty=penalty, rounds_at_size=self.rounds_at_size + 1)
+        return following.larger() if self.rounds_at_size >= _ROUNDS_PER_SIZE else following

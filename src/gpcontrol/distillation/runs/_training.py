@@ -39,6 +39,8 @@ from gpcontrol.mpc import Law, Outcome
 _IMITATION_STEPS = 1500
 # Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
 _STALLING, _MOST_CORRECTIONS, _PLANLESS_CORRECTIONS = 0.05, 5, 2
+# So many of those times the network also grows, as it may be too small to imitate the law at all.
+_EARLY_GROWTHS = 2
 # The weight that imitation keeps during descent, once the teacher has had to show the way.
 _GUIDANCE = 0.1
 _REMEMBERED_FAILURES = 400
@@ -161,6 +163,12 @@ class Training:
             planless = self._law.horizon == 1 and corrections < _PLANLESS_CORRECTIONS
             if corrections == _MOST_CORRECTIONS or not (planless or stalling > _STALLING):
                 return
+            if stalling > _STALLING and corrections < _EARLY_GROWTHS:
+                self._schedule = self._schedule.larger()
+                self.network = self._grown(self.network)
+            if not corrections:  # The ends of the plans show how to arrive.
+                self._taught = Lesson.of(self._law, self._plans, self._frame, whole=True)
+            progress.say(f"DEBUG {stalling} {self.task.window}")
             self._correct(self.task.feasible[:256], count // 2)
 
     def _correct(self, starts: Array, count: int) -> None:
@@ -177,7 +185,7 @@ class Training:
         labels = self._labeller(arguments, plans=True)
         if (solved := labels.outcomes == Outcome.SOLVED).any():
             plans = labels.inputs[:, None] if labels.plans is None else labels.plans
-            self._taught += Lesson.of(law, Plans.followed(law, arguments[solved], plans[solved]), self._frame)
+            self._taught += Lesson.of(law, Plans.followed(law, arguments[solved], plans[solved]), self._frame, whole=True)
             self._guided = True
 
     def _train(self, work: Callable[[np.random.Generator], Network], data: list[Array], settings: list[float]) -> None:
