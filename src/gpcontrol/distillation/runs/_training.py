@@ -39,6 +39,8 @@ from gpcontrol.mpc import Law, Outcome
 _IMITATION_STEPS = 1500
 # Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
 _STALLING, _MOST_CORRECTIONS, _PLANLESS_CORRECTIONS = 0.05, 5, 2
+# They are also while they cost this share more than the plans, and that is falling.
+_DEAR = 0.1
 # So many of those times the network also grows, as it may be too small to imitate the law at all.
 _EARLY_GROWTHS = 2
 # The weight that imitation keeps during descent, once the teacher has had to show the way.
@@ -148,28 +150,32 @@ class Training:
         )
 
     def _imitate(self) -> None:
-        progress, count = self._labeller.progress, survey_size(self._law)
+        law, planless = self._law, self._law.horizon == 1
+        last_cost = np.inf
         for corrections in range(_MOST_CORRECTIONS + 1):
-            progress.stage("Imitating the teacher", _IMITATION_STEPS)
-            lessons = [self._taught, *self._gain]
-            self._train(
-                lambda rng, lessons=lessons: _descent.imitate(
-                    self.task.engine, self.network, lessons, _IMITATION_STEPS, rng, progress
-                ),
-                [lesson.examples for lesson in lessons],
-                [],
-            )
+            self._fit(_IMITATION_STEPS * (1 if planless else 1 + corrections))
             self.task, stalling = _checkup.paced(self.task, self.network, self.steps, self._rng)
-            planless = self._law.horizon == 1 and corrections < _PLANLESS_CORRECTIONS
-            if corrections == _MOST_CORRECTIONS or not (planless or stalling > _STALLING):
+            cost = self._extra_cost() or 0.0
+            astray = stalling > _STALLING or _DEAR < cost < 0.9 * last_cost
+            self._labeller.progress.say(f"DEBUG {stalling} {self.task.window} {cost}")
+            if corrections == _MOST_CORRECTIONS or not (astray or (planless and corrections < _PLANLESS_CORRECTIONS)):
                 return
-            if stalling > _STALLING and corrections < _EARLY_GROWTHS:
+            last_cost = np.inf if stalling > _STALLING else cost
+            if astray and corrections < _EARLY_GROWTHS:
                 self._schedule = self._schedule.larger()
                 self.network = self._grown(self.network)
             if not corrections:  # The ends of the plans show how to arrive.
-                self._taught = Lesson.of(self._law, self._plans, self._frame, whole=True)
-            progress.say(f"DEBUG {stalling} {self.task.window}")
-            self._correct(self.task.feasible[:256], count // 2)
+                self._taught = Lesson.of(law, self._plans, self._frame, whole=True)
+            self._correct(self.task.feasible[:256], survey_size(law) // 2)
+
+    def _fit(self, steps: int) -> None:
+        progress, lessons = self._labeller.progress, [self._taught, *self._gain]
+        progress.stage("Imitating the teacher", steps)
+        self._train(
+            lambda rng: _descent.imitate(self.task.engine, self.network, lessons, steps, rng, progress),
+            [lesson.examples for lesson in lessons],
+            [steps],
+        )
 
     def _correct(self, starts: Array, count: int) -> None:
         """Label `count` states on the runs from `starts`: mostly early ones, and mostly on runs that fail."""
