@@ -74,7 +74,7 @@ def test_training_runs_the_loop_that_ships(parts):
 
 def test_the_gradient_through_the_loop_is_that_of_the_cost(parts):
     *_, engine, network, _, rows = parts
-    gradient = 1e9 * engine.descend(network, rows, STEPS, least_cost=1e9, penalty=0)
+    gradient = 1e9 * engine.descend(network, rows, STEPS, least_cost=1e9, penalty=0, longest=1e9)
     for direction in directions(network):
         expected = slope(lambda moved: engine.simulate(moved, rows, STEPS).cost.mean(), network, direction)
         assert np.sum(gradient * direction) == pytest.approx(expected, rel=2e-3)

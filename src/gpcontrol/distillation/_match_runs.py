@@ -24,6 +24,8 @@ _AIM = 0.25
 _LAST_CHANCE = 0.6
 # An extra cost that is good enough, and the least fall in it that is worth another round.
 _GOOD_COST, _WORTHWHILE = 0.003, 0.0015
+# Above this extra cost, one round that gains nothing does not end the search. It ends after so many in any case.
+_HIGH_COST, _MOST_CHEAPENINGS = 0.05, 3
 # Rounds without a gain, after which more are not expected to bring one.
 _PATIENCE = 3
 # A test is sized to be passed with this chance, if that needs no more than so many failures.
@@ -96,12 +98,15 @@ def _round(attempts: Attempts, training: Training) -> Checkup:
 
 def _cheapened(attempts: Attempts, training: Training, safe: Checkup) -> Checkup:
     """Train a network that is safe enough for as long as its cost is high and falls."""
-    while safe.extra_cost is not None and safe.extra_cost > _GOOD_COST:
+    for _ in range(_MOST_CHEAPENINGS):
+        if safe.extra_cost is None or safe.extra_cost <= _GOOD_COST:
+            break
         training.try_harder(safer=False)
         checkup = _round(attempts, training)
-        if checkup.risk > _AIM * attempts.request.risk or (checkup.extra_cost or 0) > safe.extra_cost - _WORTHWHILE:
+        if checkup.risk <= _AIM * attempts.request.risk and (checkup.extra_cost or 0) < safe.extra_cost - _WORTHWHILE:
+            safe = checkup
+        elif safe.extra_cost < _HIGH_COST:
             break
-        safe = checkup
     return safe
 
 

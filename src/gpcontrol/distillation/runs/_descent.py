@@ -17,6 +17,8 @@ from gpcontrol.progress import Progress
 _EXAMPLES, _RUNS = 256, 64
 _IMITATION_RATE, _DESCENT_RATE = 6e-3, 7e-3
 _STEPS_PER_SEARCH = 100
+# The longest slope of one run's loss in its state. Shorter is steadier, and heeds broken limits less.
+_LONGEST_SLOPE = 100.0
 # A run's cost counts relative to its own size plus this share of the usual one, so that cheap runs matter too.
 _LEAST_COST = 0.3
 
@@ -39,19 +41,30 @@ def descend(
     network: Network,
     lessons: list[Lesson],
     schedule: Schedule,
+    boldness: float,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Network:
-    """Lower the cost and the violations of the network's own runs, while it keeps to the `lessons`."""
+    """Lower the cost and the violations of the network's own runs, while it keeps to the `lessons`.
+
+    Steps, and the slopes that they follow, are `boldness` times their usual size at most.
+    """
     network, engine, curriculum = network.copy(), task.engine, Curriculum(task, rng)
     usual = np.median(np.abs(engine.simulate(network, task.starts(task.feasible[:1000], rng), task.window).cost))
     least_cost = _LEAST_COST * float(usual) + 1e-20
-    optimiser = Optimiser(network, schedule.steps, _DESCENT_RATE)
+    optimiser = Optimiser(network, schedule.steps, boldness * _DESCENT_RATE)
     for _ in range(schedule.steps // _STEPS_PER_SEARCH):
         curriculum.search(network)
         for examples in _mixed(lessons, _RUNS, rng):
             starts = curriculum.batch(_RUNS)
-            gradient = engine.descend(network, starts, task.window, least_cost=least_cost, penalty=schedule.penalty)
+            gradient = engine.descend(
+                network,
+                starts,
+                task.window,
+                least_cost=least_cost,
+                penalty=schedule.penalty,
+                longest=boldness * _LONGEST_SLOPE,
+            )
             optimiser.step(gradient + engine.imitate(network, examples) if len(examples) else gradient)
         progress.advance(_STEPS_PER_SEARCH)
     return network

@@ -34,8 +34,6 @@ void descend(const network *net, const batch *runs, real *tape, real least_cost,
 _DESCENDED, _SIMULATED = 2 * LANES, 128 * LANES
 # The noise is drawn once: this many sequences for each lane, each of which repeats after this many steps.
 _TRACKS, _PERIOD = 127, 256
-# The longest slope of one run's loss in its state. Shorter is steadier, and heeds broken limits less.
-_LONGEST_SLOPE = 100.0
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
@@ -117,11 +115,14 @@ class Engine:
         self._library.lib.imitate(self._network(network), len(examples), pointer(examples), pointer(gradient))
         return gradient / len(examples)
 
-    def descend(self, network: Network, starts: Array, steps: int, *, least_cost: float, penalty: float) -> Array:
+    def descend(
+        self, network: Network, starts: Array, steps: int, *, least_cost: float, penalty: float, longest: float
+    ) -> Array:
         """The gradient of the mean loss of the runs from `starts`, whose number is a multiple of `LANES`.
 
         A run's loss is its cost over `|cost| + least_cost`, with that divisor held fixed, plus `penalty` times how far
-        it enters the margins of its limits, plus its own weight on missing the goal.
+        it enters the margins of its limits, plus its own weight on missing the goal. At each step, its slope in the
+        state is cut to `longest`.
         """
         net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
         starts = np.ascontiguousarray(starts, self.precision)
@@ -129,7 +130,7 @@ class Engine:
         def part(first: int) -> Array:
             gradient, tape = np.zeros_like(network.matrix), self._tape(network, steps)
             batch = self._batch(starts[first : first + _DESCENDED], steps, offset + first // LANES)
-            self._library.lib.descend(net, batch, pointer(tape), least_cost, penalty, _LONGEST_SLOPE, pointer(gradient))
+            self._library.lib.descend(net, batch, pointer(tape), least_cost, penalty, longest, pointer(gradient))
             return gradient
 
         return np.asarray(sum(self._spread(part, range(0, len(starts), _DESCENDED))) / len(starts))

@@ -17,6 +17,8 @@ from gpcontrol.mpc import Law, Outcome
 _DECAY, _FLOOR = 0.7, 0.05
 # Errors below this many half-ranges count by their square, and larger ones by their size.
 _SOFTNESS = 0.02
+# A saturated label asks for this many half-ranges more, so that small errors still saturate. More rounds off the kink.
+_BEYOND = 0.05
 # The gain at rest is asked for at this distance, in features. An error of 100% in it weighs like this share of the
 # cost.
 _NEAR_REST, _GAIN_WEIGHT = 0.02, 0.02
@@ -32,7 +34,9 @@ class Lesson:
 
     @classmethod
     def of(cls, law: Law, plans: Plans, frame: Frame, *, whole: bool = False) -> Lesson:
-        """The trusted steps of `plans`, or the `whole` of them. Where the teacher saturates, any input further out is right too."""
+        """The trusted steps of `plans`, or the `whole` of them. Where the teacher saturates, any input well beyond is
+        right.
+        """
         rows, margin = [], ALIKE * law.plant.inputs.radius
         steps = len(plans.inputs) if whole else plans.trusted
         for arguments, inputs in zip(plans.arguments[:steps], plans.inputs, strict=False):
@@ -40,8 +44,9 @@ class Lesson:
             if law.signature.previous:
                 window = np.clip(window[:, None], *(law.signature.split(arguments)[2] + moves[:, None]))
             outputs = frame.outputs(arguments, inputs)
-            low = np.where(inputs <= window[0] + margin, -np.inf, outputs)
-            high = np.where(inputs >= window[1] - margin, np.inf, outputs)
+            at_least, at_most = inputs >= window[1] - margin, inputs <= window[0] + margin
+            low = np.where(at_most, -np.inf, outputs + _BEYOND * at_least)
+            high = np.where(at_least, np.inf, outputs - _BEYOND * at_most)
             rows.append(np.hstack([frame.features(arguments), low, high, np.tile([1, _SOFTNESS], (len(low), 1))]))
         return cls(np.vstack(rows), np.repeat(_DECAY ** np.arange(steps) + _FLOOR, plans.inputs.shape[1]))
 

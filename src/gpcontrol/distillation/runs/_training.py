@@ -5,6 +5,9 @@
    leads out of a false equilibrium, but the teacher knows the way.
 3. In each round, descend the closed loop's own cost and violations, and check the result.
 
+Where a law jumps, as between two ways round an obstacle, a slope says nothing of which way is better, and descent can
+lose the better one. If a round shows that, the later ones imitate most of the time, and descend gently.
+
 The weights after each stretch of training are stored, so that a run that resumes does not train for them again.
 """
 
@@ -39,12 +42,14 @@ from gpcontrol.mpc import Law, Outcome
 _IMITATION_STEPS = 1500
 # Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
 _STALLING, _MOST_CORRECTIONS, _PLANLESS_CORRECTIONS = 0.05, 5, 2
-# They are also while they cost this share more than the plans, and that is falling.
+# They are also while they cost this share more than the plans.
 _DEAR = 0.1
 # So many of those times the network also grows, as it may be too small to imitate the law at all.
 _EARLY_GROWTHS = 2
 # The weight that imitation keeps during descent, once the teacher has had to show the way.
 _GUIDANCE = 0.1
+# Where the law jumps: the steps of imitation for each of descent, and the share of the usual step that descent takes.
+_IMITATION_PER_DESCENT, _GENTLE = 6, 0.1
 _REMEMBERED_FAILURES = 400
 
 
@@ -93,23 +98,24 @@ class Training:
         self._gain = gain_at_rest(labeller, frame, starts, rng) if frame.anchored else []
         self._schedule = Schedule.first(len(law.start), most_units)
         self.network = self._grown(Network.empty(len(law.start), len(law.plant.inputs), precision))
-        self._guided, self._least_steps = False, 0
+        self._guided, self._jumps, self._least_steps = False, False, 0
         self._imitate()
 
     def round(self) -> Checkup:
-        """Descend, and check the result."""
-        task, schedule, progress = self.task, self._schedule, self._labeller.progress
-        lessons = list(self._gain)
-        if self._law.objective is None or self._guided:
-            lessons.append(replace(self._taught, weight=1.0 if self._law.objective is None else _GUIDANCE))
-        progress.stage(f"Training {sum(schedule.units)} units on their closed loops", schedule.steps)
-        self._train(
-            lambda rng: _descent.descend(task, self.network, lessons, schedule, rng, progress),
-            [*(lesson.examples for lesson in lessons), task.feasible, task.failed],
-            [schedule.steps, schedule.penalty, task.window, task.patience, task.feasible_share],
-        )
+        """Train, and check the result."""
+        before, progress = self.network, self._labeller.progress
+        if not self._jumps:
+            self._descend()
+            if self._guided and self._run_cost(self.network) > (1 + _DEAR) * self._run_cost(before):
+                self.network, self._jumps = before, True
+        if self._jumps:
+            self._correct(self._regretted(), survey_size(self._law) // 2)
+            self._fit(_IMITATION_PER_DESCENT * self._schedule.steps)
+            imitation = self.network
+            self._descend()
+            self.network = min(imitation, self.network, key=self._run_cost)
         progress.stage("Checking its runs")
-        self.task = _checkup.paced(task, self.network, self.steps, self._rng)[0]
+        self.task = _checkup.paced(self.task, self.network, self.steps, self._rng)[0]
         formula = self.formula(self.network)
         risk, runs, failed, steps = _checkup.failures(
             self.task, self.network, formula, self._labeller, self._risk, self.steps, self._rng
@@ -122,7 +128,7 @@ class Training:
         """Prepare another round, which is to make the runs `safer`, or else cheaper."""
         self._schedule = self._schedule.harder(safer=safer)
         self.network = self._grown(self.network)
-        if safer and len(failed := self.task.failed[:100]):
+        if safer and not self._jumps and len(failed := self.task.failed[:100]):
             stalled = self.task.engine.simulate(
                 self.network, self.task.starts(failed, self._rng), self.task.patience
             ).stalled
@@ -151,22 +157,47 @@ class Training:
 
     def _imitate(self) -> None:
         law, planless = self._law, self._law.horizon == 1
-        last_cost = np.inf
         for corrections in range(_MOST_CORRECTIONS + 1):
             self._fit(_IMITATION_STEPS * (1 if planless else 1 + corrections))
             self.task, stalling = _checkup.paced(self.task, self.network, self.steps, self._rng)
             cost = self._extra_cost() or 0.0
-            astray = stalling > _STALLING or _DEAR < cost < 0.9 * last_cost
-            self._labeller.progress.say(f"DEBUG {stalling} {self.task.window} {cost}")
+            astray = stalling > _STALLING or (cost > _DEAR and corrections < _EARLY_GROWTHS)
             if corrections == _MOST_CORRECTIONS or not (astray or (planless and corrections < _PLANLESS_CORRECTIONS)):
                 return
-            last_cost = np.inf if stalling > _STALLING else cost
             if astray and corrections < _EARLY_GROWTHS:
                 self._schedule = self._schedule.larger()
                 self.network = self._grown(self.network)
             if not corrections:  # The ends of the plans show how to arrive.
                 self._taught = Lesson.of(law, self._plans, self._frame, whole=True)
             self._correct(self.task.feasible[:256], survey_size(law) // 2)
+
+    def _descend(self) -> None:
+        task, schedule, progress, lessons = self.task, self._schedule, self._labeller.progress, list(self._gain)
+        if self._law.objective is None or self._jumps:
+            lessons.append(self._taught)
+        elif self._guided:
+            lessons.append(replace(self._taught, weight=_GUIDANCE))
+        boldness = _GENTLE if self._jumps else 1.0
+        progress.stage(f"Training {sum(schedule.units)} units on their closed loops", schedule.steps)
+        self._train(
+            lambda rng: _descent.descend(task, self.network, lessons, schedule, boldness, rng, progress),
+            [*(lesson.examples for lesson in lessons), task.feasible, task.failed],
+            [schedule.steps, schedule.penalty, boldness, task.window, task.patience, task.feasible_share],
+        )
+
+    def _run_costs(self, network: Network) -> Array:
+        """What the whole runs from the plans' starts cost (n,). One that fails counts as the dearest."""
+        starts = self.task.starts(self._plans.arguments[0], np.random.default_rng(0))
+        runs = self.task.engine.simulate(network, starts, self.task.patience)
+        return np.where(runs.failed, np.abs(runs.cost).max(), np.abs(runs.cost))
+
+    def _run_cost(self, network: Network) -> float:
+        return float(self._run_costs(network).mean())
+
+    def _regretted(self) -> Array:
+        """The fifth of the plans' starts whose runs are dearest beside the plan."""
+        regrets = self._run_costs(self.network) - self._plans.cost(self._law, self._frame)
+        return self._plans.arguments[0, np.argsort(-regrets)[: 1 + len(regrets) // 5]]
 
     def _fit(self, steps: int) -> None:
         progress, lessons = self._labeller.progress, [self._taught, *self._gain]
@@ -185,13 +216,15 @@ class Training:
         ends = np.minimum(np.where(runs.broken, runs.breaks, runs.arrives + 5), task.patience)
         weights = 1.0 + 4 * runs.failed
         which = rng.choice(len(starts), count, p=weights / weights.sum())
-        steps = (ends[which] * rng.random(count) ** 2).astype(int)
+        steps = (ends[which] * rng.random(count) ** 1.5).astype(int)
         arguments = self._frame.arguments(runs.visited[steps, which, : len(box)].astype(float))
         arguments = np.clip(arguments, box.low, box.high)
         labels = self._labeller(arguments, plans=True)
         if (solved := labels.outcomes == Outcome.SOLVED).any():
             plans = labels.inputs[:, None] if labels.plans is None else labels.plans
-            self._taught += Lesson.of(law, Plans.followed(law, arguments[solved], plans[solved]), self._frame, whole=True)
+            self._taught += Lesson.of(
+                law, Plans.followed(law, arguments[solved], plans[solved]), self._frame, whole=True
+            )
             self._guided = True
 
     def _train(self, work: Callable[[np.random.Generator], Network], data: list[Array], settings: list[float]) -> None:
