@@ -12,8 +12,9 @@ from gpcontrol.distillation._blind_start import blind_start
 from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.errors import Error
 
-# The solves spent on comparing costs. A controller that is held to the teacher's inputs differs little in cost.
-_COST_SOLVES = {"inputs": 1000, "runs": 5000}
+# The solves spent on comparing costs: few where the cost differs little or is beside the point, and otherwise this many
+# for each trial of the test, up to a limit.
+_FEW_SOLVES, _SOLVES_PER_TRIAL, _MOST_SOLVES = 1000, 5, 5000
 # Without a tolerance, a change of this many half-ranges counts as a jump of the law.
 _JUMP = 0.03
 
@@ -130,7 +131,10 @@ class Verdict:
         request, compiled = attempts.request, candidate.compiled or attempts.compile(candidate.formula)
         training_solves = candidate.training_solves or attempts.training_solves
         starts = pool.arguments if results is None or not len(results.starts) else results.starts
-        loops = _evidence.compare(compiled, labeller, starts, candidate.steps, _COST_SOLVES[request.match])
+        solves = _SOLVES_PER_TRIAL * len(starts) if request.match == "runs" and not reason else 0
+        loops = _evidence.compare(
+            compiled, labeller, starts, candidate.steps, min(max(solves, _FEW_SOLVES), _MOST_SOLVES)
+        )
         rest = _evidence.focus(law, pool)
         slices = _evidence.slices(labeller, rest) if request.match == "inputs" else None
         tolerance = request.tolerance(law) if results is None else results.tolerance

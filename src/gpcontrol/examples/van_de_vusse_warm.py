@@ -1,7 +1,8 @@
 """The Van de Vusse reactor, started warm enough that it can be kept within its limits.
 
-A cold reactor takes in A faster than it converts it. From one in twenty of the starts where the MPC of `van-de-vusse` is
-feasible, CA passes its limit soon after the horizon whatever the inputs are, so no controller can be certified there.
+A cold reactor takes in A faster than it converts it. From one in twenty of the starts where the MPC of `van-de-vusse`
+is feasible, CA passes its limit soon after the horizon whatever the inputs are, so no controller can be certified
+there.
 """
 
 import gpcontrol as gpc
