@@ -39,7 +39,7 @@ def row(name, mpc, count=STARTS):
     ours = time.process_time() - before
     theirs, converged = plain_fatrop(mpc, feasible)
     times = [duration(every / count), duration(ours / len(feasible)), duration(theirs / len(feasible))]
-    return [name, *times, f"{theirs / ours:.1f}", np.sum(outcomes == Outcome.FAILED), np.sum(~converged)]
+    return [name, *times, f"{theirs / ours:.3g}", np.sum(outcomes == Outcome.FAILED), np.sum(~converged)]
 
 
 def measure():

@@ -145,7 +145,9 @@ def _steady(mpc: Any, schedule: Callable[[Any], Any]) -> bool:
     """Whether a `tvp_fun` or `p_fun` is shown not to depend on the time, be it its argument or `mpc.t0`."""
     if inspect.isfunction(schedule):
         # Schedules count steps with int(), which must let the symbol through for the trace to see if it is used.
-        scope = schedule.__globals__ | {"int": lambda v: int(v) if isinstance(v, numbers.Real | str) else np.floor(v)}
+        scope = schedule.__globals__ | {
+            "int": lambda v: int(v) if isinstance(v, int | float | np.number | str) else np.floor(v)
+        }
         keywords = schedule.__kwdefaults__
         schedule = types.FunctionType(schedule.__code__, scope, None, schedule.__defaults__, schedule.__closure__)
         schedule.__kwdefaults__ = keywords
