@@ -23,7 +23,9 @@ Result = TypeVar("Result")
 TRIES = 3
 MAX_WORKERS = 1024
 _JOBS_KEPT = 4
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
 _worker = threading.local()
 
 
