@@ -109,3 +109,10 @@ def test_a_risk_that_is_out_of_reach_is_refused_if_it_was_asked_for(monkeypatch)
 def test_a_bad_check_risk_is_refused_at_once(value):
     with pytest.raises(gpc.Error, match="check_risk"):
         gpc.distill(teacher(), check_risk=value)
+
+
+def test_with_no_goal_it_looks_at_the_limits_alone():
+    law = sliding(goal=False)
+    tested = judge(law, 0).certify(CompiledFormula(idle(law)), 1e-2, 1e-2, otherwise=None)
+    assert tested.passed
+    assert CompiledFormula(tested.formula).check(np.array([[0, 0.79], [0, 0.81]])).tolist() == [0, 3]

@@ -80,7 +80,8 @@ class InputConstraints:
             size = largest(ca.norm_2(slope))
             values.append((row + _ROUNDINGS * float(np.finfo(precision).eps) * error) * (1 / size))
             slopes.append(slope * (1 / size))
-        return cls(*(expr.to_graph(function(ca.vertcat(*part))) for part in (values, slopes)), plant.rate_limits)
+        guarded, sloped = (expr.to_graph(function(ca.vertcat(*part))) for part in (values, slopes))
+        return cls(guarded, sloped, plant.rate_limits)
 
     def __len__(self) -> int:
         return len(self.values["outputs"][0])

@@ -50,7 +50,7 @@ def _description(formula: Formula, name: str, guid: str, certificate: str, sourc
         return ElementTree.SubElement(parent, tag, {key: _printable(str(value)) for key, value in attributes.items()})
 
     about = {"modelName": name, "guid": guid, "description": _printable(certificate.partition("\n")[0])}
-    root = ElementTree.Element("fmiModelDescription", fmiVersion="2.0", generationTool="gpcontrol", **about)
+    root = ElementTree.Element("fmiModelDescription", {"fmiVersion": "2.0", "generationTool": "gpcontrol"} | about)
     abilities = {"canHandleVariableCommunicationStepSize": "true", "canGetAndSetFMUstate": "true"}
     listed = add(add(root, "CoSimulation", modelIdentifier=name, **abilities), "SourceFiles")
     for file in sources:

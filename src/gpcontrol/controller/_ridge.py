@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
@@ -133,7 +134,7 @@ class RidgeLaw:
         )
 
     @property
-    def _is_parameter(self) -> Array:
+    def _is_parameter(self) -> NDArray[np.bool_]:
         return np.isin(self.signature.arguments.names, self.signature.parameters.names)
 
     def rest_in_c(self, coefficients: Array, precision: str) -> str:
