@@ -8,6 +8,11 @@ from figures import Table, duration, main
 
 from gpcontrol.examples import van_de_vusse
 
+EXAMPLES = [
+    "pendulum-published", "reactor", "servo", "motor", "cartpole-balance", "quadcopter", "drone", "van-de-vusse-warm",
+    "swing-up",
+]  # fmt: skip
+
 
 def against_the_network(controller):
     mpc = van_de_vusse.mpc
@@ -19,46 +24,33 @@ def against_the_network(controller):
         rows.append([name, *(f"{value:,.{2 if value < 100 else 0}f}" for value in quantiles.T.ravel())])
     return Table(
         "Van de Vusse against do-mpc's network",
-        f"Each is fitted on 2,500 solves, and these are its errors on {len(states):,} fresh states. The network is "
+        f"Each is fitted to the inputs of 2,500 solves, and these are its errors on {len(states):,} fresh states. The network is "
         f"do-mpc's default, trained for {peers.EPOCHS:,} epochs.",
         ["", "F, median", "F, 99.9th percentile", "Q, median", "Q, 99.9th percentile"],
         rows,
     )
 
 
+def row(name, run):
+    controller, certificate = run.controller, run.controller.certificate
+    step = c_seconds(controller, controller.formula.box.sample(np.random.default_rng(0), 1000))
+    cost = certificate.cost and f"{certificate.cost['excess']:+.2%} ± {certificate.cost['standard_error']:.2%}"
+    return [
+        f"`{name}`", certificate.match, f"at risk {certificate.risk:g}" if certificate.certified else "no", cost or "",
+        certificate.points, f"{certificate.training_solves:,}", f"{certificate.solves:,}", duration(run.seconds),
+        f"{run.megabytes:,.0f} MB", f"{command.code_bytes(controller):,}", duration(step),
+    ]  # fmt: skip
+
+
 def measure():
-    runs = {
-        name: command.distill(name)
-        for name in ("pendulum-published", "reactor", "van-de-vusse", "servo", "cartpole-balance")
-    }
-    rows = []
-    for name, (controller, seconds, megabytes) in runs.items():
-        certificate = controller.certificate
-        step = c_seconds(controller, controller.formula.box.sample(np.random.default_rng(0), 1000))
-        rows.append(
-            [f"`{name}`", f"at risk {certificate.risk:g}" if certificate.certified else "no",
-             *(f"{c.risk_bound:.2g}" for c in certificate.claims), certificate.points, f"{certificate.solves:,}",
-             duration(seconds), f"{megabytes:,.0f} MB", f"{command.code_bytes(controller):,}", duration(step)]
-        )  # fmt: skip
     examples = Table(
         "The other examples",
-        "`gpcontrol distill NAME` with seed 0. `van-de-vusse` has no tolerance, so it is measured only once. "
-        "Bytes are code and data under `gcc -Os`.",
-        [
-            "",
-            "Certified",
-            "`error` bound",
-            "`closed_loop` bound",
-            "Points",
-            "Solves",
-            "Time",
-            "Memory",
-            "Bytes",
-            "C step",
-        ],
-        rows,
-    )
-    return [examples, against_the_network(runs["van-de-vusse"].controller)]
+        "`gpcontrol distill NAME` with seed 0. Bytes are code and data under `gcc -Os`.",
+        ["", "Held to", "Certified", "Cost over the MPC's", "Points or units", "Training solves", "All solves", "Time",
+         "Memory", "Bytes", "C step"],
+        [row(name, command.distill(name)) for name in EXAMPLES],
+    )  # fmt: skip
+    return [examples, against_the_network(command.distill("van-de-vusse", "--match", "inputs").controller)]
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from teachers import PROBLEM, QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
 from gpcontrol.distillation import _store, _trials
+from gpcontrol.distillation.inputs import Student
 from gpcontrol.parallel import Workers
 
 COUNTING = """
@@ -282,3 +283,10 @@ def test_dask_gives_the_same_results_when_a_worker_is_killed_midway(reference, t
         command = [sys.executable, "-m", "gpcontrol", "distill", "problem.py", "--scheduler", cluster.scheduler_address]
         subprocess.run([*command, "-o", "out"], cwd=tmp_path, check=True)
         assert (tmp_path / "out" / "controller.gpc").read_text() == reference
+
+
+@pytest.mark.parametrize("kernel", [None, gpc.kernels.Matern(lengthscale=0.5)])
+def test_a_finished_fit_is_not_repeated(kernel, monkeypatch):
+    first = attempt(teacher(cache_key="fitted once"), kernel=kernel)
+    monkeypatch.setattr(Student, "trained", None)
+    assert attempt(teacher(cache_key="fitted once"), kernel=kernel).document() == first.document()

@@ -80,8 +80,8 @@ def distill(
         workers, executor: How many local processes to use (all cores by default), or where else to solve.
         solve_timeout: The seconds after which a solve counts as hung. By default this follows the solves seen, and
             there is none with `workers=1`.
-        cache: Keep solves, trained networks and spent attempts on disk, so that the same call resumes after it was
-            stopped. A `Teacher`'s solves and networks are kept only if it has a `cache_key`.
+        cache: Keep solves, trained weights and spent attempts on disk, so that the same call resumes after it was
+            stopped. A `Teacher`'s solves and weights are kept only if it has a `cache_key`.
         progress: Show progress on standard error. By default, only on a terminal or in a notebook.
 
     Raises:

@@ -1,16 +1,23 @@
 """What a run keeps on disk: the teacher's answers and trained weights, to save time, and the attempts made."""
 
+import hashlib
+import io
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from gpcontrol import storage
+from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc import Outcome
 
 Row = tuple[int, bytes, str]
 """An outcome, the bytes of the input or of the whole plan, and the reason for a failure."""
+
+Arrays = dict[str, Array]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS solves (argument BLOB PRIMARY KEY, outcome INTEGER, input BLOB, reason TEXT);
@@ -86,15 +93,20 @@ class Store(_Database):
             values = [(argument, *row) for argument, row in rows.items() if row[0] != Outcome.FAILED]
             self._database.executemany("INSERT OR IGNORE INTO solves VALUES (?, ?, ?, ?)", values)
 
-    def find_weights(self, training: str) -> bytes | None:
-        """The result of a stretch of training, by a digest of all that it depends on."""
+    def trained(self, settings: object, data: Sequence[Array], train: Callable[[], Arrays]) -> Arrays:
+        """The result of `train`, which is called only if none is stored. It depends on `settings` and `data` alone."""
+        digest = hashlib.sha256(repr(settings).encode())
+        for array in data:
+            digest.update(array.tobytes())
+        key = digest.hexdigest()
         with self._guard():
-            row = self._database.execute("SELECT weights FROM weights WHERE training = ?", (training,)).fetchone()
-        return None if row is None else bytes(row[0])
-
-    def add_weights(self, training: str, weights: bytes) -> None:
-        with self._guard(), self._database:
-            self._database.execute("INSERT OR IGNORE INTO weights VALUES (?, ?)", (training, weights))
+            row = self._database.execute("SELECT weights FROM weights WHERE training = ?", (key,)).fetchone()
+        if row is None:
+            np.savez(packed := io.BytesIO(), **train())
+            row = (packed.getvalue(),)
+            with self._guard(), self._database:
+                self._database.execute("INSERT OR IGNORE INTO weights VALUES (?, ?)", (key, *row))
+        return dict(np.load(io.BytesIO(row[0])))
 
 
 class Ledger(_Database):

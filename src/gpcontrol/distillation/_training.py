@@ -1,5 +1,6 @@
 """Fitting the teacher's inputs: the rounds of labelling and fitting that come before, and between, tests."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,7 +132,20 @@ class StudentTraining:
             large = np.quantile(np.abs(student(self.pool.arguments) - self.pool.inputs), 0.995, axis=0)
             radius = self.law.plant.inputs.radius
             student = student.rescaled(np.clip(large, _FINEST_AIM * radius, _COARSEST_AIM * radius))
-        self._previous, self.student = student, student.trained(self.pool, self.most_points, self._rng)
+        pool, rng = self.pool, self._rng
+
+        def fit() -> dict[str, Array]:
+            return student.trained(pool, self.most_points, rng).arrays() | {
+                "rng": np.array(json.dumps(rng.bit_generator.state))
+            }
+
+        stored = self.labeller.store.trained(
+            (rng.bit_generator.state, self.most_points, student.odd),
+            [pool.arguments, pool.inputs, pool.emphasis, *student.arrays().values()],
+            fit,
+        )
+        rng.bit_generator.state = json.loads(str(stored["rng"]))
+        self._previous, self.student = student, student.with_arrays(stored)
 
     def check(self, trials: int) -> StudentCheckup:
         """Try the student on up to `trials` new uniform starts, and on runs from them. Label what the runs visit."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,6 +95,32 @@ class Student:
             KernelFit(f.affine * k, f.weights * k, f.basis) for f, k in zip(self.fits, self.scale / scale, strict=True)
         )
         return replace(self, scale=scale, fits=tuple(fits))
+
+    def arrays(self) -> dict[str, Array]:
+        """Its numbers by name, to be stored. A kernel is there as text."""
+        named = {"scale": self.scale, "limits": self.limits, "moves": self.moves}
+        for i, fit in enumerate(self.fits):
+            basis = fit.basis
+            shape = basis.metrics if basis.kernel is None else np.array(json.dumps(basis.kernel.to_json()))
+            named |= {
+                f"affine{i}": fit.affine,
+                f"weights{i}": fit.weights,
+                f"centres{i}": basis.centres,
+                f"shape{i}": shape,
+            }
+        return named
+
+    def with_arrays(self, named: dict[str, Array]) -> Student:
+        """A student with this one's kind of basis, from what `arrays` gave."""
+        fits, basis = [], self.fits[0].basis
+        for i in range(len(self.fits)):
+            centres, shape = named[f"centres{i}"], named[f"shape{i}"]
+            if isinstance(basis, SharedBasis):
+                basis = replace(basis, centres=centres, kernel=Kernel.from_json(json.loads(str(shape))))
+            else:
+                basis = replace(basis, centres=centres, metrics=shape)
+            fits.append(KernelFit(named[f"affine{i}"], named[f"weights{i}"], basis))
+        return Student(self.law, named["scale"], tuple(fits), named["limits"], named["moves"])
 
     def trained(self, pool: LabelPool, most_points: int, rng: np.random.Generator) -> Student:
         """Refitted to the pool. It grows by a limited share, so that new labels can show where it is still wrong."""

@@ -13,7 +13,6 @@ The weights after each stretch of training are stored, so that a run that resume
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -228,17 +227,14 @@ class Training:
             self._guided = True
 
     def _train(self, work: Callable[[np.random.Generator], Network], data: list[Array], settings: list[float]) -> None:
-        """Replace the network by the result of `work`, which depends on these `data` and `settings`, unless it is
-        stored.
-        """
-        seed, matrix, store = int(self._rng.integers(2**63)), self.network.matrix, self._labeller.store
-        key = hashlib.sha256(repr((seed, settings, self.task.bench.key, self.task.engine.source)).encode())
-        for array in (matrix, *data):
-            key.update(array.tobytes())
-        if (stored := store.find_weights(key.hexdigest())) is None:
-            stored = work(np.random.default_rng(seed)).matrix.tobytes()
-            store.add_weights(key.hexdigest(), stored)
-        self.network = replace(self.network, matrix=np.frombuffer(stored, matrix.dtype).reshape(matrix.shape).copy())
+        """Replace the network by the result of `work`, which also depends on these `data` and `settings`."""
+        seed = int(self._rng.integers(2**63))
+        stored = self._labeller.store.trained(
+            (seed, settings, self.task.bench.key, self.task.engine.source),
+            [self.network.matrix, *data],
+            lambda: {"matrix": work(np.random.default_rng(seed)).matrix},
+        )
+        self.network = replace(self.network, matrix=stored["matrix"])
 
     def _grown(self, network: Network) -> Network:
         points = self._taught.batches(1, 1000, self._rng)[0, :, : network.features]
