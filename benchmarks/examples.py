@@ -24,8 +24,8 @@ def against_the_network(controller):
         rows.append([name, *(f"{value:,.{2 if value < 100 else 0}f}" for value in quantiles.T.ravel())])
     return Table(
         "Van de Vusse against do-mpc's network",
-        f"Each is fitted to the inputs of 2,500 solves, and these are its errors on {len(states):,} fresh states. The network is "
-        f"do-mpc's default, trained for {peers.EPOCHS:,} epochs.",
+        f"Each is fitted to the inputs of 2,500 solves, and these are its errors on {len(states):,} fresh "
+        f"states. The network is do-mpc's default, trained for {peers.EPOCHS:,} epochs.",
         ["", "F, median", "F, 99.9th percentile", "Q, median", "Q, 99.9th percentile"],
         rows,
     )

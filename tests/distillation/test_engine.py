@@ -7,6 +7,7 @@ import pytest
 
 import gpcontrol as gpc
 from gpcontrol.controller import CompiledFormula, Formula
+from gpcontrol.distillation.runs import _pieces
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._frame import Frame
 from gpcontrol.distillation.runs._limits import Limits
@@ -35,8 +36,10 @@ def parts(request):
     starts = mpc.draw(rng, 48)
     plans = Plans.followed(mpc, starts, mpc.label(starts).plans)
     frame = Frame.around(mpc, *plans.visited, rng)
-    limits = Limits.kept_by(mpc, plans, frame, rng)
-    engine = Engine(model_world(mpc, frame, limits, *plans.visited), "float64", rng)
+    limits = Limits.kept_by(mpc, plans, frame, rng, plant)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_pieces, "_PIECE", 100)  # So that this small model is cut as a large one is.
+        engine = Engine(model_world(mpc, frame, limits, *plans.visited), "float64", rng)
     network = Network.empty(4, 1, "float64").grown((16, 8), frame.features(starts), rng)
     network.layers[-1][:] = 0.02 * rng.normal(size=network.layers[-1].shape)
     rows = np.pad(engine.world.starts(starts, rng), ((0, 0), (0, 1)))

@@ -18,6 +18,7 @@ from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING
 from gpcontrol.distillation.runs._network import LANES, ROWS, Network
+from gpcontrol.distillation.runs._pieces import c_in_pieces
 from gpcontrol.distillation.runs._world import World
 
 MOST_UNITS = 320
@@ -43,7 +44,7 @@ class ScoredRuns:
     """What became of `n` runs of `steps` steps. Each field but the last has shape (n,).
 
     Attributes:
-        cost: The stage costs and the terminal cost.
+        cost: The stage costs and the terminal cost, or 0 for a run that went where they are undefined.
         excess: How far the run went past its nearest limit, in units of that limit's margin. Negative if it kept all.
         breaks, arrives: The step at which a limit first broke, and that from which the run stayed in the goal. Either
             is `steps + 1` if there is none.
@@ -80,7 +81,7 @@ class Engine:
         self.world, self.precision, self._spread = world, precision, spread
         real = native.C_TYPES[precision]
         functions = [
-            expr.c_function(expr.to_graph(function), function.name(), precision=precision, lanes=LANES)
+            c_in_pieces(expr.to_graph(function), function.name(), precision=precision, lanes=LANES)
             for function in world.functions
         ]
         self.source = native.render(
@@ -94,7 +95,7 @@ class Engine:
             most_columns=world.features + 1 + MOST_UNITS + LANES,
             rounding=ROUNDING,
             declarations=_DECLARATIONS,
-            functions="\n".join(f"__attribute__((noinline)) {function}" for function in functions),
+            functions="\n".join(functions),
         )
         self._library = native.load(
             expr.with_elementary(self.source, precision=precision),
@@ -153,7 +154,14 @@ class Engine:
 
         outcomes, visited = zip(*self._spread(part, range(0, max(count, 1), _SIMULATED)), strict=True)
         cost, excess, breaks, arrives = np.vstack(outcomes)[:count].T.astype(float)
-        return ScoredRuns(steps, cost, excess, breaks.astype(int), arrives.astype(int), np.hstack(visited)[:, :count])
+        return ScoredRuns(
+            steps,
+            np.where(np.isfinite(cost), cost, 0),
+            excess,
+            breaks.astype(int),
+            arrives.astype(int),
+            np.hstack(visited)[:, :count],
+        )
 
     def _network(self, network: Network) -> Any:
         edges = np.cumsum([0, *network.units]).tolist()

@@ -68,7 +68,7 @@ def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans
         next_state=loop.observing(reached, noise[nx:], ca.vertcat(estimate, factors), waiting, u),
         cost=stage_cost(now, u, loop.rest),
         terminal=terminal_cost(now, loop.rest),
-        excess=true_limits.values(x, acting, p, following) / true_limits.margins,
+        excess=true_limits.values(x, acting, p, reached) / true_limits.margins,
         margins=true_limits.margins,
         arrivals=(arrival(now), arrival(then)),
     )

@@ -112,6 +112,7 @@ class Step:
 
 
 def fenced(x: ca.SX, plant: Plant) -> ca.SX:
+    """A state that is not a number lands on the fence too, and so breaks a limit."""
     fence = _FENCE * plant.states.radius
     return ca.fmin(ca.fmax(x, plant.states.centre - fence), plant.states.centre + fence)
 
@@ -149,7 +150,8 @@ def model_world(law: Law, frame: Frame, limits: Limits, visited: Array, inputs: 
         following = x + plant.states.radius * better[-nx:]
 
     following += noise * law.disturbance if noises else 0
-    reached = join(fenced(following, plant), p, u)
+    following = fenced(following, plant)
+    reached = join(following, p, u)
     stage_cost, terminal_cost = relative_costs(law, frame, visited, inputs)
     step = Step(
         symbols=symbols,
