@@ -1,6 +1,7 @@
 """Controllers with an observer: certified on their uncertain plants, then checked from their exported C."""
 
 import tempfile
+from pathlib import Path
 
 import command
 import cortex_m4
@@ -42,21 +43,28 @@ def on_a_board(controller, folder):
     return [f"{board.instructions:,.0f}", f"{cortex_m4.flash(controller, folder, 'update'):,}", board.stack]
 
 
+def distilled(controller, seconds, megabytes):
+    certificate = controller.certificate
+    bound = f"{certificate.claim('closed_loop').risk_bound:.2g}" if certificate.certified else "not certified"
+    return [bound, duration(seconds), f"{megabytes:,.0f} MB"]
+
+
 def measure():
     certified, boards = [], []
     for name in ("pendulum-encoder", "buck", "rig"):
         controller, seconds, megabytes = command.distill(name)
-        certificate = controller.certificate
-        bound = f"{certificate.claim('closed_loop').risk_bound:.2g}" if certificate.certified else "not certified"
         with tempfile.TemporaryDirectory() as folder:
             checked = own_simulation(name, controller, folder)
             boards.append([f"`{name}`", *on_a_board(controller, folder)])
-        certified.append([f"`{name}`", bound, duration(seconds), f"{megabytes:,.0f} MB", *checked])
+        certified.append([f"`{name}`", *distilled(controller, seconds, megabytes), *checked])
+    controller, seconds, megabytes = command.distill(Path(__file__).with_name("quadcopter_sensors.py"))
+    certified.append(["`quadcopter`, positions and angles", *distilled(controller, seconds, megabytes), "", ""])
     return [
         Table(
             "Certified on an uncertain plant",
-            "`gpcontrol distill NAME` with seed 0. The exported C is then driven by a separate simulation in NumPy, with "
-            "noise and delay. For `rig` that is the true arm, which the fit never saw.",
+            "`gpcontrol distill NAME` with seed 0. The exported C is then driven by a separate simulation in NumPy, "
+            "with noise and delay. For `rig` that is the true arm, which the fit never saw. The quadcopter's "
+            "sensors and start box are in `benchmarks/quadcopter_sensors.py`.",
             ["", "`closed_loop` bound", "Time", "Memory", "Failed runs of the C", "Final error"],
             certified,
         ),

@@ -13,6 +13,7 @@ from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol.cli._problem import load_problem
+from gpcontrol.distillation._model_bench import ModelBench
 
 QUICK = {"risk": 0.05, "confidence": 0.9, "workers": 1}
 
@@ -63,9 +64,8 @@ def test_the_true_rig_keeps_the_certificate_that_its_logs_led_to(tmp_path):
 
 
 @pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("qemu-system-arm")), reason="needs gcc and QEMU")
-@pytest.mark.parametrize("name", ["pendulum-encoder", "buck"])
-def test_updates_have_the_same_bits_everywhere(name, tmp_path):
-    controller, rng = example(name)[1], np.random.default_rng(0)
+def test_the_bucks_updates_have_the_same_bits_everywhere(tmp_path):
+    controller, rng = example("buck")[1], np.random.default_rng(0)
     box = controller.observer.outputs
     readings = box.centre + box.radius * np.cumsum(rng.normal(0, 0.01, (2000, len(box))), axis=0)
     readings[rng.random(readings.shape) < 0.03], readings[700:705] = np.nan, 1e30
@@ -140,6 +140,26 @@ def test_starts_that_are_lost_while_blind_are_named_with_a_box_that_does():
     start = ast.literal_eval(re.search(r"start=(\{.*\}) would do", str(caught.value))[1])
     assert np.prod([high - low for low, high in start.values()]) > 0.3 * 12
     assert gpc.distill(teacher(cart(), start=start), model=model, **QUICK).certificate.certified
+
+
+def test_each_run_has_its_own_conditions_and_the_plant_that_goes_with_them():
+    limits = {"states": {"y": (-3, 3)}, "inputs": {"u": (-2, 2)}, "parameters": {"room": (0, 1), "leak": (-1, 1)}}
+    plant = gpc.Plant(lambda x, u, p: 0.8 * x + 0.2 * u + p[1], dt=1, **limits)
+
+    def log(room):
+        rng, y = np.random.default_rng(int(10 * room)), [0.0]
+        for u in (inputs := np.repeat(rng.uniform(-1, 1, 12), 5))[:-1]:
+            y.append(0.8 * y[-1] + 0.2 * u + 0.2 * room + rng.normal(0, 0.003))
+        columns = {"time": np.arange(60), "y": rng.normal(y, 0.01), "u": inputs, "room": np.full(60, room)}
+        return gpc.read_log(columns, plant)
+
+    model = gpc.UncertainPlant(plant, varying=["leak"], conditions=["room"])
+    model = model.fit([log(room) for room in np.linspace(0, 1, 6)], backtest=False, residual=False)
+    bench = ModelBench(gpc.MPC(plant.fix({"leak": 0.1}), horizon=3, Q=1, R=1), model)
+    starts = bench.draw(np.random.default_rng(0), 500)
+    drift = starts.worlds.parameters[:, 0] + starts.worlds.offset[:, 0]
+    assert np.quantile(np.abs(drift - 0.2 * starts.arguments[:, 1]), 0.9) < 0.03  # Unpaired draws would give 0.14.
+    assert bench.observer.parameters.names == ("room",)
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,8 @@ def blind_start(bench: ModelBench, labeller: Labeller, formula: Formula, steps: 
     for arguments, runs in bench.followed(bench.loop(compiled, starts, max(steps, blind), 0), starts):
         early = arguments[:, :blind, : len(law.plant.states)]
         kept = bench.model.plant.states.contains(early).all(axis=1)
-        suspects.append(runs.failed)
+        last = np.where(runs.failed[:, None], law.start.centre, arguments[:, -1])
+        suspects.append(runs.failed | ~bench.arrived(last))
         then.append(np.where(kept[:, None], arguments[:, blind - 1], np.nan))
     rows = np.flatnonzero(np.concatenate(suspects))[: min(10 * _SUSPECTS, (labeller.budget - labeller.solves) // 2)]
     rows = rows[labeller(starts.arguments[rows]).outcomes == Outcome.SOLVED][:_SUSPECTS]

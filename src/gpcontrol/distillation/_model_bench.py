@@ -21,7 +21,7 @@ from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation._runs import STAY, Rehearsal
 from gpcontrol.errors import Error
 from gpcontrol.loop import ClosedLoop, Feedback, Runs, Scenario, choose_sampler
-from gpcontrol.model import UncertainPlant, Worlds, design_observer
+from gpcontrol.model import UncertainPlant, design_observer
 from gpcontrol.mpc import Law
 from gpcontrol.plant import Plant
 
@@ -65,7 +65,7 @@ class ModelBench(Bench):
         x, p, _ = law.signature.split(arguments)
         values = dict(zip(model.plant.parameters.names, model.plant.parameters.sample(rng, count).T, strict=True))
         own = dict(zip(law.plant.parameters.names, p.T, strict=True))
-        worlds = self._worlds(rng, count, values | own)
+        worlds = model.draw(rng, count, {name: (values | own)[name] for name in model.conditions})
         drawn = dict(zip(model.drawn, worlds.parameters.T, strict=True))
         values |= drawn | own if held else own | drawn
 
@@ -75,13 +75,6 @@ class ModelBench(Bench):
         box, idle = law.plant.parameters, np.tile(law.plant.idle_input, (count, 1))
         arguments = law.signature.join(x, np.clip(table(box.names), box.low, box.high), idle)
         return Starts(arguments, table(self.names), replace(worlds, parameters=table(model.drawn), start=0 * x))
-
-    def _worlds(self, rng: np.random.Generator, count: int, values: dict[str, Array]) -> Worlds:
-        model = self.model
-        if model.posterior is None or not model.conditions:
-            return model.draw(rng, count)
-        each = [model.draw(rng, 1, {name: values[name][i] for name in model.conditions}) for i in range(count)]
-        return Worlds(*map(np.concatenate, zip(*(vars(world).values() for world in each), strict=True)))
 
     def compile(self, formula: Formula) -> CompiledFormula:
         return CompiledFormula(replace(formula, observer=self.observer))

@@ -143,7 +143,7 @@ class UncertainPlant:
         names = self.plant.states.names
         return names[: len(names) - sum(self.lags.values())]
 
-    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, float] | None = None) -> Worlds:
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any] | None = None) -> Worlds:
         """Independent draws of what stays constant within a run.
 
         `given` holds the parameters that the user named, among them a fitted model's `conditions`. One that the model

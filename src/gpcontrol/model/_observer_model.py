@@ -42,7 +42,7 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
     """For an observer that estimates, or is told, the drawn parameters that are `known`."""
     plant, rng, n = model.plant, np.random.default_rng(0), len(model.plant.states)
     conditions = {} if model.posterior is None else model.posterior.effects.conditions
-    worlds = model.draw(rng, _SAMPLES, {name: mean for name, (mean, _) in conditions.items()})
+    worlds = model.draw(rng, _SAMPLES, {name: rng.normal(*law, _SAMPLES) for name, law in conditions.items()})
     anchors = model.inducing if model.data is None else model.data.points
     points = _places(model, anchors, rng)
     variance = model.noise_std**2 + _parameter_effect(model, known, worlds, points)

@@ -156,12 +156,16 @@ class FittedPosterior:
             for row in np.column_stack([effects.physical(self.mean[: effects.size]), std, spread]).tolist()
         ]
 
-    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, float]) -> Worlds:
-        """See `UncertainPlant.draw`, which adds the sensors' offsets and the error in knowing the start."""
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any]) -> Worlds:
+        """See `UncertainPlant.draw`, which adds the sensors' offsets and the error in knowing the start.
+
+        Unless a drawn parameter is held, each condition may have a value (count,) for each run.
+        """
         effects, n = self.effects, len(self.effects.change)
         if missing := [name for name in effects.conditions if name not in given]:
             raise Error(f"How a run behaves follows {missing}, so a draw needs their values.")
-        parameters = np.array([[given.get(name, np.nan) for name in effects.plant.parameters.names]])
+        columns = np.broadcast_arrays([0.0], *(given.get(name, np.nan) for name in effects.plant.parameters.names))
+        parameters = np.transpose(columns)[:, 1:]
         held = {
             i: (given[name] - effects.centre[i]) / effects.unit[i]
             for i, name in enumerate(effects.drawn)
@@ -173,9 +177,8 @@ class FittedPosterior:
         if self.start is None:
             start[:, effects.hidden] = (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
         else:
-            start = (
-                np.hstack([own, weights]) - np.hstack(split(self.mean, effects.size, conditions[0]))
-            ) @ self.start.T
+            mean = split(np.tile(self.mean, (len(conditions), 1)), effects.size, conditions)
+            start = (np.hstack([own, weights]) - np.hstack(mean)) @ self.start.T
         values = np.zeros((count, n, len(self.inducing)))
         for k, (i, basis) in enumerate(self.bases.items()):
             values[:, i] = weights[:, k * len(basis.points) : (k + 1) * len(basis.points)] @ basis.factor.T
@@ -187,21 +190,23 @@ class FittedPosterior:
         self, rng: np.random.Generator, count: int, conditions: Array, held: dict[int, float]
     ) -> tuple[Array, Array]:
         """Draw effects and weights again until the parameters are within their limits, which keeps the correlations."""
-        size, kept = self.effects.size, []
+        size, waiting = self.effects.size, np.arange(count)
+        kept = np.empty((count, len(self.mean) - size * conditions.shape[1]))
         free = [i for i in range(len(self.effects.drawn)) if i not in held]
         # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
-        freedom = max(1, len(self.runs) - 1 - conditions.size) if len(self.runs) > 1 else 1000
+        freedom = max(1, len(self.runs) - 1 - conditions.shape[1]) if len(self.runs) > 1 else 1000
         for _ in range(_REDRAWS):
-            theta = self.mean + rng.standard_normal((max(count, 16), self.factor.shape[1])) @ self.factor.T
-            own, weights = split(theta, size, conditions)
+            if not len(waiting):
+                return kept[:, :size], kept[:, size:]
+            rows = np.resize(waiting, max(count, 16))
+            theta = self.mean + rng.standard_normal((len(rows), self.factor.shape[1])) @ self.factor.T
+            own, weights = split(theta, size, conditions.take(rows, axis=0, mode="clip"))
             own += rng.standard_t(freedom, own.shape) @ self.spread.T
             drawn = np.hstack([own, weights])
             if held:
                 drawn = self._holding(drawn, conditions, held)
-            kept.append(drawn[np.all(np.abs(drawn[:, free]) <= 1, axis=1)])
-            if sum(map(len, kept)) >= count:
-                drawn = np.vstack(kept)[:count]
-                return drawn[:, :size], drawn[:, size:]
+            inside = np.all(np.abs(drawn[:, free]) <= 1, axis=1)
+            kept[rows[inside]], waiting = drawn[inside], np.setdiff1d(waiting, rows[inside])
         raise Error(
             f"Hardly any draw has all of {list(self.effects.drawn)} within their limits: the logs push them outside, "
             "cannot tell them apart, or were made under other conditions. Widen the limits, or fit fewer parameters."
