@@ -16,6 +16,7 @@ from dataclasses import replace
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import expr
 from gpcontrol.arrays import Array
@@ -51,6 +52,8 @@ class CheckDesign:
         law, plant = bench.law, bench.model.plant
         self._model, on_input = _model(bench, rng)
         self._states, self._constraints = len(plant.states), len(on_input)
+        symbols = self._model.sx_in()
+        self._judged = ca.Function("judged", symbols, [ca.densify(self._model(*symbols)[self._states :, 0])])
         starts = bench.draw(rng, int(np.clip(_FOLLOWED_STEPS // steps, 16, _FOLLOWED)))
         ahead, arrived = self._look(self._run_ahead(starts.arguments))
         limits = np.concatenate([-plant.states.low, plant.states.high, np.zeros(len(on_input))])
@@ -122,7 +125,7 @@ class CheckDesign:
     def _levels(self, arguments: Array) -> Array:
         """The greatest reach (n,) at which each argument is accepted, or -1 if there is none."""
 
-        def accepted(rows: Array, reach: float) -> Array:
+        def accepted(rows: NDArray[np.intp], reach: float) -> Array:
             return (
                 self.compiled.adjusted(replace(self.compiled.check, margins=self._margins(reach)))(arguments[rows]) == 0
             )
@@ -153,12 +156,12 @@ class CheckDesign:
     def _look(self, arguments: Array) -> tuple[Array, Array]:
         """The limited quantities (..., n_limits) at `arguments` (..., n_args), and whether each has arrived."""
         flat, x = arguments.reshape(-1, arguments.shape[-1]), arguments[..., : self._states]
-        results = expr.evaluate(self._model, flat, self._controller(flat))[0].reshape(*arguments.shape[:-1], -1)
-        _, constraints, arrival = np.split(results, [self._states, self._states + self._constraints], axis=-1)
+        results = expr.evaluate(self._judged, flat, self._controller(flat))[0]
+        constraints, arrival = np.split(results.reshape(*x.shape[:-1], results.shape[1]), [self._constraints], axis=-1)
         return np.concatenate([-x, x, constraints], axis=-1), np.all(arrival <= 0, axis=-1)
 
 
-def _model(bench: Bench, rng: np.random.Generator) -> tuple[ca.Function, Array]:
+def _model(bench: Bench, rng: np.random.Generator) -> tuple[ca.Function, NDArray[np.bool_]]:
     """The function that `Check.model` describes, and which of its constraints depend on the input."""
     law, model = bench.law, bench.model
     plant, box = model.plant, law.plant.parameters
@@ -192,7 +195,7 @@ def _by_stage(distances: Array) -> Array:
     return np.maximum.accumulate(spread, axis=0)
 
 
-def _timing(arrived: Array, good: Array, *, ends_at_rest: bool) -> tuple[int, int, int]:
+def _timing(arrived: Array, good: NDArray[np.bool_], *, ends_at_rest: bool) -> tuple[int, int, int]:
     """`stay`, `earliest` and `latest` of a `Check`, from when runs had `arrived` (steps + 1, n) and which were `good`.
 
     Arriving ends the look-ahead only where the goal is a place of rest. In a goal such as a speed, a car still runs out
