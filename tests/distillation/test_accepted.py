@@ -116,3 +116,16 @@ def test_with_no_goal_it_looks_at_the_limits_alone():
     tested = judge(law, 0).certify(CompiledFormula(idle(law)), 1e-2, 1e-2, otherwise=None)
     assert tested.passed
     assert CompiledFormula(tested.formula).check(np.array([[0, 0.79], [0, 0.81]])).tolist() == [0, 3]
+
+
+def test_the_goal_follows_a_set_point_and_needs_none_outside_the_start_box():
+    plant = gpc.Plant(
+        lambda x, u, p: 0.8 * x + 0.1 * u, dt=1, states={"x": (-2, 2)}, inputs={"u": (-1, 1)}, parameters={"r": (-9, 9)}
+    )
+    law = gpc.Teacher(
+        lambda a: np.clip(5 * a[1] - 3 * a[0], -1, 1) if abs(a[1]) < 0.5 else None,
+        plant,
+        tolerance=0.03,
+        start={"r": (-0.1, 0.4)},
+    )
+    assert gpc.distill(law, **QUICK).certificate.accepted_share > 0.99

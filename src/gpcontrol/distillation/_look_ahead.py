@@ -25,6 +25,7 @@ from gpcontrol.distillation import runs
 from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.model import expected
 from gpcontrol.parallel import Workers
+from gpcontrol.plant import Signals
 
 # The runs that are followed step by step: at most this many, with about this many steps in all.
 _FOLLOWED, _FOLLOWED_STEPS = 1000, 200_000
@@ -175,9 +176,11 @@ def _model(bench: Bench, rng: np.random.Generator) -> tuple[ca.Function, NDArray
 
     rest = ca.SX.zeros(len(plant.states) + len(plant.inputs))
     if law.has_rest:
-        rest = runs.steady_states(law, rng)[0].expression(
-            ((own - box.centre) / box.radius).elements() if len(box) else []
-        )
+        drawn = [name for name in box.names if name in model.drawn]
+        # There need be no steady state for parameters that no run starts with.
+        met = Signals.parse("parameters", law.start.only(box.names).limits | box.only(drawn).limits)
+        scaled = [(value - met.centre[j]) / met.radius[j] for j, value in enumerate(own.elements())]
+        rest = runs.steady_states(law, met, rng)[0].expression(scaled)
     nearer = argument
     if bench.slack.any():
         resting = ca.vertcat(rest[: x.numel()], own, *[rest[x.numel() :]] * law.signature.previous)

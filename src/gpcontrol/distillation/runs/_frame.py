@@ -11,7 +11,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import Polynomial, RidgeLaw
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.mpc import Law
-from gpcontrol.plant import Signature
+from gpcontrol.plant import Signals, Signature
 
 # In half-ranges: the error at which the steady state's polynomial is exact enough, and that past which the law is
 # better left to find its own rest.
@@ -35,7 +35,7 @@ class Frame:
         """For a teacher whose runs visit `arguments` (n, n_args) with `inputs` (n, n_inputs)."""
         signature = law.signature
         if law.has_rest:
-            rest, error = steady_states(law, rng)
+            rest, error = steady_states(law, signature.parameters, rng)
         else:
             typical = np.hstack([signature.split(arguments)[0], inputs]).mean(axis=0)
             rest, error = Polynomial(np.zeros((1, len(signature.parameters))), typical[None]), np.inf
@@ -76,9 +76,12 @@ class Frame:
         return RidgeLaw(self.signature, self.rest, self.scale, rounded, self.anchored and moving)
 
 
-def steady_states(law: Law, rng: np.random.Generator) -> tuple[Polynomial, float]:
-    """The polynomial of least degree that follows the steady state, and its largest error in half-ranges."""
-    box, radius = law.plant.parameters, (law.plant.states + law.plant.inputs).radius
+def steady_states(law: Law, box: Signals, rng: np.random.Generator) -> tuple[Polynomial, float]:
+    """The polynomial of least degree that follows the steady state over a `box` of parameters, and its largest error.
+
+    Its variables and its error are in half-ranges.
+    """
+    radius = (law.plant.states + law.plant.inputs).radius
     # These crowd towards the faces, where a polynomial would otherwise stray.
     points = np.cos(rng.uniform(0, np.pi, (_STEADY_STATES if len(box) else 1, len(box))))
     values = np.hstack(law.steady_state(box.centre + box.radius * points)) / radius
