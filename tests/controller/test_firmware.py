@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cortex_m4
 import numpy as np
@@ -154,6 +155,14 @@ def test_the_c_of_a_ridge_law_computes_its_expression(units, seed):
 def test_the_fourth_root_is_as_good_as_it_says():
     r = np.linspace(0, 40, 400_001)
     assert np.abs((1 + r) * (np.polyval(np.float32(FOURTH_ROOT[::-1]), r) ** -4 - np.exp(-r))).max() < 2e-7
+
+
+@pytest.mark.parametrize("name", ["points", "ridges"])
+def test_stored_files_of_format_2_give_their_recorded_bits(name):
+    stored = gpc.load(Path(__file__).with_name(f"format-2-{name}.gpc"))
+    assert stored.compiled.reproduces(stored.vectors)
+    assert stored.compiled.check.reproduces(stored.vectors["checks"])
+    assert ("updates" in stored.vectors) == (stored.formula.constraints is not None) == (name == "ridges")
 
 
 def test_a_file_keeps_every_part_and_needs_no_heavy_library(tmp_path):
