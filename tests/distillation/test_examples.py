@@ -48,6 +48,15 @@ def test_certified_controllers_keep_their_bounds_on_other_states(name, risk):
     assert_bounds_hold(mpc, controller)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"), [("drone", {}), ("swing-up", {}), ("cartpole-balance", {"match": "runs"})]
+)
+def test_controllers_that_are_trained_on_runs_keep_their_bounds_on_other_states(name, options):
+    mpc, controller = smaller(name, risk=0.1, max_solves=1200, **options)
+    assert (controller.certificate.certified, controller.certificate.match) == (True, "runs")
+    assert_bounds_hold(mpc, controller)
+
+
 def test_a_fit_to_van_de_vusses_inputs_is_measured_and_its_runs_fail_too_often():
     mpc, controller = smaller("van-de-vusse", risk=0.02, training_solves=600)
     certificate = controller.certificate

@@ -54,8 +54,9 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     assert "Margins" in files["report.html"]
 
 
-def test_the_motor_rests_at_every_reference_within_its_circles():
-    controller = gpc.distill(motor.mpc, **QUICK | {"risk": 0.01, "match": "runs", "max_solves": 3000})
+def test_the_motor_goes_over_to_runs_and_rests_at_every_reference_within_its_circles():
+    controller = gpc.distill(motor.mpc, **QUICK | {"risk": 0.01, "max_solves": 6000})
+    assert controller.certificate.match == "runs"
     starts = motor.mpc.draw(np.random.default_rng(1), 300)
     starts = starts[np.hypot(starts[:, 0], starts[:, 1]) < 8]
     states, inputs = follow(controller, motor.plant, starts, 150)

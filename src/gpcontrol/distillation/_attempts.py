@@ -102,7 +102,7 @@ class Attempts:
     @property
     def spare(self) -> float:
         """The trials that the rest of the budget will surely pay for."""
-        return 0.9 * self.pool.feasible_share * (self.labeller.budget - self.labeller.solves)
+        return 0.9 * self.pool.feasible_share * self.labeller.spare
 
     def length(self, allowed: int) -> int:
         """The trials of the next test, if it allows this many failures."""

@@ -43,7 +43,7 @@ def blind_start(bench: ModelBench, labeller: Labeller, formula: Formula, steps: 
         last = np.where(runs.failed[:, None], law.start.centre, arguments[:, -1])
         suspects.append(runs.failed | ~bench.arrived(last))
         then.append(np.where(kept[:, None], arguments[:, blind - 1], np.nan))
-    rows = np.flatnonzero(np.concatenate(suspects))[: min(10 * _SUSPECTS, (labeller.budget - labeller.solves) // 2)]
+    rows = np.flatnonzero(np.concatenate(suspects))[: min(10 * _SUSPECTS, labeller.spare // 2)]
     rows = rows[labeller(starts.arguments[rows]).outcomes == Outcome.SOLVED][:_SUSPECTS]
     later = np.vstack(then)[rows]
     lost = np.isnan(later).any(axis=1)

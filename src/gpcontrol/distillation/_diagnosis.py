@@ -66,7 +66,7 @@ def jump(labeller: Labeller, pool: LabelPool, misses: Array, tolerance: Array) -
 
     The way from a miss to its most unlike neighbour is halved again and again, keeping the half that changes more.
     """
-    misses = misses[: min(_PLACES, (labeller.budget - labeller.solves) // _HALVINGS)]
+    misses = misses[: min(_PLACES, labeller.spare // _HALVINGS)]
     if not len(misses):
         return None
 

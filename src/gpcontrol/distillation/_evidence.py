@@ -72,7 +72,7 @@ def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps:
     if law.goal:
         arrivals = _runs.rehearse(law, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
         steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
-    starts = starts[: min(max(solves // steps, _FEWEST_RUNS), (labeller.budget - labeller.solves) // steps)]
+    starts = starts[: min(max(solves // steps, _FEWEST_RUNS), labeller.spare // steps)]
     labeller.progress.stage("Comparing closed loops", steps * len(starts))
     policies: dict[str, _runs.Policy] = {
         "controller": compiled,

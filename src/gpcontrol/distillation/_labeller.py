@@ -54,6 +54,11 @@ class Labeller:
         """The seconds that a solve takes when the solver is built and the machine is not busy."""
         return float(np.quantile(self._paces[-1000:] or [1.0], 0.25)) + 1e-9
 
+    @property
+    def spare(self) -> int:
+        """The solves that are left."""
+        return self.budget - self.solves
+
     def __call__(self, arguments: Array, *, plans: bool = False) -> Labels:
         """The answers at `arguments` (n, n_args). Whole `plans` take more room, so they come only if asked for."""
         if self.solves + len(arguments) > self.budget:

@@ -115,7 +115,7 @@ def draw(
     while found < count:
         share = (found + 1) / (drawn + 1)
         size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
-        starts = bench.draw(rng, max(1, min(size, labeller.budget - labeller.solves)))
+        starts = bench.draw(rng, max(1, min(size, labeller.spare)))
         labels = labeller(starts.arguments)
         pool.add_uniform(starts.arguments, labels)
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]

@@ -75,7 +75,7 @@ class Verdict:
         """Whether the teacher's own runs fail too often for any copy of it to pass. It is asked at most once."""
         harmless, labeller = self._attempts.request.risk / 2, self._labeller
         if self._own_runs is None and seen.failure_share > harmless:
-            solves = (labeller.budget - labeller.solves) // 2
+            solves = labeller.spare // 2
             found = None
             if isinstance(bench := self._attempts.bench, ModelBench):
                 found = blind_start(bench, labeller, seen.formula, seen.steps, self._attempts.request.risk)

@@ -65,7 +65,7 @@ def gain_at_rest(labeller: Labeller, frame: Frame, starts: Array, rng: np.random
     """
     signature = labeller.law.signature
     box, is_parameter = signature.arguments, np.isin(signature.arguments.names, signature.parameters.names)
-    count = 8 * len(box) * (3 if is_parameter.any() else 1)
+    count = min(8 * len(box) * (3 if is_parameter.any() else 1), labeller.spare // 4)
     directions = rng.normal(size=(count, len(box))) * ~is_parameter
     directions *= _NEAR_REST / np.linalg.norm(directions, axis=1, keepdims=True)
     arguments = frame.arguments(frame.features(rng.choice(starts, count)) * is_parameter + directions)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 MAX_ARGUMENTS, MAX_INPUTS = 32, 16
@@ -15,6 +16,8 @@ _STEPS_PER_ARGUMENT, _LONGER, _MOST_STEPS = 400, 1.5, 12_000
 # The weight of the margins beside the cost. A heavier one breaks limits more rarely, and makes descent noisier.
 _FIRST_PENALTY, _HEAVIER, _MOST_PENALTY = 1.5, 2.0, 12.0
 _ROUNDS_PER_SIZE = 2
+# A risk above this asks for a draft, whose first round is shorter.
+_DRAFT_RISK = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,13 @@ class Schedule:
     rounds_at_size: int = 1
 
     @classmethod
-    def first(cls, arguments: int, most_units: int) -> Schedule:
+    def first(cls, arguments: int, most_units: int, risk: float) -> Schedule:
         """A law has a few kinks for each argument, so the first layer starts with that many units."""
         sizes = [size for size in _SIZES if sum(size) <= most_units]
         enough = tuple(size for size in sizes if size[0] >= 2.4 * arguments + 8) or (sizes[-1],)
-        return cls(enough, min(_STEPS_PER_ARGUMENT * (arguments + 1), _MOST_STEPS // 2))
+        steps = min(_STEPS_PER_ARGUMENT * (arguments + 1), _MOST_STEPS // 2)
+        haste = max(math.log(_DRAFT_RISK) / math.log(risk), 1) ** 2
+        return cls(enough, 100 * max(int(steps / haste / 100), 4))
 
     @property
     def units(self) -> tuple[int, int]:

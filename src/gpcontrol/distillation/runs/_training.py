@@ -95,7 +95,7 @@ class Training:
         self.task = Task(bench, limits, engine, starts, starts[:0], feasible_share, law.horizon, 2 * law.horizon + 40)
         self._taught = Lesson.of(law, self._plans, frame)
         self._gain = gain_at_rest(labeller, frame, starts, rng) if frame.anchored else []
-        self._schedule = Schedule.first(len(law.start), most_units)
+        self._schedule = Schedule.first(len(law.start), most_units, risk)
         self.network = self._grown(Network.empty(len(law.start), len(law.plant.inputs), precision))
         self._guided, self._jumps, self._least_steps = False, False, 0
         self._imitate()
@@ -210,6 +210,7 @@ class Training:
     def _correct(self, starts: Array, count: int) -> None:
         """Label `count` states on the runs from `starts`: mostly early ones, and mostly on runs that fail."""
         law, rng, task, box = self._law, self._rng, self.task, self._law.signature.arguments
+        count = min(count, self._labeller.spare // 4)
         self._labeller.progress.stage("Labelling states on its runs", count)
         runs = task.engine.simulate(self.network, task.starts(starts, rng), task.patience, record=True)
         ends = np.minimum(np.where(runs.broken, runs.breaks, runs.arrives + 5), task.patience)
