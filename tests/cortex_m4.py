@@ -43,12 +43,14 @@ def run(controller, arguments, folder, entry="step", flags=()):
     """Call `entry` on each row. For "update" a row is readings and parameters. For "check", `inputs` are codes."""
     sources = [BOARD / "main.c", *(path for path in controller.export_c(folder) if path.suffix == ".c")]
     real = {"float32": "float", "float64": "double"}[controller.precision]
-    options = [f"-DREAL={real}", f"-D{entry.upper()}", *flags, "-I."]
+    # With a relative folder, zig's cache would hand back a main.c that was built against another controller's header.
+    options = [f"-DREAL={real}", f"-D{entry.upper()}", *flags, f"-I{Path(folder).resolve()}"]
     build = [*ZIG, *TARGET, *options, *sources, "-T", BOARD / "memory.ld", "-o", "board.elf"]
     subprocess.run(build, cwd=folder, check=True)
     Path(folder, "states.bin").write_bytes(
         np.uint64(len(arguments)).tobytes() + arguments.astype(controller.precision).tobytes()
     )
+    Path(folder, "results.bin").unlink(missing_ok=True)
     board = ["-M", "mps2-an386", "-nographic", "-monitor", "none", "-nic", "none", "-semihosting", "-icount", "shift=0"]
     loads = ["-kernel", "board.elf", "-device", "loader,file=states.bin,addr=0x20100000,force-raw=on"]
     subprocess.run(["qemu-system-arm", *board, *loads], cwd=folder, check=True, timeout=120, stdin=subprocess.DEVNULL)
