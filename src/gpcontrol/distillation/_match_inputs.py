@@ -16,8 +16,8 @@ from gpcontrol.distillation._verdict import Verdict
 _MOST_LUCK, _MOST_FAILURES = 5, 300
 # Rounds without a gain, after which more are not expected to bring one.
 _PATIENCE = 8
-# A tolerance is out of reach if this many points, or solves, still leave more misses than this many times the risk.
-_TELLING_POINTS, _TELLING_SOLVES, _FAR_OFF = 40, 3000, 10
+# A tolerance is out of reach if this many points still leave more misses than this many times the risk.
+_TELLING_POINTS, _FAR_OFF = 40, 10
 
 
 def checkup_trials(risk: float) -> int:
@@ -36,7 +36,7 @@ def certify(attempts: Attempts, verdict: Verdict, training: StudentTraining, *, 
             f"{checkup.student.size} points, {labeller.solves:,} solves: {len(checkup.misses)} of "
             f"{checkup.trials:,} new states missed, {len(checkup.failed_runs)} of {checkup.runs} runs failed"
         )
-        telling = checkup.student.size >= _TELLING_POINTS or labeller.solves >= _TELLING_SOLVES
+        telling = checkup.student.size >= _TELLING_POINTS
         if optional and telling and checkup.shares[0] > min(_FAR_OFF * risk, risk + 0.02):
             return None
         candidate = _candidate(attempts, training, checkup, slowest)

@@ -22,6 +22,8 @@ from gpcontrol.mpc import Law
 _CLOSE, _HOPELESS = -0.5, 1.5
 # How many new starts a search simulates, how many of them it follows to the end, and how many hard ones it remembers.
 _SEARCHED, _FOLLOWED, _REMEMBERED = 5000, 256, 3000
+# About one standard error of the survey's feasible share, over the root of the share that is infeasible.
+_SHARE_ERROR = 0.025
 # The weight on missing the goal, for a run that was seen to stall.
 _URGENCY = 0.3
 
@@ -83,8 +85,10 @@ class Curriculum:
             task.engine.simulate(network, rows, task.window).excess for rows in (new, known, self._lately)
         )
         # The teacher is feasible on a known share of the starts, so a network that keeps fewer is at fault.
-        surely_feasible = int(0.997 * task.feasible_share * _SEARCHED)
-        hopeless = max(_HOPELESS, np.sort(of_new)[min(surely_feasible, len(new) - 1)]) if len(new) else _HOPELESS
+        surely_feasible = int((task.feasible_share - _SHARE_ERROR * np.sqrt(1 - task.feasible_share)) * _SEARCHED)
+        hopeless = (
+            max(_HOPELESS, np.sort(of_new)[np.clip(surely_feasible, 0, len(new) - 1)] + 1e-3) if len(new) else _HOPELESS
+        )
         slow, failing = self._later(network, np.vstack([known, new[of_new < 0][:_FOLLOWED]]))
         found = np.vstack([new[(of_new > _CLOSE) & (of_new < hopeless)], failing])
         still = self._lately[(of_lately > _CLOSE) & (of_lately < hopeless)]
