@@ -25,7 +25,7 @@ def with_elementary(source: str, *, precision: str = "float64", prefix: str = "m
     """
     inline = "static inline __attribute__((always_inline))" if vectorised else "static inline"
     for name, definition in reversed(_definitions(precision, prefix, inline).items()):
-        if re.search(rf"\b{name}\(", source):
+        if re.search(rf"\b{name}[(,]", source):
             source = f"{definition}\n\n{source}"
     return f"#include <stdint.h>\n\n{source}"
 
