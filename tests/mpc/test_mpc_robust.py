@@ -187,8 +187,32 @@ def test_each_wrong_ingredient_fails_its_own_condition():
     assert failing(terminal_level=20, **levels) == "The local controller takes the outer set into the terminal set"
 
 
+@pytest.mark.parametrize("place", [(2.3, -1.7, 3.1), (-0.9, 2.2, -4.0)])
+def test_a_narrow_bump_between_the_samples_is_found(place):
+    def bumped(x, u):
+        distance = (x[0] - place[0]) ** 2 + (x[1] - place[1]) ** 2 + (u[0] - place[2]) ** 2
+        angle, rate = pendulum.pendulum(x, u)
+        return [angle, rate + 1.5 * np.exp(-distance / 0.03**2)]  # Its slope reaches 43.
+
+    plant = gpc.Plant(bumped, dt=0.1, states=pendulum.plant.states.limits, inputs=pendulum.plant.inputs.limits)
+    with pytest.raises(gpc.Error, match="leaves no room"):
+        gpc.RobustMPC(plant, horizon=20, Q=[10, 1], R=[1], tolerance=0.118)
+
+
+@pytest.mark.parametrize("height", [1e-6, 3e-6])
+def test_a_proved_slope_holds_on_a_spike(height):
+    spike = lambda x: height * np.exp(-(((x - 0.4321) / 1e-5) ** 2))  # noqa: E731
+    plant = gpc.Plant(lambda x, u: 0.5 * x + u + spike(x), dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
+    slope = gpc.RobustMPC(plant, horizon=3, Q=1, R=1, lipschitz=(1, 1), tolerance=0.01).conditions[0]
+    steepest = 0.5 + height / 1e-5 * np.sqrt(2 / np.e)
+    assert "is proved" in slope.method
+    assert steepest <= 1 - slope.margin <= 1.002 * steepest
+
+
 def test_a_check_on_samples_is_not_called_a_proof():
-    assert all("not a proof" in condition.method for condition in pendulum.mpc.conditions)
+    for condition in pendulum.mpc.conditions:
+        on_the_set = re.search("outer set (lies|into)|On the outer set", condition.name)
+        assert ("not a proof" if on_the_set else "is proved") in condition.method
     linear = gpc.Plant(lambda x, u: 0.9 * x + u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
     assert "checked exactly" in str(gpc.RobustMPC(linear, horizon=3, Q=1, R=1))
 

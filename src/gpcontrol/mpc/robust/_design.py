@@ -181,7 +181,7 @@ class Designer:
         push = design.deviation.last(error, self._disturbance, local.feedback.root)
         covered = self._covered(design.deviation, error, design.low, design.high)
         spare = np.minimum(survey.low - design.low[-2], design.high[-2] - survey.high) / self._room
-        slopes = self._slopes.method
+        slopes = design.deviation.method
         rests = f"at {len(self._rest)} sampled values of the parameters, which is not a proof" if system.np else slopes
 
         def within(what: str, rows: Array) -> Condition:

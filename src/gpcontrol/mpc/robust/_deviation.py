@@ -3,6 +3,7 @@
 Everything is scaled. `error` (nu,) bounds the input error and `disturbance` (nz,) what is added to the state.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -15,7 +16,8 @@ from gpcontrol.expr import evaluate
 from gpcontrol.mpc._cost import weakest_mode
 from gpcontrol.mpc._samples import SAMPLES
 from gpcontrol.mpc._system import System
-from gpcontrol.mpc.robust._condition import Condition
+from gpcontrol.mpc.robust._bounding import Bounder, Largest, Score
+from gpcontrol.mpc.robust._condition import ROUNDING, Condition
 from gpcontrol.mpc.robust._contraction import MAX_TUBE_STATES, TubeFeedback, box_norm, contracting_feedback
 from gpcontrol.mpc.robust._jumps import find_jump, switches
 from gpcontrol.mpc.robust._search import maximise
@@ -24,6 +26,9 @@ from gpcontrol.mpc.robust._search import maximise
 _VAST = 1e50
 # Control counts as lost where the inputs have lost this share of their effect at the equilibrium.
 _LOST = 0.97
+_EXACT = "exactly, as the model is linear"
+_PROVED = "by interval arithmetic over the whole box, so it is proved"
+_SAMPLED = f"from Jacobians at {SAMPLES:,} sampled points of the box and a local search, which is not a proof"
 
 
 class Slopes:
@@ -32,7 +37,7 @@ class Slopes:
     Attributes:
         step, limited: The largest size of each entry, (nz, nz + nu) and (n_limited, nz + nu).
         points: Samples of the box, with the places of those largest sizes among them.
-        method: How such a maximum is found, in words.
+        method: How those sizes were found, in words.
     """
 
     def __init__(self, system: System, anchors: Sequence[Array]) -> None:
@@ -42,20 +47,13 @@ class Slopes:
         model = ca.vertcat(system.step(z, u, p), system.limited(z, u, p))
         jacobian = ca.jacobian(model, both)
         self._function = system.function("slopes", jacobian.T)
-        self.method = (
-            "exactly, as the model is linear"
-            if jacobian.is_constant() and not switches(system, model).numel()
-            else f"from Jacobians at {SAMPLES:,} sampled points of the box and a local search, which is not a proof"
-        )
-        points = np.vstack([np.hstack(anchors), system.samples()])
-        largest, where = maximise(lambda at: np.abs(evaluate(self._function, *system.split(at))[0]), points)
+        self.points = np.vstack([np.hstack(anchors), system.samples()])
+        largest, where = maximise(lambda at: np.abs(evaluate(self._function, *system.split(at))[0]), self.points)
         if not np.isfinite(largest).all():
             raise Error(
                 f"The model has no finite slope at {system.describe(where[largest.argmax()])}, so no bound on the "
                 "effect of an input error exists. Narrow the limits, or smooth the model there."
             )
-        self.points = np.vstack([points, np.unique(where, axis=0)])
-        self.step, self.limited = np.split(largest.reshape(-1, both.numel()), [system.nz])
         if (point := find_jump(system, model)) is not None:
             defined = np.isfinite(system.function("model", model)(*system.split(point[None])).full()).all()
             place = system.describe(point)
@@ -64,6 +62,37 @@ class Slopes:
                 f"The model {fault}, so no bound on the effect of an input error exists. Smooth it there (np.tanh for "
                 "np.sign), narrow the limits, or use MPC."
             )
+        # Slopes bound nothing across a jump, and the search above can miss a tiny one. So a switch bars a proof.
+        self._switched = bool(switches(system, model).numel())
+        self._bounder, self._shape = None, jacobian.shape
+        if not jacobian.is_constant():
+            self._bounder = Bounder(system.function("bounded", jacobian.T, model), jacobian.shape)
+        self._linear = self._bounder is None and not self._switched
+        found = self._refined(lambda middle, radius: (np.abs(middle) + radius).reshape(len(middle), -1), largest, where)
+        sizes, self.method = self.chosen(found)
+        self.points = np.vstack([self.points, np.unique(found.where, axis=0)])
+        self.step, self.limited = np.split(sizes.reshape(self._shape), [system.nz])
+        if found.bound is None:  # Other scores would be no easier, and the peaks that it found are among the points.
+            self._bounder = None
+
+    def largest(self, score: Score) -> Largest:
+        """The largest of each score of the two Jacobians, stacked, over the box."""
+
+        def sampled(points: Array) -> Array:
+            jacobians = np.concatenate(self.at(points), axis=1)
+            return score(jacobians, np.zeros((1, *self._shape)))
+
+        return self._refined(score, *maximise(sampled, self.points))
+
+    def chosen(self, found: Largest) -> tuple[Array, str]:
+        """The sizes to design with, and how they were checked."""
+        if found.bound is None:
+            return found.seen, _EXACT if self._linear else _SAMPLED
+        return found.bound, _PROVED
+
+    def _refined(self, score: Score, seen: Array, where: Array) -> Largest:
+        found = Largest(seen, where, None) if self._bounder is None else self._bounder.largest(score, seen, where)
+        return found._replace(bound=None) if self._switched else found
 
     def why_no_tube(self) -> str:
         """Where in the box a single feedback fails, and what to try."""
@@ -100,7 +129,7 @@ class Slopes:
         """Both Jacobians at points (n, nz + nu + np): (n, nz, nz + nu) and (n, n_limited, nz + nu)."""
         (values,) = evaluate(self._function, *self.system.split(points))
         values = np.nan_to_num(values, nan=_VAST, posinf=_VAST, neginf=-_VAST)
-        return np.split(values.reshape(len(points), -1, self.step.shape[1]), [self.system.nz], axis=1)
+        return np.split(values.reshape(len(points), *self._shape), [self.system.nz], axis=1)
 
 
 class Deviation(ABC):
@@ -110,6 +139,17 @@ class Deviation(ABC):
 
     def __init__(self, slopes: Slopes, horizon: int) -> None:
         self._slopes, self._horizon, self._n = slopes, horizon, slopes.system.nz
+        self._methods = {slopes.method}
+
+    @property
+    def method(self) -> str:
+        """How the weakest of the sizes behind this bound was checked."""
+        return _SAMPLED if _SAMPLED in self._methods else self._slopes.method
+
+    def _sizes(self, score: Score) -> Array:
+        sizes, method = self._slopes.chosen(self._slopes.largest(score))
+        self._methods.add(method)
+        return sizes
 
     def tightening(self, error: Array, disturbance: Array) -> Array:
         """By how much to narrow each limit at steps 0 to horizon - 1. Shape (horizon, n_limited)."""
@@ -170,19 +210,32 @@ class NormBalls(Componentwise):
         lipschitz = np.sqrt(self._n) * np.linalg.norm(root / radius, 2)
         return float(lipschitz * np.max(self._states(error, disturbance)[-1] * radius))
 
-    def conditions(self) -> list[Condition]:
+    @functools.cached_property
+    def _checked(self) -> tuple[Array, str]:
+        """The largest slopes in the norm of the constants, and how they were checked."""
         system = self._slopes.system
         states, inputs = system.plant.states.radius, system.plant.inputs.radius
 
-        def norms(points: Array) -> Array:
-            sizes = np.abs(self._slopes.at(points)[0][:, : system.nx]) * states[:, None]
+        def norms(middle: Array, radius: Array) -> Array:
+            sizes = (np.abs(middle) + radius)[:, : system.nx] * states[:, None]
             blocks = sizes[:, :, : system.nx] / states, sizes[:, :, system.nz :] / inputs
             return np.column_stack([block.sum(axis=2).max(axis=1) for block in blocks])
 
-        found = maximise(norms, self._slopes.points)[0]
+        found, allowed = self._slopes.largest(norms), self._constants * (1 + ROUNDING)
+        # A constant between what was seen and what was proved is neither refuted nor proved.
+        if found.bound is not None and np.any((found.seen <= allowed) & (allowed < found.bound)):
+            found = found._replace(bound=None)
+        return self._slopes.chosen(found)
+
+    @property
+    def method(self) -> str:
+        return self._checked[1]
+
+    def conditions(self) -> list[Condition]:
+        rows = zip(("L_f", "L_u"), ("state", "input"), self._constants, self._checked[0], strict=True)
         return [
-            Condition(f"{name} = {given:g} bounds the slope in the {kind}", 1 - size / given, self._slopes.method)
-            for name, kind, given, size in zip(("L_f", "L_u"), ("state", "input"), self._constants, found, strict=True)
+            Condition(f"{name} = {given:g} bounds the slope in the {kind}", 1 - size / given, self.method)
+            for name, kind, given, size in rows
         ]
 
 
@@ -196,11 +249,13 @@ class DeviationTube(Deviation):
         self.feedback = feedback
         self._first: dict[tuple[float, ...], float] = {}
 
-        def sizes(points: Array) -> Array:
-            step, limited = slopes.at(points)
-            return np.column_stack([feedback.rates(step), np.linalg.norm(limited @ feedback.lift, axis=2)])
+        def sizes(middle: Array, radius: Array) -> Array:
+            n, lift = self._n, feedback.lift
+            spread = radius @ np.abs(lift)
+            rates = feedback.rates(middle[:, :n]) + np.linalg.norm(np.abs(feedback.root) @ spread[:, :n], axis=(1, 2))
+            return np.column_stack([rates, np.linalg.norm(np.abs(middle[:, n:] @ lift) + spread[:, n:], axis=2)])
 
-        found = maximise(sizes, slopes.points)[0]
+        found = self._sizes(sizes)
         self.rate, self._widths = float(found[0]), found[1:]
 
     @classmethod
@@ -223,13 +278,14 @@ class DeviationTube(Deviation):
         size = float(max(error.max(), disturbance.max())) or 1.0
         error, disturbance = error / size, disturbance / size
 
-        def first(points: Array) -> Array:
-            added = np.broadcast_to(np.diag(disturbance), (len(points), self._n, self._n))
-            pushes = np.concatenate([self._slopes.at(points)[0][:, :, self._n :] * error, added], axis=2)
-            return box_norm(self.feedback.root @ pushes)[:, None]
+        def first(middle: Array, radius: Array) -> Array:
+            n, root = self._n, self.feedback.root
+            added = np.broadcast_to(np.diag(disturbance), (len(middle), n, n))
+            pushes = np.concatenate([middle[:, :n, n:] * error, added], axis=2)
+            return (box_norm(root @ pushes) + np.linalg.norm(np.abs(root) @ radius[:, :n, n:] @ error, axis=1))[:, None]
 
         if (key := tuple(np.append(error, disturbance).round(14))) not in self._first:
-            self._first[key] = float(maximise(first, self._slopes.points)[0][0])
+            self._first[key] = float(self._sizes(first)[0])
         return size * self._first[key] * self.rate ** np.arange(self._horizon)
 
     def _spread(self, error: Array, disturbance: Array) -> Array:
@@ -240,4 +296,4 @@ class DeviationTube(Deviation):
 
     def conditions(self) -> list[Condition]:
         name = f"Under the tube's feedback, differences shrink by {self.rate:.4f} a step"
-        return [Condition(name, 1 - self.rate, self._slopes.method)]
+        return [Condition(name, 1 - self.rate, self.method)]
