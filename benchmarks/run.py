@@ -20,6 +20,7 @@ TOPICS = [
     "labelling",
     "distillation",
     "closed_loops",
+    "proofs",
     "examples",
     "output_feedback",
     "forecasts",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpcontrol.model import UncertainPlant
     from gpcontrol.mpc import MPC, RobustMPC, Teacher
     from gpcontrol.plant import Plant
+    from gpcontrol.proof import Proof, prove
 else:
     __getattr__ = lazy.exports(__name__)
 
@@ -30,6 +31,7 @@ __all__ = [
     "Interrupted",
     "LearningLQR",
     "Plant",
+    "Proof",
     "RobustMPC",
     "SafeLearningMPC",
     "Teacher",
@@ -41,6 +43,7 @@ __all__ = [
     "interop",
     "kernels",
     "load",
+    "prove",
     "read_log",
     "verify",
 ]

@@ -6,8 +6,13 @@ from gpcontrol import storage
 
 
 def load(path: storage.PathLike) -> Any:
-    """The `Controller` or the fitted `UncertainPlant` in a file. Files hold numbers and text, and no code is run."""
-    if storage.document_kind(path) == "model":
+    """The `Controller`, fitted `UncertainPlant` or `Proof` in a file. Files hold numbers and text: no code is run."""
+    kind = storage.document_kind(path)
+    if kind == "proof":
+        from gpcontrol.proof import Proof
+
+        return Proof.load(path)
+    if kind == "model":
         from gpcontrol.model import load_model
 
         return load_model(path)

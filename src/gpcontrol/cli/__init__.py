@@ -9,6 +9,7 @@ from gpcontrol.cli._backtest import backtest
 from gpcontrol.cli._distill import distill, export, verify
 from gpcontrol.cli._examples import examples
 from gpcontrol.cli._forecast import forecast
+from gpcontrol.cli._prove import prove
 from gpcontrol.errors import Error
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (examples, distill, verify, export, forecast, backtest):
+for command in (examples, distill, verify, prove, export, forecast, backtest):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """What ships: a controller's numbers, its certificate, its file and its exports."""
 
+from gpcontrol.controller._arithmetic import Arithmetic, Points
 from gpcontrol.controller._certificate import Certificate, Claim
 from gpcontrol.controller._check import STAGES, Check
 from gpcontrol.controller._compiled import CompiledFormula

@@ -93,7 +93,7 @@ def _check(path: Path, sha256: str | None, owner: str, *, passed: bool) -> _Mark
     if mark.owner != owner:
         raise Error(f"{path} belongs to {mark.owner}, and this is {owner}. {remedy}")
     if mark.passed and not passed:
-        raise WouldReplaceError(f"{path} is certified or has passed its backtest, unlike this result. {remedy}")
+        raise WouldReplaceError(f"{path} is certified, proved or has passed its backtest, unlike this result. {remedy}")
     return mark
 
 
@@ -114,9 +114,9 @@ def _own_mark(path: Path, sha256: str) -> _Mark | None:
 
 
 def _passed(content: Mapping[str, Any]) -> bool:
-    """Whether a saved controller is certified, or a saved model passed its backtest."""
+    """Whether a saved controller is certified, a saved model passed its backtest, or a proof holds any start."""
     match content:
-        case {"certificate": {"certified": True}} | {"trust": "passed"}:
+        case {"certificate": {"certified": True}} | {"trust": "passed"} | {"proved": True}:
             return True
     return False
 

@@ -1,0 +1,54 @@
+"""How much of the starts a proof covers, and how long it takes."""
+
+import time
+
+import numpy as np
+from figures import Table, duration, main
+from hostile import edge_starts, failures
+
+import gpcontrol as gpc
+from gpcontrol.examples import cartpole_balance, pendulum, servo
+
+SAMPLES, ATTACKS = 4000, 100_000
+
+
+def lagging_pendulum():
+    """Three arguments, with a torque that lags behind its command."""
+
+    def dynamics(x, u):
+        return [*pendulum.pendulum(x, x[2:]), x[2] + 0.5 * (u[0] - x[2])]
+
+    states = pendulum.plant.states.limits | {"torque": (-5, 5)}
+    plant = gpc.Plant(dynamics, dt=0.1, states=states, inputs={"command": (-5, 5)})
+    return gpc.RobustMPC(plant, horizon=20, Q=[10, 1, 0.1], R=[1])
+
+
+def row(name, mpc):
+    controller, rng = gpc.distill(mpc, risk=0.01, progress=False), np.random.default_rng(0)
+    began = time.process_time()
+    proof = gpc.prove(controller, mpc, progress=False)
+    spent = time.process_time() - began
+    starts = mpc.start.sample(rng, SAMPLES)
+    feasible = starts[np.isfinite(mpc.label(starts).inputs[:, 0])]
+    broken = failures(controller, mpc, edge_starts(proof, ATTACKS, rng), steps=400, stay=3).sum() if proof.share else 0
+    shares = [proof.share, proof.simulated_share, proof.contains(feasible).mean()]
+    return [name, len(mpc.start), duration(spent), *(f"{share:.1%}" for share in shares), broken]
+
+
+def measure():
+    method = (
+        f"`prove` with its defaults, in processor time on one core. Feasible starts are those of {SAMPLES:,} that the "
+        f"MPC solves. The last column counts failures in {ATTACKS:,} runs from the corners and faces of proved cells."
+    )
+    columns = ["Problem", "Arguments", "Time", "Proved", "Succeed in simulation", "Proved of the feasible", "Failed"]
+    problems = {
+        "pendulum": pendulum.mpc,
+        "pendulum with a lagging torque": lagging_pendulum(),
+        "servo": servo.mpc,
+        "cartpole-balance": cartpole_balance.mpc,
+    }
+    return [Table("Proofs", method, columns, [row(*problem) for problem in problems.items()])]
+
+
+if __name__ == "__main__":
+    main(measure)

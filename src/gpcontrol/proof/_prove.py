@@ -1,0 +1,130 @@
+"""`prove`: checking the request, and running its stages."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays
+from gpcontrol.controller import Controller
+from gpcontrol.errors import Error
+from gpcontrol.mpc import Law
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+from gpcontrol.proof._cells import Tree
+from gpcontrol.proof._curves import steady_curve
+from gpcontrol.proof._flow import Flow
+from gpcontrol.proof._homes import find_homes, settling
+from gpcontrol.proof._probes import Probes
+from gpcontrol.proof._result import Proof
+from gpcontrol.proof._search import Search
+
+MAX_ARGUMENTS = 6
+_MAX_INPUTS = 16
+# The simulation that a proof is compared with has at most this many runs, and this many steps in all.
+_RUNS, _STEPS = 20_000, 2**23
+_OTHERWISE = "The certificate and a forecast cover such a loop."
+
+
+def prove(
+    controller: Controller, mpc: Law, *, noise: Any = None, seconds: float = 240, progress: bool | None = None
+) -> Proof:
+    """Find starts from which the compiled controller keeps every limit for ever, reaches the goal and stays there.
+
+    Args:
+        mpc: The MPC or `Teacher` that gives the model, the limits, the disturbance, the goal and the box of starts. It
+            must have the controller's signals, and may differ from the one that it was distilled from.
+        noise: A bound on the error of each reading: a number, one for each state, or `{state: bound}`.
+        seconds: The processor time after which the search stops, with what it has proved so far.
+
+    Raises:
+        Error: The loop is of a kind that a proof cannot cover.
+    """
+    check_request(controller, mpc)
+    errors = arrays.magnitudes("noise", 0 if noise is None else noise, mpc.plant.states.names)
+    seconds = arrays.positive("seconds", seconds)
+
+    def in_time() -> bool:
+        return time.process_time() < deadline
+
+    with Progress(progress) as display, Workers(workers=1) as pool:
+        display.stage("Finding where the loop comes to rest")
+        rest, probes = steady_curve(mpc), Probes(controller, mpc, pool)
+        seen = settling(mpc, probes)
+        flow = Flow(controller.formula, mpc, errors, rest, seen.modes)
+        _check_arithmetic(controller, flow)
+        starts = mpc.start.sample(np.random.default_rng(1), min(_RUNS, _STEPS // (2 * seen.steps)))
+        ends, kept = probes.ends(starts, 2 * seen.steps, disturbed=True)
+        simulated = float(np.mean(kept & mpc.settled(ends)))
+        deadline = time.process_time() + seconds
+        if homes := find_homes(flow, seen, in_time):
+            search = Search(flow, probes, seen, homes)
+            cells = search.run(in_time, display)
+            ending = "complete" if search.finished else "out of cells" if in_time() else "out of time"
+        else:
+            cells = Tree(mpc.start).frozen()
+            ending = "no arrival" if not len(seen.rests) else "no home" if in_time() else "out of time"
+    states = mpc.plant.states.names
+    return Proof(
+        cells,
+        mpc.start,
+        goal=mpc.goal,
+        disturbance=dict(zip(states, mpc.disturbance.tolist(), strict=True)),
+        noise=dict(zip(states, errors.tolist(), strict=True)),
+        parameters=list(mpc.plant.parameters.names),
+        assumes_rest=bool(len(rest.polynomial.powers) > 1),
+        moves_inputs=controller.formula.constraints is not None,
+        simulated_share=simulated,
+        ending=ending,
+        controller=controller.formula.digest,
+        plant=mpc.plant.fingerprint,
+    )
+
+
+def check_request(controller: Controller, mpc: Law) -> None:
+    """Refuse what a proof cannot cover."""
+    if not isinstance(controller, Controller):
+        raise Error(f"prove takes a distilled controller, not {controller!r}.")
+    if not isinstance(mpc, Law):
+        raise Error(f"prove needs the MPC or Teacher whose model, limits and goal it is about, not {mpc!r}.")
+    plant, own, theirs = mpc.plant, controller.signature, mpc.signature
+    if controller.formula.observer is not None:
+        raise Error(f"The controller has an observer, whose memory a proof cannot cover. {_OTHERWISE}")
+    if not plant.measures_states:
+        outputs = list(plant.outputs.names)
+        raise Error(f"The plant has the outputs {outputs}, but a proof needs every state to be read. {_OTHERWISE}")
+    if plant.delay:
+        raise Error(f"The plant has a delay of {plant.delay} step(s), which a proof cannot cover. {_OTHERWISE}")
+    for what in ("states", "parameters", "inputs", "arguments"):
+        if (mine := getattr(own, what).names) != (other := getattr(theirs, what).names):
+            raise Error(
+                f"The controller was made for another problem: its {what} are {list(mine)}, and this one's are "
+                f"{list(other)}. Give the problem that it was distilled from."
+            )
+    if own.dt != theirs.dt:
+        raise Error(
+            f"The controller was made for another problem: its time step is {own.dt:g}, and this one's is "
+            f"{theirs.dt:g}. Give the problem that it was distilled from."
+        )
+    for what, count, most in (("arguments", len(mpc.start), MAX_ARGUMENTS), ("inputs", len(own.inputs), _MAX_INPUTS)):
+        if count > most:
+            raise Error(
+                f"The controller has {count} {what}, but the limit of a proof is {most}, since its work multiplies "
+                "with each. Use controller.check, which judges one start at a time."
+            )
+    if not mpc.goal:
+        raise Error(
+            "The problem has no goal (goal=False), so there is nowhere for a run to stay for ever. Give it a goal, or "
+            "rely on the certificate, which covers runs of a stated length."
+        )
+
+
+def _check_arithmetic(controller: Controller, flow: Flow) -> None:
+    """The bounds follow a description of the C. Make sure that it describes this C, on single points."""
+    points = flow.law.signature.arguments.sample(np.random.default_rng(0), 2000)
+    (below, above), inputs = flow.inputs(points, points), controller(points)
+    for point in points[np.any((inputs < below) | (inputs > above), axis=1)][:1]:
+        raise Error(
+            f"The compiled controller leaves its bounds at {flow.law.start.describe(point)}, so nothing can be proved. "
+            "Unset CC if it is set. Otherwise this is a fault in gpcontrol: please report it."
+        )

@@ -1,0 +1,124 @@
+"""Growing the proved set outwards from the homes.
+
+A cell is proved when all its runs keep the limits until they are at home, or in cells that were proved before it. So
+no proof leans on itself. A cell that fails is halved, the most promising first: those that are large, and from which
+simulated runs succeed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol.arrays import Array
+from gpcontrol.plant import Signals
+from gpcontrol.progress import Progress
+from gpcontrol.proof._cells import MAX_NODES, Cells, Tree, halves, shares
+from gpcontrol.proof._flow import Flow, Home
+from gpcontrol.proof._homes import Settling
+from gpcontrol.proof._probes import Probes
+
+# The search ends when the starts that succeed in simulation and are not proved are this share of those that are.
+_GOOD_ENOUGH = 5e-4
+# It also ends when this many times the cells have added no more. Simulated runs meet a kinder disturbance than a proof.
+_PATIENCE = 3
+# The runs simulated from a cell that fails. More waste less work on hopeless cells, and cost more themselves.
+_PROBES = 3
+# Each round halves the cells that promise at least this share of what the last round asked for.
+_LOWERING = 0.7
+# A cell beside the starts is only a stepping stone, so its size counts for this much of a start's.
+_STEPPING_STONE = 0.1
+# The cells followed between two looks at the clock.
+_BATCH = 2048
+
+
+@dataclass(frozen=True)
+class _Open:
+    """Cells that are not proved. `hope` is the estimated share of each that succeeds, and `axes` where to halve it."""
+
+    nodes: NDArray[np.int32]
+    low: Array
+    high: Array
+    hope: Array
+    axes: NDArray[np.int_]
+
+    def __getitem__(self, rows: object) -> "_Open":
+        return _Open(*(part[rows] for part in vars(self).values()))
+
+    @staticmethod
+    def joined(parts: Sequence["_Open"]) -> "_Open":
+        return _Open(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+class Search:
+    """`finished` says after `run` whether it ended because little was left to gain."""
+
+    def __init__(self, flow: Flow, probes: Probes, seen: Settling, homes: Sequence[Home]) -> None:
+        self._flow, self._probes, self._steps, self._homes = flow, probes, seen.steps, homes
+        self._start, self._rng = flow.law.start, np.random.default_rng(0)
+        self._tree = Tree(self._visited())
+        self._proved_share, self.finished = 0.0, False
+
+    def run(self, in_time: Callable[[], bool], progress: Progress) -> Cells:
+        tree, box, least = self._tree, self._tree.box, 1.0
+        cells = self._failing(_Open(np.zeros(1, np.int32), box.low[None], box.high[None], np.ones(1), np.zeros(1, int)))
+        history = []
+        while in_time():
+            starts = cells.hope * shares(cells.low, cells.high, self._start)
+            history.append((tree.size, self._proved_share))
+            earlier = max((share for size, share in history if _PATIENCE * size <= tree.size), default=0.0)
+            if not starts.any() or min(starts.sum(), self._proved_share - earlier) < _GOOD_ENOUGH * self._proved_share:
+                self.finished = True
+                break
+            promise = starts + _STEPPING_STONE * cells.hope * shares(cells.low, cells.high, box)
+            least = _LOWERING * min(least, promise.max())
+            chosen, parts = cells[promise >= least], [cells[promise < least]]
+            if tree.size + 2 * len(chosen.nodes) > MAX_NODES:
+                break
+            nodes = tree.split(chosen.nodes, chosen.axes)
+            new = _Open(nodes, *halves(chosen.low, chosen.high, chosen.axes), *np.repeat([chosen.hope], 2, 1), nodes)
+            # Those near home come first, so that the others have less far to go.
+            new = new[np.argsort(self._distances((new.low + new.high) / 2), kind="stable")]
+            progress.stage(f"{self._proved_share:.2%} proved; following {len(nodes):,} cells", len(nodes))
+            for first in range(0, len(nodes), _BATCH):
+                batch = new[first : first + _BATCH]
+                parts.append(self._failing(batch) if in_time() else batch)
+                progress.advance(len(batch.nodes))
+            cells = _Open.joined(parts)
+        return tree.frozen()
+
+    def _visited(self) -> Signals:
+        """A box around the starts and their runs. Cells outside it would be of no use."""
+        law, start = self._flow.law, self._start
+        points, low, high = start.sample(self._rng, 1024), start.low, start.high
+        for _ in range(32):
+            points = self._probes.ends(points, 1 + self._steps // 64, disturbed=True)[0]
+            low, high = np.minimum(low, points.min(axis=0)), np.maximum(high, points.max(axis=0))
+        limits = law.signature.arguments
+        room = 0.05 * (high - low) * ~np.isin(limits.names, law.plant.parameters.names)
+        return Signals(limits.names, np.maximum(low - room, limits.low), np.minimum(high + room, limits.high))
+
+    def _distances(self, points: Array) -> Array:
+        """From `points` (n, n_args) to the nearest home, in widths of the box."""
+        signature = self._flow.law.signature
+        x, p, previous = signature.split(points)
+        scale = np.hstack(signature.split(self._tree.box.radius)[::2])
+        offsets = [(np.hstack([x, previous]) - home.centre(p)) / scale for home in self._homes]
+        return np.linalg.norm(offsets, axis=2).min(axis=0)
+
+    def _failing(self, cells: _Open) -> _Open:
+        """Try to prove the cells. Returns those that remain, with what was learnt of them."""
+        law, tree = self._flow.law, self._tree
+        blame = self._flow.follow(tree, self._homes, 2 * self._steps, cells.nodes, cells.low, cells.high)
+        proved = tree.proved[cells.nodes] > 0
+        self._proved_share += shares(cells.low[proved], cells.high[proved], self._start).sum()
+        cells, blame = cells[~proved], blame[~proved]
+        if proved.all():
+            return cells
+        widths = cells.high - cells.low
+        starts = (cells.low + widths * self._rng.random((_PROBES, *widths.shape))).reshape(-1, widths.shape[1])
+        ends, kept = self._probes.ends(starts, self._steps, disturbed=bool(law.disturbance.any()))
+        succeeded = (kept & (self._distances(ends) < 0.25)).reshape(_PROBES, -1).sum(axis=0)
+        axes = np.argmax(blame + 1e-12 * widths / tree.box.radius, axis=1)
+        return _Open(cells.nodes, cells.low, cells.high, (cells.hope + succeeded) / (1 + _PROBES), axes)
