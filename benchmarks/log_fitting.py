@@ -1,6 +1,10 @@
-"""Time and memory of reading and fitting logs, and how they grow with the rows."""
+"""Time and memory of reading and fitting logs, and the coverage of fitted models, which it writes into docs/fitting.md.
+
+With the argument `coverage` it measures only that. It needs `tests` on the path, for the simulated rigs.
+"""
 
 import multiprocessing
+import re
 import resource
 import sys
 import tempfile
@@ -10,10 +14,33 @@ from pathlib import Path
 
 import numpy as np
 from figures import Table, duration, main
+from identification import rigs
 
 import gpcontrol as gpc
 
 RUNS = 5
+MANUAL = Path(__file__).resolve().parents[1] / "docs" / "fitting.md"
+
+
+def regulator(x):
+    return [0.6 + 0.8 * (1.3 - x[0])]
+
+
+# The rig, its runs and their steps, the number of fits, and the options of its trials.
+COVERAGE = [
+    ("Tank with a varying gain, offsets and a nonlinear pump", rigs.TANK, 2, 100, 20, {}),
+    ("The same", rigs.TANK, 3, 100, 20, {}),
+    ("The same", rigs.TANK, 6, 100, 20, {}),
+    ("The same", rigs.TANK, 12, 100, 10, {}),
+    ("The same, under feedback", rigs.TANK, 6, 100, 10, {"feedback": regulator}),
+    ("Tank with offsets and no equations", rigs.BLACK_BOX, 6, 100, 10, {}),
+    ("Tank with no equations", rigs.BLACK_BOX.but(offset=[0.0]), 1, 29, 40, {}),
+    ("Heater with an unlogged lag", rigs.LAG, 6, 100, 20, {}),
+    ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 5, {}),
+    ("Spring with no equations, position only", rigs.SPRING, 1, 400, 10, {}),
+    ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 10, {"steps": 300}),
+    ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 3, {"steps": 300}),
+]
 
 
 def known(x, u, p):
@@ -54,6 +81,30 @@ def run(rows, backtest):
     return read - start, time.perf_counter() - read, peak, model.trust
 
 
+def fit_and_try(rig, runs, steps, seed, options):
+    """One fit's coverage, its error over that of a fit with no GP, and its constants' largest standard score."""
+    logs = rig.logs(seed, runs, steps)
+    model = rig.model.fit(logs, backtest=False)
+    covered, _, error = rig.trial(model, seed, **options)
+    plain = error
+    if any(model.kernels):
+        plain = rig.trial(rig.model.fit(logs, backtest=False, residual=False), seed, **options)[2]
+    return covered, error / plain, max(np.abs(rig.standard_scores(model)), default=np.nan)
+
+
+def write_coverage():
+    rows = []
+    for title, rig, runs, steps, fits, options in COVERAGE:
+        covered, ratio, score = np.transpose([fit_and_try(rig, runs, steps, seed, options) for seed in range(fits)])
+        figures = [f"{covered.mean():.3f}", f"{covered.min():.2f}", f"{np.median(ratio):.2f}, {ratio.max():.2f}"]
+        rows.append([title, f"{runs} of {steps:,}", fits, *figures, f"{score.max():.1f}" if rig.constants else ""])
+        print(*rows[-1], sep=" | ", file=sys.stderr)
+    columns = ["Rig", "Runs and steps", "Fits", "Mean coverage", "Worst fit", "Error ratio", "Worst constant"]
+    lines = str(Table("", "", columns, rows)).split("\n\n")[-1]
+    page = MANUAL.read_text(encoding="utf-8")
+    MANUAL.write_text(re.sub(r"^\| Rig \|.*\n(\|.*\n)*", lines, page, flags=re.MULTILINE), encoding="utf-8")
+
+
 def measure():
     rows, before = [], None
     run(1000, False)  # Compiles the filter.
@@ -81,4 +132,6 @@ def measure():
 
 
 if __name__ == "__main__":
-    main(measure)
+    write_coverage()
+    if sys.argv[1:] != ["coverage"]:
+        main(measure)

@@ -24,7 +24,7 @@ KERNELS = gpc.kernels
 
 @pytest.fixture(scope="module")
 def problem():
-    """Three runs with an unlogged state, a sensor of two states, a gap, missing readings, a condition and two kinds of kernel."""
+    """Three runs with an unlogged state, a sensor of two states, gaps, a condition and two kinds of kernel."""
     plant = LAG.model.plant.with_sensors(outputs={"temperature": "temperature", "glow": lambda x: x[0] * x[1] + x[1]})
     runs = LoggedRuns.stack(gpc.UncertainPlant(plant), LAG.logs(0, runs=3, steps=12))
     runs.readings[::3, 1] = np.random.default_rng(0).normal(0.3, 0.1, 13)

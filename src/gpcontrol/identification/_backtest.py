@@ -34,9 +34,9 @@ _ONE_STEP_ROWS = 4000  # Of each run.
 
 
 class Part(NamedTuple):
-    """What is held out and replayed: the `rows` of the log with this `index`."""
+    """What is held out and replayed: the `rows` of the log with this `number`."""
 
-    index: int
+    number: int
     rows: range
 
 
@@ -68,7 +68,7 @@ def backtest(
     Args:
         risk: That of the tubes.
         steps: The most steps to replay of a run.
-        rollouts: For each tube; 1,000 unless the risk takes more.
+        rollouts: For each tube; 1,000, or 2,000 for a short replay, unless the risk takes more.
     """
     if not isinstance(model, UncertainPlant):
         raise Error(f"backtest takes a gpc.UncertainPlant, not {type(model).__name__}.")
@@ -144,12 +144,12 @@ class _HeldOutRuns:
             return [self._trial(model, part) for part in held_out]
 
     def _trial(self, model: UncertainPlant, part: Part) -> Trial:
-        log, posterior = self.logs[part.index], model.posterior
+        log, posterior = self.logs[part.number], model.posterior
         assert posterior is not None
         runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)
         errors, inputs = one_step_errors(posterior, filter_noise(model, posterior.effects, runs), tested)
-        seed = self.replaying.seed + part.index + part.rows.start
+        seed = self.replaying.seed + part.number + part.rows.start
         return Trial(
             replay(model, log, runs, part.rows, replace(self.replaying, seed=seed)), errors[:, runs.logged], inputs
         )
@@ -169,7 +169,7 @@ def _run(trials: _HeldOutRuns, groups: list[list[Part]], pool: Workers, progress
         for index, done in pool.map(trials, groups):
             results.update(zip(groups[index], done, strict=True))
             display.advance()
-    parts = sorted(results, key=lambda part: (part.index, part.rows.start))
+    parts = sorted(results, key=lambda part: (part.number, part.rows.start))
     replays, errors, inputs = zip(*(results[part] for part in parts), strict=True)
     calibration = (_calibration([run[:, i] for run in errors], list(inputs)) for i in range(len(names)))
     return Backtest(

@@ -25,6 +25,9 @@ from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._scales import Scales, blank
 from gpcontrol.model import JITTER, Settings, UncertainPlant
 
+BREAKDOWNS = (NotFiniteError, np.linalg.LinAlgError)
+"""What ends a fit that has run away."""
+
 _CANDIDATES = 2000  # For inducing points.
 _MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing points. Time grows with the square.
 _ROUNDS, _GP_ROUNDS = 25, 8
@@ -44,7 +47,7 @@ class Iterate:
 
     Attributes:
         inducing: `(points, n + m)`.
-        anchor: What ties the parameters to the values that they had without the GP.
+        anchor: What ties the parameters to the values that a simpler fit gave them.
         for_simulation: Whether the noise levels are only a device to that end.
     """
 
@@ -78,18 +81,29 @@ class Fitter:
 
     def for_simulation(self, fit: Iterate) -> Iterate:
         """From a fit for prediction."""
-        likeliest, spread = fit.hyper.noise, np.nan_to_num(np.ptp(np.nan_to_num(fit.runs.readings), axis=0))
+        predicting, likeliest = fit, fit.hyper.noise
+        spread = np.nan_to_num(np.fmax.reduce(fit.runs.readings) - np.fmin.reduce(fit.runs.readings))
         noise = Noise(likeliest.process, np.maximum(likeliest.measurement, 0.1 * spread))
         fit = replace(fit, for_simulation=True)
         for share in _LOOSENING:
             noise = replace(noise, process=share * likeliest.process)
             fit = self.descended(replace(fit, hyper=replace(fit.hyper, noise=noise)), 20)
             noise = self._distrusting(fit)
-        return self.sharpened(fit)
+        fit = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
+        if not self.effects.drawn:
+            return fit
+        # Single steps show some constants far better than slow drifts do, such as a mass. Those keep their values,
+        # unless the simulation speaks against them.
+        (known, widths), parameters = self._known(predicting), self.effects.parameters
+        errors = np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[parameters], axis=1)
+        agrees = np.abs(known - fit.estimate.shared[parameters]) < 2 * errors
+        return self.descended(replace(fit, anchor=Anchor(known * agrees, np.where(agrees, widths, 1))), 8)
 
     def sharpened(self, fit: Iterate) -> Iterate:
-        """A fit for simulation again, trusting the readings as far as its own errors allow."""
-        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=self._distrusting(fit))), _GP_ROUNDS)
+        """A fit for simulation again, with more trust in the readings: twice as much, or what its own errors allow."""
+        noise = self._distrusting(fit)
+        noise = replace(noise, measurement=np.minimum(noise.measurement, fit.hyper.noise.measurement / 2))
+        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
 
     def with_gp(self, fit: Iterate, states: Collection[int]) -> Iterate:
         """From a fit with no GP, so that the GP starts with what no constant could explain."""
@@ -109,12 +123,7 @@ class Fitter:
 
         Where the GP could imitate a change in them, they then stay. They move only as far as the logs demand it.
         """
-        effects, parameters = self.effects, self.effects.parameters
-        mean, factor = plain.estimate.shared, self.solve(plain, self.discounted(plain)).factor[parameters]
-        errors = np.linalg.norm(factor, axis=1)
-        values = np.abs(effects.physical(mean[: effects.size]) / effects.unit)[parameters]
-        widths = np.minimum(errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2), 1)
-        return self.descended(replace(fit, anchor=Anchor(mean[parameters], np.diag(widths))), 8)
+        return self.descended(replace(fit, anchor=self._known(plain)), 8)
 
     def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
         """The fit on `runs`, which may hold more than its own, with the hyperparameters as they are."""
@@ -158,7 +167,8 @@ class Fitter:
     def evidence(self, fit: Iterate) -> float:
         """The log marginal likelihood of the readings."""
         linear = self.linearise(fit)
-        return self.solve(fit, Gram(linear, passes(linear, fit.hyper.noise, fit.estimate.bases))).log_evidence
+        gram = Gram(linear, passes(linear, fit.hyper.noise, fit.estimate.bases))
+        return self.solve(replace(fit, anchor=None), gram).log_evidence
 
     def discounted(self, fit: Iterate) -> Gram:
         """What the readings tell. Where errors persist, several readings count as one."""
@@ -193,6 +203,14 @@ class Fitter:
             list(kernels.values()), candidates, negligible, least=min(most, 16), most=most, jitter=JITTER
         )
         return replace(fit, inducing=inducing)
+
+    def _known(self, fit: Iterate) -> Anchor:
+        """A prior that holds the parameters which this fit knows well, and leaves the others free."""
+        effects, parameters = self.effects, self.effects.parameters
+        errors = np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[parameters], axis=1)
+        values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[parameters]
+        widths = errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2)
+        return Anchor(fit.estimate.shared[parameters], np.minimum(widths, 1))
 
     def _rounds(self, fit: Iterate, most: int) -> Iterate:
         hyperprior = self.hyperprior(fit.runs, fit.hyper.kernels)

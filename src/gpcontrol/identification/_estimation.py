@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.errors import Error
-from gpcontrol.identification._descent import Fitter
+from gpcontrol.identification._descent import BREAKDOWNS, Fitter
 from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_lags
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
-from gpcontrol.identification._selection import ModelCandidate, best_candidate
-from gpcontrol.identification._uncertainty import drawable, run_to_run, standard_errors, widened_noise
+from gpcontrol.identification._selection import best_candidate
+from gpcontrol.identification._uncertainty import drawable, freedom, run_to_run, standard_errors, widened_noise
+from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.logs import Log
 from gpcontrol.model import FittedPosterior, Lags, Settings, UncertainPlant, sensors_of
 
@@ -54,12 +55,12 @@ def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -
     """The best candidate, over the lags that are open to choice."""
     plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.plant)
 
-    def attempt(lags: Lags) -> tuple[Fitter, ModelCandidate]:
+    def attempt(lags: Lags, *, simulate: bool = True) -> tuple[Fitter, ModelCandidate]:
         # A kernel that is kept is the user's whole prior, with no linear terms beside it.
         form = with_lags(model, lags, plain) if lags or (bare and "kernel" not in settings.keep) else model
         runs = LoggedRuns.stack(form, logs)
         fitter = Fitter(form, Scales.of(form, runs), settings)
-        return fitter, best_candidate(fitter, runs, needs_gp=bare)
+        return fitter, best_candidate(fitter, runs, no_equations=bare, simulate=simulate)
 
     if settings.lags is not None or not bare or "kernel" in settings.keep:
         return attempt(settings.lags or {})
@@ -67,8 +68,12 @@ def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -
     for lags in lags_to_try(model, plain):
         if failures >= (_PATIENCE if best[1].misfit else 1):
             break
-        trial = attempt(lags)
-        best, failures = (trial, 0) if trial[1].beats(best[1]) else (best, failures + 1)
+        try:
+            # Once lags have made a fit for prediction the better one, more of them will not undo that.
+            trial = attempt(lags, simulate=best[1].fit.for_simulation or not best[0].model.lags)
+        except BREAKDOWNS:
+            break
+        best, failures = (trial, 0) if trial[1].improves_on(best[1]) else (best, failures + 1)
     return best
 
 
@@ -78,8 +83,8 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     gram, bases = fitter.discounted(fit), fit.estimate.bases
     hyperprior = fitter.hyperprior(fit.runs, fit.hyper.kernels)
     hyper = hyperprior.with_spread_from(fit.hyper, gram, fitter.prior(fit), len(effects.conditions))
-    solution = fitter.solve(replace(fit, hyper=hyper, anchor=None), gram)
-    # Anchored constants might as well be where the GP would take them, and their errors allow for that.
+    # Anchored constants might as well be where a GP would take them, and their errors allow for that.
+    solution = fitter.solve(replace(fit, hyper=hyper, anchor=None if bases else fit.anchor), gram)
     doubt = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
     points = fitter.track(fit).points[~fit.runs.first]
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
@@ -91,6 +96,7 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         factor=drawable(fitter, fit, solution.factor, candidate),
         errors=standard_errors(np.column_stack([solution.factor, doubt])[: effects.size], candidate),
         spread=run_to_run(solution, hyper.spread),
+        freedom=freedom(len(logs), len(effects.conditions)),
         runs=tuple(log.digest for log in logs),
         visited=np.array([points.min(axis=0), points.max(axis=0)]),
         given={name: (values.min(), values.max()) for name, values in given if name not in model.drawn},

@@ -98,6 +98,8 @@ class Gram:
             self.log_std += np.log(part.filtered.std).sum()
             variances.append(part.process)
         self.process = np.concatenate(variances)
+        if not np.isfinite(self.total).all():
+            raise np.linalg.LinAlgError("The filter has overflowed.")
         # Columns that explain the same thing would otherwise cancel to below zero.
         self.total[np.diag_indices(len(self.total) - 1)] *= 1 + _ROUNDING
         self.by_run[:, range(size), range(size)] *= 1 + _ROUNDING

@@ -84,7 +84,9 @@ def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> U
             raise Error(f"The model was fitted to {log.name}, so that run cannot check it. Give only new runs.")
         if earlier is not None and log.digest in earlier.digests:
             raise Error(f"The model has been checked on {log.name}, which would count twice. Give only new runs.")
-    new = backtest(model, logs, **({} if earlier is None else {"risk": earlier.risk}) | options)
+    if earlier is not None:
+        options.setdefault("risk", earlier.risk)
+    new = backtest(model, logs, **options)
     result = new if earlier is None else earlier + new
     trust, sentences = result.trust, [result.verdict, *_cautions(model.posterior)]
     # Many runs that agree must not outvote a failure.

@@ -95,7 +95,7 @@ def _vague(model: UncertainPlant) -> FittedPosterior:
     effects = Effects(plant, model.drawn, np.empty(0, np.intp), 0.02 * plant.states.radius, {})
     spread = np.diag(np.append(np.full(len(model.drawn), _UNIFORM), model.offset_std / effects.change))
     zeros, visited = np.zeros(effects.size), np.zeros((2, len(plant.states) + len(plant.inputs)))
-    return FittedPosterior(Settings(), effects, {}, zeros, 0 * spread, zeros, spread, (), visited, {}, 0, True)
+    return FittedPosterior(Settings(), effects, {}, zeros, 0 * spread, zeros, spread, 1, (), visited, {}, 0, True)
 
 
 def _root(covariance: Array) -> Array:

@@ -28,10 +28,10 @@ _REACH = 3.0  # How far one search may move a logarithm, since the linearisation
 
 
 class Anchor(NamedTuple):
-    """A prior for the parameters: `mean + factor @ z`, for standard normal z."""
+    """A prior for the parameters: the mean and the standard deviation of each."""
 
     mean: Array
-    factor: Array
+    std: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +62,10 @@ class Hyperparameters:
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
         std[effects.offsets] = 0
         std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
-        mean, factor, parameters = np.zeros(len(std)), np.diag(std), effects.parameters
+        mean = np.zeros(len(std))
         if anchor is not None:
-            mean[parameters], factor[parameters, parameters] = anchor
-        return WeightBelief(mean, factor, np.diag(self.spread))
+            mean[effects.parameters], std[effects.parameters] = anchor
+        return WeightBelief(mean, np.diag(std), np.diag(self.spread))
 
 
 Prior = Callable[[Hyperparameters], WeightBelief]
@@ -197,7 +197,7 @@ def _spread_prior(model: UncertainPlant, scales: Scales, runs: int, keep: Collec
         spread[varying], spread[effects.offsets] = 0.6, given
         return spread, width
     free = scales.noisy & ("offset_std" not in keep)
-    spread[varying], width[varying] = 0.2, 1.5
+    spread[varying], width[varying] = 0.1, 1.75
     spread[effects.starts], width[effects.starts] = 0.02, 2.0
     spread[effects.offsets], width[effects.offsets] = np.where((given > 0) | ~free, given, 0.003), 2.5 * free
     return spread, width

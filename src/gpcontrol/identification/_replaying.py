@@ -15,6 +15,7 @@ from gpcontrol.logs import Log
 from gpcontrol.model import Replay, UncertainPlant, sensors_of
 
 _CONFIDENCE = 0.95
+_SHORT = 200  # Steps of a replay.
 _LOOKING_BACK = 1000  # The most rows before a replay from which its start is estimated.
 _SETTLING = 50  # The most rows that a replay gives up to that end, where none come before it.
 
@@ -25,15 +26,20 @@ class Replaying:
 
     risk: float
     steps: int
-    rollouts: int
+    rollouts: int | None
     seed: int
 
     @classmethod
     def of(cls, risk: float, steps: int, rollouts: int | None, seed: int) -> Replaying:
         risk = arrays.probability("risk", risk)
         needed = stats.conformal_samples_needed(risk, _CONFIDENCE)
-        rollouts = max(1000, 4 * needed) if rollouts is None else arrays.count("rollouts", rollouts, least=needed)
+        rollouts = None if rollouts is None else arrays.count("rollouts", rollouts, least=needed)
         return cls(risk, arrays.count("steps", steps), rollouts, arrays.count("seed", seed, least=0))
+
+    def rollouts_for(self, steps: int) -> int:
+        """More rollouts give a tighter tube, and short replays can afford them."""
+        least = max(1000, 4 * stats.conformal_samples_needed(self.risk, _CONFIDENCE))
+        return self.rollouts or max(least, 2000 * (steps <= _SHORT))
 
 
 def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, replaying: Replaying) -> Replay:
@@ -57,7 +63,7 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
         parameters={name: values for name, values in given if name not in model.drawn},
         risk=replaying.risk,
         confidence=_CONFIDENCE,
-        rollouts=replaying.rollouts,
+        rollouts=replaying.rollouts_for(last - first),
         seed=replaying.seed,
         workers=1,
         progress=False,

@@ -104,10 +104,8 @@ class LoggedRuns:
         held = rows - np.roll(first, -1)
         # Over a delay, the inputs that act first were sent before the segment began. So it starts that much later.
         place = rows - np.maximum.accumulate(np.where(first, rows, 0))
-        sent, opening = (
-            held - np.minimum(place[held], plant.delay),
-            np.isin(rows, edges[:-1] + np.minimum(plant.delay, np.array(lengths) - 1)),
-        )
+        sent = held - np.minimum(place[held], plant.delay)
+        opening = np.isin(rows, np.minimum(edges[:-1] + plant.delay, edges[1:] - 1))
         readings = np.concatenate([log.columns(plant.outputs.names) for log in logs])
         inputs = np.concatenate([log.inputs for log in logs])[sent]
         parameters = np.concatenate([log.columns(plant.parameters.names) for log in logs])
@@ -149,8 +147,8 @@ class LoggedRuns:
         """These rows, in order. A new segment starts wherever some were left out."""
         first = self.first[rows] | (np.diff(rows, prepend=-2) > 1)
         run = np.unique(self.run[rows], return_inverse=True)[1]
-        tables = (table[rows] for table in (self.readings, self.inputs, self.parameters, self.guess))
-        return LoggedRuns(*tables, run, first, self.opening[rows], self.reach)
+        tables = {name: getattr(self, name)[rows] for name in ("readings", "inputs", "parameters", "guess", "opening")}
+        return replace(self, run=run, first=first, **tables)
 
     def excerpt(self, size: int) -> LoggedRuns:
         """About `size` rows in long stretches, spread evenly."""
@@ -171,5 +169,5 @@ class LoggedRuns:
 
 def read_states(plant: Plant, readings: Array) -> dict[int, int]:
     """For each output that has `readings` and is simply a state, the index of that state."""
-    logged = np.isfinite(readings).any(axis=0)
-    return {output: state for output, state in enumerate(plant.output_states) if state is not None and logged[output]}
+    logged = np.flatnonzero(np.isfinite(readings).any(axis=0))
+    return {output: state for output, state in enumerate(plant.output_states) if state is not None and output in logged}

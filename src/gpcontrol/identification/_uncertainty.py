@@ -11,7 +11,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import Fitter, Iterate
 from gpcontrol.identification._evidence import Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
-from gpcontrol.identification._selection import ModelCandidate
+from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.model import split
 
 _PROBES = 12  # Draws that test the linear model,
@@ -52,6 +52,14 @@ def run_to_run(solution: Solution, sizes: Array) -> Array:
     scatter = np.einsum("rik,rjk->ij", deviations, deviations) + np.eye(len(sizes))
     size = np.sqrt(np.diag(scatter))
     return sizes[:, None] * np.linalg.cholesky(scatter / np.outer(size, size))
+
+
+def freedom(runs: int, conditions: int) -> int:
+    """The degrees of freedom of that covariance: the runs and the imagined one, less the mean and its slopes.
+
+    From a single run it is not estimated but given.
+    """
+    return max(1, runs - conditions) if runs > 1 else 1000
 
 
 def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> Array:

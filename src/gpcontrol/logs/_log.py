@@ -80,18 +80,18 @@ class Log:
             parameters[:, names.index(name)] = value
         return replace(self, parameters=parameters)
 
-    def only(self, rows: ArrayLike) -> Log:
-        """Return this log with only these rows, in order, and with a gap wherever others were left out."""
-        rows = np.asarray(rows)
+    def only(self, wanted: ArrayLike) -> Log:
+        """Return this log with only the `wanted` rows, and with a gap wherever others were left out."""
+        rows = np.unique(np.arange(len(self.time))[np.asarray(wanted)])
         first = np.isin(rows, [segment.start for segment in self.segments]) | (np.diff(rows, prepend=-2) > 1)
-        last = np.roll(first, -1)
-        rows, first, last = (values[~(first & last)] for values in (rows, first, last))
+        lone = first & np.roll(first, -1)
+        rows, first = rows[~lone], first[~lone]
         edges = [*np.flatnonzero(first).tolist(), len(rows)]
         return replace(
             self,
             time=self.time[rows],
             states=self.states[rows],
-            inputs=np.where(last[:, None], np.nan, self.inputs[rows]),
+            inputs=np.where(np.roll(first, -1)[:, None], np.nan, self.inputs[rows]),
             parameters=self.parameters[rows],
             derived={name: values[rows] for name, values in self.derived.items()},
             segments=tuple(slice(start, stop) for start, stop in pairwise(edges)),

@@ -256,7 +256,7 @@ class UncertainPlant:
             raise Error(
                 "This model describes how one run goes on, and cannot be saved. Save the one that it came from."
             )
-        content = {"plant": self.plant.to_json(), "model": self._settings(), "trust": self.trust}
+        content: dict[str, Any] = {"plant": self.plant.to_json(), "model": self._settings(), "trust": self.trust}
         if self.posterior is not None and self.origin is not None:
             content["fit"] = self.posterior.to_json() | {"origin": self.origin._settings()}
             if self.origin.plant.fingerprint != self.plant.fingerprint:

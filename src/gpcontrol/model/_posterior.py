@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis, Kernel
@@ -53,6 +54,7 @@ class FittedPosterior:
         mean, factor: What all runs share (see `split`) is `mean + factor @ z` for standard normal `z`.
         errors: The standard errors of the mean effects. They may be larger than `factor` implies.
         spread: A new run's effects deviate from that by `spread @ t`, for independent Student-t variables `t`.
+        freedom: Their degrees of freedom. A spread that is estimated from few runs is itself uncertain.
         runs: The digests of the logs.
         visited: `(2, n + m)`, the least and greatest states and inputs in them.
         given: The least and greatest value in them of each parameter that is not fitted.
@@ -69,6 +71,7 @@ class FittedPosterior:
     factor: Array
     errors: Array
     spread: Array
+    freedom: int
     runs: tuple[str, ...]
     visited: Array
     given: dict[str, tuple[float, float]]
@@ -108,7 +111,7 @@ class FittedPosterior:
         return [table for table in (constants, conditions) if len(table) > 1]
 
     def to_json(self) -> dict[str, Any]:
-        plain = ("mean", "factor", "errors", "spread", "runs", "visited", "given", "longest", "settled")
+        plain = ("mean", "factor", "errors", "spread", "freedom", "runs", "visited", "given", "longest", "settled")
         return {
             "settings": asdict(self.settings),
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
@@ -132,7 +135,7 @@ class FittedPosterior:
         effects = Effects(plant, drawn, hidden, floats(saved["change"], n), scales)
         bases = {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in enumerate(kernels) if kernel}
         size = effects.size * (1 + len(scales)) + len(bases) * len(inducing)
-        factor = floats(saved["factor"], size, size)
+        factor, runs = floats(saved["factor"], size, size), len(saved["runs"])
         return cls(
             settings=Settings(**saved["settings"] | {"keep": tuple(saved["settings"]["keep"])}),
             effects=effects,
@@ -141,6 +144,7 @@ class FittedPosterior:
             factor=factor,
             errors=floats(saved.get("errors", np.linalg.norm(factor[: effects.size], axis=1)), effects.size),
             spread=floats(saved["spread"], effects.size, effects.size),
+            freedom=arrays.count("freedom", saved.get("freedom", max(1, runs - 1 - len(scales)) if runs > 1 else 1000)),
             runs=tuple(saved["runs"]),
             visited=floats(saved["visited"], 2, width),
             given={name: (float(low), float(high)) for name, (low, high) in saved.get("given", {}).items()},
@@ -193,15 +197,13 @@ class FittedPosterior:
         size, waiting = self.effects.size, np.arange(count)
         kept = np.empty((count, len(self.mean) - size * conditions.shape[1]))
         free = [i for i in range(len(self.effects.drawn)) if i not in held]
-        # A spread estimated from few runs is itself uncertain. From one run, it is not estimated.
-        freedom = max(1, len(self.runs) - 1 - conditions.shape[1]) if len(self.runs) > 1 else 1000
         for _ in range(_REDRAWS):
             if not len(waiting):
                 return kept[:, :size], kept[:, size:]
             rows = np.resize(waiting, max(count, 16))
             theta = self.mean + rng.standard_normal((len(rows), self.factor.shape[1])) @ self.factor.T
             own, weights = split(theta, size, conditions.take(rows, axis=0, mode="clip"))
-            own += rng.standard_t(freedom, own.shape) @ self.spread.T
+            own += rng.standard_t(self.freedom, own.shape) @ self.spread.T
             drawn = np.hstack([own, weights])
             if held:
                 drawn = self._holding(drawn, conditions, held)
