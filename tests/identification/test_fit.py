@@ -69,7 +69,8 @@ def test_few_inducing_points_on_many_rows_stay_honest():
     rig = BLACK_BOX.but(offset=[0.0])
     logs = rig.logs(0, runs=2, steps=5000)
     (coarse, wide), (fine, narrow) = (
-        rig.coverage(rig.model.fit(logs, backtest=False, inducing=count, keep=["offset_std"]), 0) for count in (5, 64)
+        rig.coverage(rig.model.fit(logs, backtest=False, lags=0, inducing=count, keep=["offset_std"]), 0)
+        for count in (5, 64)
     )
     assert min(coarse, fine) >= 0.93
     assert narrow < wide

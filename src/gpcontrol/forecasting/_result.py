@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_ELLIPSOID_DIMENSION = 4000
+_NO_FEASIBLE_INPUT = 3  # A status of a compiled controller.
 
 
 @dataclass(frozen=True)
@@ -248,7 +249,9 @@ class Forecast:
             for row in np.flatnonzero(self.runs.ended >= 0)[:1]
         )
         lines.append(f"Rollouts that diverged: {self.divergence}.{first}")
-        if strayed := int(np.count_nonzero(self.runs.status)):
+        if stuck := int(np.sum(self.runs.status == _NO_FEASIBLE_INPUT)):
+            lines.append(f"In {stuck:,} rollout(s) the controller found no input that keeps the input constraints.")
+        if strayed := int(np.count_nonzero(self.runs.status)) - stuck:
             lines.append(f"In {strayed:,} rollout(s) the controller's argument left the box that it was made for.")
         if self.events:
             lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")

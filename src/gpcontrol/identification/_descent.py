@@ -221,6 +221,9 @@ class Fitter:
             hyper, gain = hyperprior.tuned(
                 fit.hyper, linear, self.prior(replace(fit, anchor=None)), fit.inducing, noise=not fit.for_simulation
             )
+            if len(fit.runs.spans) > 1:
+                gram = Gram(linear, passes(linear, hyper.noise, hyper.bases(fit.inducing)))
+                hyper = hyperprior.with_spread_from(hyper, gram, self.prior(fit), len(self.effects.conditions))
             fit = replace(fit, hyper=hyper)
             fit, move = self._step(fit, self.linearise(fit))
             if max(gain, move) < _SETTLED + (0 if fit.for_simulation else 0.002 * len(fit.runs)):

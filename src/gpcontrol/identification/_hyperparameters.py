@@ -149,7 +149,12 @@ class Hyperprior:
             gradient[spread] = solution.by_log_spread(conditions)
             return solution.log_evidence, gradient
 
-        return self._search(evidence, start, scale, 20)[0]
+        # The evidence is flat in a spread that is far too small, so a second search comes down from above.
+        free = scale * self.width > 0
+        origins = start, start.with_vector(start.vector() + _REACH * free)
+        found = [self._search(evidence, origin, scale, 20)[0] for origin in origins]
+        distances = [(each.vector() - self.centre.vector())[free] / self.width[free] for each in found]
+        return found[np.argmax([evidence(each)[0] - 0.5 * d @ d for each, d in zip(found, distances, strict=True)])]
 
     def _search(
         self,

@@ -99,15 +99,16 @@ def with_lags(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainP
         following[present.index(name)] += step
     following = ca.vertcat(following, *(signal[Past(each.signal, each.age - 1).name] for each in past))
 
+    arguments = [x, u, p] if p.numel() else [x, u]
     limits = zip(plant.inputs.names, plant.rate_limits.tolist(), strict=True)
     extended = Plant(
-        ca.Function("dynamics", [x, u, p], [following]),
+        ca.Function("dynamics", arguments, [following]),
         dt=plant.dt,
         states=states,
         inputs=plant.inputs.limits,
         parameters=plant.parameters.limits | factors,
         rate_limits={name: limit for name, limit in limits if np.isfinite(limit)},
-        constraints=ca.Function("constraints", [x, u, p], [plant.constraints(x[:n], u, own_parameters)]),
+        constraints=ca.Function("constraints", arguments, [plant.constraints(x[:n], u, own_parameters)]),
         outputs=sensors_of(plant),
         delay=plant.delay,
     )

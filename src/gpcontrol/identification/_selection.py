@@ -66,11 +66,16 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
         return with_gp
     if no_equations:
         return plain if plain.beats(with_gp) else with_gp
-    if with_gp.beats(plain) and len(runs) > rows:
+    if _earns_its_place(with_gp, plain) and len(runs) > rows:
         # The logs hold longer stretches, and rows that the kernels were not tuned on. Those have the last word.
         more = runs.excerpt(_CONFIRMING * rows)
         plain, with_gp = (judged(fitter, fitter.carried_to(each.fit, more), each.noise) for each in (plain, with_gp))
-    return with_gp if with_gp.beats(plain) else plain
+    return with_gp if _earns_its_place(with_gp, plain) else plain
+
+
+def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
+    """A GP that leaves no misfit has found what the equations miss. Any gain will then do, since noise hides most."""
+    return with_gp.beats(plain) or (not with_gp.misfit and not with_gp.fit.for_simulation and with_gp.ratio(plain) < 1)
 
 
 def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
