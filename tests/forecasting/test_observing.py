@@ -67,3 +67,9 @@ def test_measured_states_are_read_as_they_are_unless_an_observer_is_asked_for():
 def test_a_state_that_cannot_be_observed_is_refused():
     with pytest.raises(gpc.Error, match=r"\['position'\], which cannot be observed.*observer=False"):
         forecast(cart(outputs=["speed"]), lambda x: [-GAIN @ x])
+
+
+@pytest.mark.parametrize(("sensors", "words"), [({"outputs": ["position"]}, "measure"), ({"delay": 1}, "delay of 1")])
+def test_a_learning_controller_refuses_steps_that_it_cannot_see(sensors, words):
+    with pytest.raises(gpc.Error, match=f"every state measured.*{words}"):
+        gpc.LearningLQR(gpc.UncertainPlant(cart(**sensors).plant, offset_std=0.1), Q=1, R=1)

@@ -109,8 +109,8 @@ class Certificate:
             box += f", which is about {100 * self.feasible_share:.3g}% of {whole}"
         if self.rest is not None:
             box += f". {self._resting(self.rest)}"
-        if self.model and (drawn := [name for name in self.start if name in self.model["drawn"]]):
-            box += f". The model drew {', '.join(drawn)}, within those limits"
+        if self.model and (names := [name for name in self.start if name in self.model["drawn"]]):
+            box += f". The model drew {', '.join(names)}, within those limits"
         size = (
             f"is a network of {self.points:,} ridge functions"
             if self.match == "runs"

@@ -117,7 +117,7 @@ class ModelBench(Bench):
         for arguments, runs in self.followed(self.loop(compiled, starts, steps, seed), starts):
             arguments = np.where(np.isnan(arguments), self.law.start.centre, arguments)
             inside = self.arrived(np.vstack(arguments)).reshape(len(arguments), steps)
-            stays = np.lib.stride_tricks.sliding_window_view(inside, STAY, axis=1).all(axis=2)
+            stays = np.asarray(np.lib.stride_tricks.sliding_window_view(inside, STAY, axis=1).all(axis=2))
             outside = ~self.model.plant.states.contains(runs.states[:, 1:])
             event = np.where(runs.failed[:, None], outside[:, : stays.shape[1]], stays)
             ends = np.where(event.any(axis=1), event.argmax(axis=1), steps - 1)

@@ -40,7 +40,7 @@ model = gpc.UncertainPlant(plant, unknown=["stiffness"], varying=["gain"]).fit(l
 start = {"angle": (-1.2, 1.2), "rate": (-1.5, 1.5)}
 mpc = gpc.RobustMPC(plant.fix(model.typical_parameters), horizon=10, Q=[10, 1], R=[1], start=start)
 options = {"model": model}
-controller = gpc.distill(mpc, risk=0.01, confidence=0.99, **options)
+controller = gpc.distill(mpc, model=model, risk=0.01, confidence=0.99)
 
 true_plant = gpc.Plant(arm, dt=DT, states=STATES, inputs=INPUTS)
 x0 = [1.0, 0.0]

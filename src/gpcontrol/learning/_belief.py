@@ -65,8 +65,9 @@ def belief_of(model: Plant | UncertainPlant) -> Belief:
         raise Error(
             "The controller's model leaves nothing to learn. Give its UncertainPlant a kernel or an offset_std."
         )
+    sensor_noise = _sensor_noise(model)
     a, _ = plant.linearise(plant.states.centre, plant.inputs.centre, plant.parameters.centre)
-    noise = model.noise_std**2 + (np.eye(len(a)) + np.nan_to_num(a) ** 2) @ model.measurement_std**2
+    noise = model.noise_std**2 + (np.eye(len(a)) + np.nan_to_num(a) ** 2) @ sensor_noise**2
     samples = box.sample(np.random.default_rng(0), 64)
     for state, kernel in kernels.items():
         noise[state] = max(noise[state], _LEAST_NOISE * kernel.diagonal(samples).mean())
@@ -76,4 +77,16 @@ def belief_of(model: Plant | UncertainPlant) -> Belief:
         points = np.empty((0, len(box))) if model.inducing is None else model.inducing
         drawn = worlds.values + worlds.offset[:, :, None]
         values, variances = drawn.mean(axis=0).T, drawn.var(axis=0).T
-    return Belief(plant, kernels, noise, model.measurement_std, points, values, variances + noise)
+    return Belief(plant, kernels, noise, sensor_noise, points, values, variances + noise)
+
+
+def _sensor_noise(model: UncertainPlant) -> Array:
+    """By state. A controller learns from the steps that it sees, so it must see each state and the input that acted."""
+    plant = model.plant
+    if plant.unmeasured or plant.delay:
+        cause = f"does not measure {list(plant.unmeasured)}" if plant.unmeasured else f"has a delay of {plant.delay}"
+        raise Error(
+            f"A learning controller needs every state measured and no delay, but its model's plant {cause}. "
+            "Use gpc.LQR or an MPC, which a forecast puts behind an observer."
+        )
+    return model.measurement_std[[plant.output_states.index(i) for i in range(len(plant.states))]]
