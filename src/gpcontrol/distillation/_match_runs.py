@@ -1,7 +1,6 @@
 """Holding a controller to its own closed loops: rounds of training, and when to test.
 
-A controller is tested once its runs fail rarely enough to pass, and its cost is near the teacher's or has stopped
-falling.
+A controller is tested once its runs fail rarely enough, and its cost is near the teacher's or has stopped falling.
 """
 
 from __future__ import annotations
@@ -35,9 +34,7 @@ _CHANCE, _MOST_FAILURES = 0.9, 40
 def certify(
     attempts: Attempts, verdict: Verdict, starts: Array, plans: Array, *, most_units: int, steps: int | None
 ) -> Controller:
-    """Imitate the `plans` (n, steps, n_inputs) from `starts` (n, n_args), then train and test until a controller
-    passes.
-    """
+    """Imitate the `plans` (n, horizon, n_inputs) from `starts` (n, n_args), then train until a test is passed."""
     request, labeller = attempts.request, attempts.labeller
     with ThreadPoolExecutor(labeller.workers.count) as threads:
         training = Training(

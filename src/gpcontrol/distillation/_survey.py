@@ -16,11 +16,9 @@ _FIRST_STARTS = 200
 def survey(
     labeller: Labeller, pool: LabelPool, wanted: int, most: int, rng: np.random.Generator, *, plans: bool = False
 ) -> tuple[Array, Array]:
-    """Draw starts until `wanted` are feasible, or about `most` are drawn. Refuses a teacher that leaves nothing to
-    learn.
+    """Draw starts until `wanted` are feasible or about `most` are drawn. Refuses a teacher with nothing to teach.
 
-    Returns the feasible starts (n, n_args) and their inputs (n, steps, n_inputs): the whole `plans`, or their first
-    step.
+    Returns the feasible starts (n, n_args) and their inputs (n, steps, n_inputs): whole `plans`, or their first step.
     """
     law = labeller.law
     labeller.progress.stage("Surveying the teacher")

@@ -54,7 +54,7 @@ class Task:
     def starts(self, arguments: Array, rng: np.random.Generator) -> Array:
         """The engine's rows for these arguments."""
         rows = self.engine.world.starts(arguments, rng)
-        return np.pad(rows, ((0, 0), (0, 1))).astype(self.engine.precision)
+        return np.asarray(np.pad(rows, ((0, 0), (0, 1))), self.engine.precision)
 
     def draw(self, count: int, rng: np.random.Generator) -> Starts:
         """Those of `count` new starts that are within the limits."""
@@ -63,9 +63,7 @@ class Task:
 
 
 class Curriculum:
-    """A batch is half ordinary starts, a quarter that were hard lately, and a quarter that were hard at the last
-    search.
-    """
+    """A batch is half ordinary starts, a quarter that were hard lately, and a quarter that are hard at present."""
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
         self._task, self._rng = task, rng
@@ -99,7 +97,7 @@ class Curriculum:
         self._lately = np.vstack([fresh, self._failed, filler, self._lately[of_lately < hopeless]])[:_REMEMBERED]
 
     def _later(self, network: Network, starts: Array) -> tuple[Array, Array]:
-        """Starts taken from the middle of runs that outlast the window: from slow ones, and from those that then fail."""
+        """Starts from the middle of runs that outlast the window: from slow ones, and from those that then fail."""
         task, rng = self._task, self._rng
         starts = rng.permutation(starts)[: 2 * _FOLLOWED]
         runs = task.engine.simulate(network, starts, task.patience)

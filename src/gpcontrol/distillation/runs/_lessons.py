@@ -12,15 +12,13 @@ from gpcontrol.distillation.runs._frame import Frame
 from gpcontrol.distillation.runs._plans import ALIKE, Plans, saturation
 from gpcontrol.mpc import Law, Outcome
 
-# A later step of a plan has a shorter horizon before it, so it is less like the law. Its weight is decay ** step +
-# floor.
+# A later step of a plan looks less far ahead, so it is less like the law. Its weight is decay ** step + floor.
 _DECAY, _FLOOR = 0.7, 0.05
 # Errors below this many half-ranges count by their square, and larger ones by their size.
 _SOFTNESS = 0.02
 # A saturated label asks for this many half-ranges more, so that small errors still saturate. More rounds off the kink.
 _BEYOND = 0.05
-# The gain at rest is asked for at this distance, in features. An error of 100% in it weighs like this share of the
-# cost.
+# The gain at rest is asked for at this distance, in features. Doubling it weighs like this share of the cost.
 _NEAR_REST, _GAIN_WEIGHT = 0.02, 0.02
 
 
@@ -34,9 +32,7 @@ class Lesson:
 
     @classmethod
     def of(cls, law: Law, plans: Plans, frame: Frame, *, whole: bool = False) -> Lesson:
-        """The trusted steps of `plans`, or the `whole` of them. Where the teacher saturates, any input well beyond is
-        right.
-        """
+        """The trusted steps of `plans`, or the `whole`. Where the teacher saturates, any input beyond is right."""
         rows, margin = [], ALIKE * law.plant.inputs.radius
         steps = len(plans.inputs) if whole else plans.trusted
         for arguments, inputs in zip(plans.arguments[:steps], plans.inputs, strict=False):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import expr
 from gpcontrol.arrays import Array
@@ -37,7 +38,7 @@ class Limits:
     inputs: Array
     moves: Array
     sizes: Array
-    of_input: Array
+    of_input: NDArray[np.bool_]
     margins: Array
     rests_inside: bool = True
 
@@ -60,7 +61,8 @@ class Limits:
         margins = np.clip(room(states, plans.inputs[step], parameters) / 2, _NARROWEST, _WIDEST)
         at_rest = np.full(len(margins), np.inf)
         if law.has_rest:
-            at_rest = room(*np.hsplit(frame.resting(plans.arguments[0]), [len(plant.states)]), parameters)
+            x_rest, u_rest = np.hsplit(frame.resting(plans.arguments[0]), [len(plant.states)])
+            at_rest = room(x_rest, u_rest, parameters)
         margins = np.minimum(margins, np.maximum(at_rest / 2, _NARROWEST))
         projected = np.append(np.zeros(2 * len(plant.states), dtype=bool), of_input)
         margins[projected] = _INSIDE / 2  # `applied` keeps these wherever it can.
@@ -74,7 +76,7 @@ class Limits:
         rows = [(now if direct else then)[i] / self.sizes[i] for i, direct in enumerate(self.of_input)]
         return ca.vertcat(scaled - 1, -1 - scaled, *rows)
 
-    def admits(self, x: Array, p: Array) -> Array:
+    def admits(self, x: Array, p: Array) -> NDArray[np.bool_]:
         """Whether each state (n, n_states) is itself within the limits."""
         inside = self.plant.states.contains(x)
         if not self.of_input.all():

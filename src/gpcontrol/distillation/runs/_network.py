@@ -57,7 +57,7 @@ class Network:
         return Network(self.features, self.units, self.outputs, self.matrix.copy())
 
     def grown(self, units: tuple[int, ...], points: Array, rng: np.random.Generator) -> Network:
-        """The same function with more units. Each new one has its kink at one of `points` (n, features), and is unread."""
+        """The same function with more units. Each new one has its kink at one of `points` (n, features)."""
         grown = Network._zeros(self.features, units, self.outputs, self.matrix.dtype.name)
         known, kept = np.column_stack([points, np.ones(len(points))]), np.arange(self.features + 1)
         for old, new in zip(self.layers, grown.layers, strict=True):

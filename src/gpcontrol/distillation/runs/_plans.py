@@ -18,7 +18,7 @@ ALIKE, _WITNESSES = 2e-4, 5
 
 @dataclass(frozen=True)
 class Plans:
-    """The `arguments` (steps + 1, n, n_args) that the model passes under the teacher's `inputs` (steps, n, n_inputs)."""
+    """The `arguments` (steps + 1, n, n_args) that the model passes under `inputs` (steps, n, n_inputs)."""
 
     arguments: Array
     inputs: Array
@@ -52,11 +52,10 @@ class Plans:
 
 
 def relative_costs(law: Law, frame: Frame, visited: Array, inputs: Array) -> tuple[ca.Function, ca.Function]:
-    """The law's stage and terminal costs, less what no controller can avoid, so that a run's cost has a meaningful
-    size.
+    """The law's stage and terminal costs, or zeros, less what no controller can avoid.
 
-    That is their value at rest, or else their least at `visited` (n, n_args) with `inputs`. Without costs, both are
-    zero.
+    That is their value at rest, or else their least at `visited` (n, n_args) with `inputs`. It gives the cost of a run
+    a meaningful size.
     """
     nx, nu, n_parameters = len(law.plant.states), len(law.plant.inputs), len(law.plant.parameters)
     argument, u, rest = ca.SX.sym("argument", len(law.start)), ca.SX.sym("u", nu), ca.SX.sym("rest", nx + nu)

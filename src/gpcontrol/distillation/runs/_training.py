@@ -41,7 +41,7 @@ from gpcontrol.mpc import Law, Outcome
 _IMITATION_STEPS = 1500
 # Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
 _STALLING, _MOST_CORRECTIONS, _PLANLESS_CORRECTIONS = 0.05, 5, 2
-# They are also while they cost this share more than the plans.
+# Runs that cost this share more than the plans are corrected too. A descent that adds as much shows that the law jumps.
 _DEAR = 0.1
 # So many of those times the network also grows, as it may be too small to imitate the law at all.
 _EARLY_GROWTHS = 2
@@ -58,10 +58,10 @@ def survey_size(law: Law) -> int:
 
 
 class Training:
-    """Holds the present `network`. It begins as an imitation of the `plans` (n, steps, n_inputs) from `starts` (n,
-    n_args).
+    """Holds the present `network`, which begins as an imitation of the teacher.
 
-    `steps` is the length of a run, if the user gave one.
+    `plans` (n, horizon, n_inputs) are the teacher's from `starts` (n, n_args). `steps` is the length of a run, if the
+    user gave one.
     """
 
     def __init__(
@@ -128,14 +128,12 @@ class Training:
         self._schedule = self._schedule.harder(safer=safer)
         self.network = self._grown(self.network)
         if safer and not self._jumps and len(failed := self.task.failed[:100]):
-            stalled = self.task.engine.simulate(
-                self.network, self.task.starts(failed, self._rng), self.task.patience
-            ).stalled
-            if stalled.any() or self._law.objective is None:
+            runs = self.task.engine.simulate(self.network, self.task.starts(failed, self._rng), self.task.patience)
+            if runs.stalled.any() or self._law.objective is None:
                 self._correct(failed, min(20 * len(failed), survey_size(self._law) // 2))
 
     def learn_from(self, tried: Array, failed: Array, steps: int) -> None:
-        """Take in a failed test: the starts (n, n_args) that it `tried`, and those whose run of `steps` steps `failed`."""
+        """Take in a failed test: the starts (n, n_args) that it `tried`, and those whose run of `steps` `failed`."""
         self.task = replace(self.task, feasible=np.vstack([self.task.feasible, tried]))
         self._remember(failed)
         longer = self.task.engine.simulate(self.network, self.task.starts(failed, self._rng), min(2 * steps, MAX_STEPS))

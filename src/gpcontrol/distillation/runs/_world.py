@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import expr
 from gpcontrol.arrays import Array
@@ -58,7 +59,7 @@ class World:
     iterations: int
     anchored: bool
     anchor_moves: bool
-    kept: Array
+    kept: NDArray[np.bool_]
     functions: tuple[ca.Function, ...]
     draw_noise: Callable[[np.random.Generator, int, int], Array]
     starts: Callable[[Array, np.random.Generator], Array]
