@@ -82,7 +82,7 @@ class Candidate:
         solved = np.isfinite(results.errors).all(axis=1)
         misses, failed = (results.starts[results.failures[name] & solved] for name in ("error", "closed_loop"))
         risk = max((claim.failures + 1) / max(claim.trials, 1) for claim in results.claims)
-        share = len(failed) / len(solved)
+        share = len(failed) / len(results.starts)
         return replace(self, results=results, risk=risk, misses=misses, failed_runs=failed, failure_share=share)
 
 

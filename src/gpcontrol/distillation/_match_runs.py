@@ -96,13 +96,13 @@ def _round(attempts: Attempts, training: Training) -> Checkup:
 def _cheapened(attempts: Attempts, training: Training, safe: Checkup) -> Checkup:
     """Train a network that is safe enough for as long as its cost is high and falls."""
     for _ in range(_MOST_CHEAPENINGS):
-        if safe.extra_cost is None or safe.extra_cost <= _GOOD_COST:
+        if (cost := safe.extra_cost or 0.0) <= _GOOD_COST:
             break
         training.try_harder(safer=False)
         checkup = _round(attempts, training)
-        if checkup.risk <= _AIM * attempts.request.risk and (checkup.extra_cost or 0) < safe.extra_cost - _WORTHWHILE:
+        if checkup.risk <= _AIM * attempts.request.risk and (checkup.extra_cost or 0) < cost - _WORTHWHILE:
             safe = checkup
-        elif safe.extra_cost < _HIGH_COST:
+        elif cost < _HIGH_COST:
             break
     return safe
 

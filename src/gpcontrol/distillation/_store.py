@@ -102,7 +102,7 @@ class Store(_Database):
         with self._guard():
             row = self._database.execute("SELECT weights FROM weights WHERE training = ?", (key,)).fetchone()
         if row is None:
-            np.savez(packed := io.BytesIO(), **train())
+            np.savez(packed := io.BytesIO(), allow_pickle=False, **train())
             row = (packed.getvalue(),)
             with self._guard(), self._database:
                 self._database.execute("INSERT OR IGNORE INTO weights VALUES (?, ?)", (key, *row))

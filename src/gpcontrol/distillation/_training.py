@@ -82,6 +82,7 @@ class StudentTraining:
         drawn = 1.2 * (law.start.sample(self._rng, 1 + 100 * len(law.plant.parameters)) - law.start.centre)
         parameters = law.signature.split(np.clip(law.start.centre + drawn, law.start.low, law.start.high))[1]
         parameters[0] = law.signature.split(law.start.centre)[1]
+        self._resting: Array
         self._resting, inputs = (
             _sampling.at_rest(law, parameters) if law.has_rest else (pool.arguments[:1], pool.inputs)
         )
