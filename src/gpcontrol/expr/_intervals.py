@@ -62,7 +62,7 @@ class Tape:
 
     def fields(self, library: native.Library) -> dict[str, Any]:
         """What initialises the C struct. It points into this object, which the caller keeps alive."""
-        fields = {"count": len(self), "inputs": self.inputs, "results": self.results}
+        fields: dict[str, Any] = {"count": len(self), "inputs": self.inputs, "results": self.results}
         if self._precision is not None:
             kind = np.finfo(self._precision)
             # A little inside the range of the precision, since an elementary function leaves it before its result does.

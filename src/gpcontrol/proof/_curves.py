@@ -37,7 +37,7 @@ class Curve:
         degree = max(k for k in range(_DEGREE + 1) if sum(sum(row) <= k for row in powers) <= _TERMS)
         terms = Polynomial(np.array([row for row in powers if sum(row) <= degree], float), np.empty(0))
         coefficients = np.linalg.lstsq(terms.monomials((parameters - box.centre) / box.radius), points)[0]
-        return cls(box, replace(terms, coefficients=coefficients), np.zeros(points.shape[1]))
+        return cls(box, replace(terms, coefficients=coefficients.astype(float)), np.zeros(points.shape[1]))
 
     def __call__(self, parameters: Array) -> Array:
         return self.polynomial((parameters - self.box.centre) / self.box.radius)

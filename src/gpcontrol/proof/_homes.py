@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc import Law
@@ -88,11 +89,12 @@ def find_homes(flow: Flow, seen: Settling, in_time: Callable[[], bool]) -> list[
     return homes
 
 
-def _parameters(law: Law) -> Array:
-    return law.signature.split(np.arange(len(law.start)))[1]
+def _parameters(law: Law) -> NDArray[np.int_]:
+    """Where the parameters stand in an argument."""
+    return len(law.plant.states) + np.arange(len(law.plant.parameters))
 
 
-def _largest_group(law: Law, p: Array, points: Array, scale: Array) -> tuple[Curve, Array]:
+def _largest_group(law: Law, p: Array, points: Array, scale: Array) -> tuple[Curve, NDArray[np.bool_]]:
     """A curve through the greater part of the rests, and which lie near it."""
     misses = np.abs((points - np.median(points, axis=0)) / scale).max(axis=1)
     near = np.ones(len(p), bool) if p.shape[1] else misses <= misses.min()

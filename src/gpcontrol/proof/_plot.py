@@ -13,7 +13,9 @@ from gpcontrol.proof._cells import Cells
 _LOOKUPS, _PIXELS = 400_000, 600
 
 
-def draw_proof(new: Callable[..., Figure], cells: Cells, start: Signals, x: str | None, y: str | None) -> Figure:
+def draw_proof(
+    new: Callable[..., Figure], cells: Cells, start: Signals, x: str | None = None, y: str | None = None
+) -> Figure:
     """`new` is `pyplot.figure` for a picture to show, and `Figure` for one to embed."""
     named = [name for name in (x, y) if name is not None]
     if len(set(map(start.index, named))) < len(named):
@@ -30,8 +32,8 @@ def draw_proof(new: Callable[..., Figure], cells: Cells, start: Signals, x: str 
 
     figure = new(figsize=(6.4, 4.4), layout="constrained")
     axes = figure.subplots()
-    extent = (*np.ravel(list(shown.limits.values())), 0, 1)[:4]
-    image = axes.imshow(proved, cmap="Greens", vmin=0, vmax=1.3, origin="lower", aspect="auto", extent=extent)
+    across, up = [*shown.limits.values(), (0, 1)][:2]
+    image = axes.imshow(proved, cmap="Greens", vmin=0, vmax=1.3, origin="lower", aspect="auto", extent=across + up)
     axes.set_title("Proved starts, in green")
     axes.set_xlabel(shown.names[0], parse_math=False)
     if len(shown) == 2:

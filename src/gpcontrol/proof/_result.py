@@ -136,9 +136,7 @@ class Proof:
     def load(cls, path: storage.PathLike) -> Proof:
         with storage.reading(path, KIND, _VERSION) as (content, _):
             plain = {part.name: content[part.name] for part in fields(cls)}
-            proof = cls(
-                **plain | {"cells": Cells.from_json(plain["cells"]), "start": Signals.from_json(plain["start"])}
-            )
+            proof = cls(Cells.from_json(plain.pop("cells")), Signals.from_json(plain.pop("start")), **plain)
             if proof.cells.box.names != proof.start.names:
                 raise ValueError("its parts disagree about the signals")
             str(proof)  # This uses every entry, so one that is unfit shows here and not later.

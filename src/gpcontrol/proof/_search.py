@@ -77,9 +77,10 @@ class Search:
             if tree.size + 2 * len(chosen.nodes) > MAX_NODES:
                 break
             nodes = tree.split(chosen.nodes, chosen.axes)
-            new = _Open(nodes, *halves(chosen.low, chosen.high, chosen.axes), *np.repeat([chosen.hope], 2, 1), nodes)
+            low, high = halves(chosen.low, chosen.high, chosen.axes)
+            new = _Open(nodes, low, high, chosen.hope.repeat(2), chosen.axes.repeat(2))
             # Those near home come first, so that the others have less far to go.
-            new = new[np.argsort(self._distances((new.low + new.high) / 2), kind="stable")]
+            new = new[np.argsort(self._distances((low + high) / 2), kind="stable")]
             progress.stage(f"{self._proved_share:.2%} proved; following {len(nodes):,} cells", len(nodes))
             for first in range(0, len(nodes), _BATCH):
                 batch = new[first : first + _BATCH]

@@ -17,8 +17,8 @@ def proof_files(proof: Proof, title: str = "controller") -> dict[str, str]:
     sections = [banner("good" if proof.share else "bad", verdict), section("Proof", *statements)]
     if proof.share:
         caption = "A picture is only as fine as its pixels. For one start, ask the proof with contains."
-        pairs = list(itertools.combinations(proof.start.names, 2))[:_MOST_PICTURES] or [(None, None)]
-        pictures = [picture(draw_proof(Figure, proof.cells, proof.start, x, y), caption) for x, y in pairs]
+        pairs = list(itertools.combinations(proof.start.names, min(len(proof.start), 2)))[:_MOST_PICTURES]
+        pictures = [picture(draw_proof(Figure, proof.cells, proof.start, *pair), caption) for pair in pairs]
         sections.append(section("The proved starts", *pictures))
     digests = [("The controller's numbers", proof.controller), ("The model and its limits", proof.plant)]
     sections.append(section("What it is about", table(["Part", "SHA-256"], digests)))

@@ -23,6 +23,8 @@ _AIM, _USABLE = 1e-4, 2e-3
 _EFFORT, _PER_ENTRY = 2e7, 20
 # The cells halved in one round. Few reach a narrow peak with less work, and many spend less of it in Python.
 _ROUND = 64
+# Ends a search that closes in on one point at which intervals give no bound, such as a kink.
+_MOST_ROUNDS = 200
 # Covers the rounding of a score, and of the design's sums of it.
 _ROUNDING = 1e-12
 
@@ -50,7 +52,7 @@ class Bounder:
         dimension = where.shape[1]
         low, high = -np.ones((1, dimension)), np.ones((1, dimension))
         bounds, spent = self._bounds(score, low, high), 0
-        while True:
+        for _ in range(_MOST_ROUNDS):
             excess = self._excess(bounds, seen)
             worst = np.argsort(-excess, kind="stable")[: min(np.sum(excess > _AIM), _ROUND)]
             if not len(worst) or (spent := spent + len(worst) * (2 * dimension + 1)) > self._most_cells:
@@ -58,16 +60,15 @@ class Bounder:
             middles = (low[worst] + high[worst]) / 2
             values = np.nan_to_num(self._bounds(score, middles, middles), posinf=0)
             higher = values.max(axis=0) > seen * (1 + _AIM)
-            seen, where = (
-                np.where(higher, values.max(0), seen),
-                np.where(higher[:, None], middles[values.argmax(0)], where),
-            )
+            seen = np.where(higher, values.max(axis=0), seen)
+            where = np.where(higher[:, None], middles[values.argmax(axis=0)], where)
             halves = self._halves(score, low[worst], high[worst])
             low, high, bounds = (
                 np.vstack([np.delete(old, worst, axis=0), new])
                 for old, new in zip((low, high, bounds), halves, strict=True)
             )
-        return Largest(seen, where, bounds.max(axis=0) * (1 + _ROUNDING) if excess.max() <= _USABLE else None)
+        proved = self._excess(bounds, seen).max() <= _USABLE
+        return Largest(seen, where, bounds.max(axis=0) * (1 + _ROUNDING) if proved else None)
 
     def _halves(self, score: Score, low: Array, high: Array) -> tuple[Array, Array, Array]:
         """The halves of each cell (n, dimension) and their bounds, across the axis for which those are best."""
