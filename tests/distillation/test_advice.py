@@ -33,7 +33,7 @@ def test_runs_that_only_the_controller_fails_are_not_blamed_on_the_teacher():
     plant = lag(constraints=lambda x, u: [u[0] + 0.2 * np.sin(9 * x[0]) - 0.01])
     message = refusal(teacher(lambda x: -0.2 * np.sin(9 * x[0]), plant), max_points=1, steps=60)
     assert "own loop succeeds" in message
-    assert message.endswith("Raise max_points, or the tolerance.")
+    assert message.endswith('Raise max_points or the tolerance, or pass match="runs".')
 
 
 def test_a_budget_that_alone_is_short_is_named():

@@ -101,10 +101,10 @@ def test_confidence_spent_on_another_controller_stays_spent(tmp_path, monkeypatc
 
 def test_a_changed_problem_reuses_no_solve():
     def law(corner):
-        return teacher(lambda x: corner if min(x) > 0.9 else wavy(x))
+        return teacher(lambda x: corner if min(x) > 0.8 else wavy(x))
 
     pools = [attempt(law(corner), max_solves=1500).evidence.pool for corner in (-0.9, -0.8)]
-    assert [set(pool.inputs[pool.arguments.min(axis=1) > 0.9, 0]) for pool in pools] == [{-0.9}, {-0.8}]
+    assert [set(pool.inputs[pool.arguments.min(axis=1) > 0.8, 0]) for pool in pools] == [{-0.9}, {-0.8}]
 
 
 @pytest.fixture

@@ -64,19 +64,21 @@ def own_runs(labeller: Labeller, starts: Array, steps: int, solves: int) -> OwnR
 def jump(labeller: Labeller, pool: LabelPool, misses: Array, tolerance: Array) -> Array | None:
     """An argument (n_args,) near `misses` (n, n_args) at which the law jumps by more than `tolerance`, if one is found.
 
-    The way from a miss to its most unlike neighbour is halved again and again, keeping the half that changes more.
+    Of the misses whose neighbours differ most, the way to the most unlike one is halved again and again, keeping the
+    half that changes more.
     """
-    misses = misses[: min(_PLACES, labeller.spare // _HALVINGS)]
-    if not len(misses):
+    rows = np.arange(min(_PLACES, labeller.spare // _HALVINGS, len(misses)))
+    if not len(rows):
         return None
 
     def change(a: Array, b: Array) -> Array:
         return np.max(np.abs(a - b) / tolerance, axis=-1)
 
-    radius, rows = labeller.law.start.radius, np.arange(len(misses))
+    radius = labeller.law.start.radius
     near = KDTree(pool.arguments / radius).query(misses / radius, k=min(_NEIGHBOURS, len(pool.arguments)))[1]
-    unlike = change(pool.inputs[near], pool.inputs[near[:, :1]]).argmax(axis=1)
-    pairs = np.array([near[:, 0], near[rows, unlike]])
+    changes = change(pool.inputs[near], pool.inputs[near[:, :1]])
+    steepest = np.argsort(-changes.max(axis=1))[rows]
+    pairs = np.array([near[steepest, 0], near[steepest, changes[steepest].argmax(axis=1)]])
     ends, inputs = pool.arguments[pairs], pool.inputs[pairs]
     for _ in range(_HALVINGS):
         middle = ends.mean(axis=0)
