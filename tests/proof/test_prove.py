@@ -174,7 +174,7 @@ def test_runs_that_rest_outside_the_goal_are_not_proved():
         lambda x, u: [x[0] + 0.3 * np.sin(x[0]) + 0 * u[0]], dt=1, states={"x": (-4, 10)}, inputs={"u": (-1, 1)}
     )
     controller = controller_of(formula_of(plant))
-    proof = gpc.prove(controller, task(plant, goal=lambda x: 1 - x[0]))
+    proof = gpc.prove(controller, task(plant, goal=lambda x: 1 - x[0]), seconds=1)
     assert proof.contains([[-0.01], [0.0], [0.01], [6.2], [2 * np.pi], [6.4]]).tolist() == [0, 0, 1, 1, 0, 1]
     assert proof.plot().axes[0].get_xlabel() == "x"
     nowhere = gpc.prove(controller, task(plant, goal=lambda x: 9.9 - x[0]))
