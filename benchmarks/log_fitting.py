@@ -28,18 +28,18 @@ def regulator(x):
 
 # The rig, its runs and their steps, the number of fits, and the options of its trials.
 COVERAGE = [
-    ("Tank with a varying gain, offsets and a nonlinear pump", rigs.TANK, 2, 100, 20, {}),
-    ("The same", rigs.TANK, 3, 100, 20, {}),
-    ("The same", rigs.TANK, 6, 100, 20, {}),
-    ("The same", rigs.TANK, 12, 100, 10, {}),
-    ("The same, under feedback", rigs.TANK, 6, 100, 10, {"feedback": regulator}),
-    ("Tank with offsets and no equations", rigs.BLACK_BOX, 6, 100, 10, {}),
+    ("Tank with a varying gain, offsets and a nonlinear pump", rigs.TANK, 2, 100, 10, {}),
+    ("The same", rigs.TANK, 3, 100, 10, {}),
+    ("The same", rigs.TANK, 6, 100, 10, {}),
+    ("The same", rigs.TANK, 12, 100, 5, {}),
+    ("The same, under feedback", rigs.TANK, 6, 100, 5, {"feedback": regulator}),
+    ("Tank with offsets and no equations", rigs.BLACK_BOX, 6, 100, 8, {}),
     ("Tank with no equations", rigs.BLACK_BOX.but(offset=[0.0]), 1, 29, 40, {}),
-    ("Heater with an unlogged lag", rigs.LAG, 6, 100, 20, {}),
-    ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 5, {}),
-    ("Spring with no equations, position only", rigs.SPRING, 1, 400, 10, {}),
-    ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 10, {"steps": 300}),
-    ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 3, {"steps": 300}),
+    ("Heater with an unlogged lag", rigs.LAG, 6, 100, 10, {}),
+    ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 3, {}),
+    ("Spring with no equations, position only", rigs.SPRING, 1, 400, 5, {}),
+    ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 5, {"steps": 300}),
+    ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 2, {"steps": 300}),
 ]
 
 

@@ -221,7 +221,7 @@ class Fitter:
             hyper, gain = hyperprior.tuned(
                 fit.hyper, linear, self.prior(replace(fit, anchor=None)), fit.inducing, noise=not fit.for_simulation
             )
-            if len(fit.runs.spans) > 1:
+            if len(fit.runs.spans) > 1 and hyper.kernels:
                 gram = Gram(linear, passes(linear, hyper.noise, hyper.bases(fit.inducing)))
                 hyper = hyperprior.with_spread_from(hyper, gram, self.prior(fit), len(self.effects.conditions))
             fit = replace(fit, hyper=hyper)

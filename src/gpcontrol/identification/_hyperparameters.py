@@ -23,6 +23,7 @@ _SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition
 # A forecast takes the noise levels as known. Tilting their posterior by these powers raises each by about as much as
 # its uncertainty would widen a tube: hardly at all where many rows determine it. They were set by simulating coverage.
 _CAUTION = (10.0, 1.0)  # For the process noise, and for the measurement noise.
+_KERNEL_CAUTION, FEW_ROWS = 1.0, 100  # The same for the size of a GP, which so few rows cannot show to be small.
 _FURTHEST = 12.0  # How far all searches together may move a logarithm from the centre of its prior.
 _REACH = 3.0  # How far one search may move a logarithm, since the linearisation holds only nearby.
 
@@ -95,7 +96,7 @@ class Hyperprior:
         kept = np.repeat(["noise_std" in keep, "measurement_std" in keep], [len(scales.noisy), runs.readings.shape[1]])
         free = ~kept & np.append(scales.noisy, np.isfinite(runs.readings).any(axis=0))
         sizes = np.maximum(np.where((given > 0) | ~free, given, 0.03 * steps), QUIETEST * steps)
-        spread, spread_width = _spread_prior(model, scales, len(runs.spans), keep)
+        spread, spread_width = _spread_prior(model, scales, len(runs.spans), keep, has_gp=bool(gp))
         widths = [3.0 * free, spread_width]
 
         kernels = {}
@@ -132,6 +133,10 @@ class Hyperprior:
         levels = np.repeat(_CAUTION, [len(start.noise.process), len(start.noise.measurement)])
         tilt, scale = np.zeros(len(start.vector())), np.ones(len(start.vector()))
         tilt[: len(levels)] = levels * caution
+        if len(linear.runs) < FEW_ROWS:
+            # Each kernel's size comes first among its parameters.
+            lengths = [len(kernel.log_parameters) for kernel in start.kernels.values()]
+            tilt[len(levels) + len(start.spread) + np.cumsum([0, *lengths])[:-1]] = _KERNEL_CAUTION
         # Every row informs the noise levels, so they need much smaller steps than the rest.
         scale[: len(levels)] = min(1, 6 / np.sqrt(len(linear.runs))) * noise
         return self._search(evidence, start, scale, 15)
@@ -149,9 +154,10 @@ class Hyperprior:
             gradient[spread] = solution.by_log_spread(conditions)
             return solution.log_evidence, gradient
 
-        # The evidence is flat in a spread that is far too small, so a second search comes down from above.
+        # The evidence is flat in a spread that is far too small, so a second search comes down from above. Without a
+        # GP it would blame the offsets for what the equations miss in every run alike.
         free = scale * self.width > 0
-        origins = start, start.with_vector(start.vector() + _REACH * free)
+        origins = [start, start.with_vector(start.vector() + _REACH * free)] if start.kernels else [start]
         found = [self._search(evidence, origin, scale, 20)[0] for origin in origins]
         distances = [(each.vector() - self.centre.vector())[free] / self.width[free] for each in found]
         return found[np.argmax([evidence(each)[0] - 0.5 * d @ d for each, d in zip(found, distances, strict=True)])]
@@ -192,7 +198,9 @@ class Hyperprior:
         return start.with_vector(moved(result.x)), float(-result.fun)
 
 
-def _spread_prior(model: UncertainPlant, scales: Scales, runs: int, keep: Collection[str]) -> tuple[Array, Array]:
+def _spread_prior(
+    model: UncertainPlant, scales: Scales, runs: int, keep: Collection[str], *, has_gp: bool
+) -> tuple[Array, Array]:
     """The centre and the width `(size,)` of the prior on how much each effect differs from run to run."""
     effects = scales.effects
     spread, width = np.zeros(effects.size), np.zeros(effects.size)
@@ -204,5 +212,7 @@ def _spread_prior(model: UncertainPlant, scales: Scales, runs: int, keep: Collec
     free = scales.noisy & ("offset_std" not in keep)
     spread[varying], width[varying] = 0.1, 1.75
     spread[effects.starts], width[effects.starts] = 0.02, 2.0
-    spread[effects.offsets], width[effects.offsets] = np.where((given > 0) | ~free, given, 0.003), 2.5 * free
+    # A GP can hide offsets, by telling runs apart by where they went. If nothing else varies, they are presumed.
+    usual = 0.3 if has_gp and not varying else 0.003
+    spread[effects.offsets], width[effects.offsets] = np.where((given > 0) | ~free, given, usual), 2.5 * free
     return spread, width
