@@ -95,8 +95,7 @@ class Fitter:
         # Single steps show some constants far better than slow drifts do, such as a mass. Those keep their values,
         # unless the simulation speaks against them.
         (known, widths), parameters = self._known(predicting), self.effects.parameters
-        errors = np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[parameters], axis=1)
-        agrees = np.abs(known - fit.estimate.shared[parameters]) < 2 * errors
+        agrees = np.abs(known - fit.estimate.shared[parameters]) < 2 * self.errors(fit)
         return self.descended(replace(fit, anchor=Anchor(known * agrees, np.where(agrees, widths, 1))), 8)
 
     def sharpened(self, fit: Iterate) -> Iterate:
@@ -164,6 +163,10 @@ class Fitter:
     def linearise(self, fit: Iterate) -> Linearisation:
         return self.tracker.linearise(fit.runs, fit.estimate, self.track(fit))
 
+    def errors(self, fit: Iterate) -> Array:
+        """The standard errors of the parameters, in their half-ranges."""
+        return np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[self.effects.parameters], axis=1)
+
     def evidence(self, fit: Iterate) -> float:
         """The log marginal likelihood of the readings."""
         linear = self.linearise(fit)
@@ -207,7 +210,7 @@ class Fitter:
     def _known(self, fit: Iterate) -> Anchor:
         """A prior that holds the parameters which this fit knows well, and leaves the others free."""
         effects, parameters = self.effects, self.effects.parameters
-        errors = np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[parameters], axis=1)
+        errors = self.errors(fit)
         values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[parameters]
         widths = errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2)
         return Anchor(fit.estimate.shared[parameters], np.minimum(widths, 1))

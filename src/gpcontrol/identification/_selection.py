@@ -12,11 +12,12 @@ import numpy as np
 from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
 from gpcontrol.identification._hyperparameters import FEW_ROWS
 from gpcontrol.identification._runs import LoggedRuns
-from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, judged
+from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
 _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
 _EVIDENT = 5.0  # A GP that gains less log evidence has found nothing, and could win a comparison only by chance.
+_IMITATING = 5.0  # A GP that multiplies the standard error of a constant by this much can imitate it.
 # A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
 _SHARPENINGS, _PATIENCE = 5, 2
 
@@ -93,7 +94,13 @@ def _with_gp(fitter: Fitter, without: Pair, *, simulate: bool, anchored: bool, o
 
     def extended(plain: Iterate) -> Iterate:
         fit = fitter.with_gp(plain, states)
-        return fitter.anchored(fit, plain) if anchored and fitter.effects.drawn else fit
+        if not (anchored and fitter.effects.drawn):
+            return fit
+        # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
+        distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
+        if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
+            return fit
+        return fitter.anchored(fit, plain)
 
     plain = without.predicting
     fit = extended(plain.fit)

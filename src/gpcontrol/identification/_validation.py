@@ -118,7 +118,7 @@ def judged(fitter: Fitter, fit: Iterate, noise: Noise | None = None) -> ModelCan
                 unread = replace(runs, readings=np.where(blind[:, None], np.nan, runs.readings))
                 free = fitter.tracker.track(unread, estimate, noise)
                 errors[h, k], expected[h, k] = _mean_squares(free, runs, blind, variance)
-    patterned = _patterned(fitter.tracker.track(runs, fit.estimate, noise).errors(runs.readings), runs)
+    patterned = is_patterned(fitter, fit, noise)
     return ModelCandidate(fit, noise, patterned, errors, expected, variance, horizons, refits)
 
 
@@ -135,15 +135,17 @@ def _folds(runs: LoggedRuns) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 def _mean_squares(free: Tracked, runs: LoggedRuns, rows: NDArray[np.bool_], variance: Array) -> Array:
     """The errors made on some `rows`, and those that were expected, over `variance`: `(2, logged outputs)`."""
-    cells = np.ix_(rows, runs.logged)
+    cells = np.flatnonzero(rows)[:, None], runs.logged
     seen = np.isfinite(runs.readings[cells])
     with np.errstate(over="ignore", invalid="ignore"):
         shares = np.fmin([(runs.readings - free.expected)[cells] ** 2, free.variance[cells]] / variance, _WORST**2)
     return np.asarray(np.sum(shares * seen, axis=1) / np.maximum(seen.sum(axis=0), 1))
 
 
-def _patterned(errors: Array, runs: LoggedRuns) -> bool:
-    """Whether standardised errors `(rows, outputs)` follow their own past or the inputs, beyond chance."""
+def is_patterned(fitter: Fitter, fit: Iterate, noise: Noise) -> bool:
+    """Whether a fit's errors of single steps follow their own past or the inputs, beyond chance."""
+    runs = fit.runs
+    errors = fitter.tracker.track(runs, fit.estimate, noise).errors(runs.readings)
     errors, inputs = np.where(runs.first[:, None], np.nan, errors), np.roll(runs.inputs, 1, axis=0)
     for column in errors.T[runs.logged]:
         known = column[np.isfinite(column)]
