@@ -17,6 +17,7 @@ from gpcontrol.model import split
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.
 _NARROWINGS = 7
+_ENOUGH_RUNS = 5  # With fewer, simulated tubes fall short of their level if the imagined run counts.
 # The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
 # records have shown errors up to about this many times larger.
 _FLATTERY = 2.0
@@ -55,11 +56,11 @@ def run_to_run(solution: Solution, sizes: Array) -> Array:
 
 
 def freedom(runs: int, conditions: int) -> int:
-    """The degrees of freedom of that covariance: the runs and the imagined one, less the mean and its slopes.
+    """The degrees of freedom of that covariance: the runs, less the mean and its slopes.
 
-    From a single run it is not estimated but given.
+    Beside enough real runs, the imagined one counts too. From a single run the covariance is given, not estimated.
     """
-    return max(1, runs - conditions) if runs > 1 else 1000
+    return max(1, runs - 1 - conditions + (runs >= _ENOUGH_RUNS)) if runs > 1 else 1000
 
 
 def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> Array:
