@@ -22,7 +22,7 @@ _AIM = 0.25
 # Once training has stalled, a long test is still worth its solves below this share of the risk.
 _LAST_CHANCE = 0.6
 # An extra cost that is good enough, and the least fall in it that is worth another round.
-_GOOD_COST, _WORTHWHILE = 0.003, 0.0015
+_GOOD_COST, _WORTHWHILE = 0.004, 0.0015
 # Above this extra cost, one round that gains nothing does not end the search. It ends after so many in any case.
 _HIGH_COST, _MOST_CHEAPENINGS = 0.05, 3
 # Rounds without a gain, after which more are not expected to bring one.

@@ -15,7 +15,8 @@ FEWEST_UNITS = sum(_SIZES[0])
 _STEPS_PER_ARGUMENT, _LONGER, _MOST_STEPS = 400, 1.5, 12_000
 # The weight of the margins beside the cost. A heavier one breaks limits more rarely, and makes descent noisier.
 _FIRST_PENALTY, _HEAVIER, _MOST_PENALTY = 1.5, 2.0, 12.0
-_ROUNDS_PER_SIZE = 2
+# A size gets this many rounds, and more while each divides the failures by this much.
+_ROUNDS_PER_SIZE, _PAYING = 2, 2.5
 # A risk above this asks for a draft, whose first round is shorter.
 _DRAFT_RISK = 0.01
 
@@ -46,9 +47,10 @@ class Schedule:
         """With the next size, if there is one."""
         return replace(self, sizes=self.sizes[1:] or self.sizes, rounds_at_size=1)
 
-    def harder(self, *, safer: bool) -> Schedule:
-        """The next round. It is to make runs `safer`, or else cheaper."""
+    def harder(self, risks: list[float], *, safer: bool) -> Schedule:
+        """The round after those that left these `risks`. It is to make runs `safer`, or else cheaper."""
         steps = min(100 * int(self.steps * _LONGER / 100), _MOST_STEPS)
         penalty = min(self.penalty * _HEAVIER, _MOST_PENALTY) if safer else self.penalty
         following = replace(self, steps=steps, penalty=penalty, rounds_at_size=self.rounds_at_size + 1)
-        return following.larger() if self.rounds_at_size >= _ROUNDS_PER_SIZE else following
+        paying = safer and len(risks) > 1 and _PAYING * risks[-1] < risks[-2]
+        return following if paying or self.rounds_at_size < _ROUNDS_PER_SIZE else following.larger()

@@ -98,6 +98,7 @@ class Training:
         self._schedule = Schedule.first(len(law.start), most_units, risk)
         self.network = self._grown(Network.empty(len(law.start), len(law.plant.inputs), precision))
         self._guided, self._jumps, self._least_steps = False, False, 0
+        self._risks: list[float] = []
         self._imitate()
 
     def round(self) -> Checkup:
@@ -120,12 +121,13 @@ class Training:
             self.task, self.network, formula, self._labeller, self._risk, self.steps, self._rng
         )
         self._remember(failed)
+        self._risks.append(risk)
         steps = self.steps or max(steps, self._least_steps)
         return Checkup(self.network, formula, risk, runs, failed, steps, self._extra_cost())
 
     def try_harder(self, *, safer: bool) -> None:
         """Prepare another round, which is to make the runs `safer`, or else cheaper."""
-        self._schedule = self._schedule.harder(safer=safer)
+        self._schedule = self._schedule.harder(self._risks, safer=safer)
         self.network = self._grown(self.network)
         if safer and not self._jumps and len(failed := self.task.failed[:100]):
             runs = self.task.engine.simulate(self.network, self.task.starts(failed, self._rng), self.task.patience)
