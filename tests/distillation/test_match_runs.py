@@ -9,7 +9,9 @@ from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
 from gpcontrol.distillation import _match_runs, _trials
+from gpcontrol.distillation._attempts import Attempts
 from gpcontrol.distillation._bench import Bench
+from gpcontrol.distillation._verdict import Verdict
 from gpcontrol.distillation.runs import Checkup, _descent
 from gpcontrol.examples import motor, quadcopter
 from gpcontrol.report import distillation_files
@@ -172,7 +174,8 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     learns by heart each start that it is shown, and calls itself perfect. With `reused`, tests repeat their starts.
     """
     subject, rounds = teacher(tolerance=None, equilibrium=[0, 0]), 5
-    formula, shown = gpc.distill(subject, **QUICK).formula, set()
+    compiled, shown = gpc.distill(subject, **QUICK).compiled, set()
+    formula = compiled.formula
 
     class ByHeart:
         network, steps, units = None, 5, (8, 8)
@@ -205,11 +208,15 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
 
     monkeypatch.setattr(_match_runs, "Training", ByHeart)
     monkeypatch.setattr(Bench, "failures", failures)
+    # Only the verdict is of interest, so nothing is compiled again and no certificate is written.
+    monkeypatch.setattr(Attempts, "compile", lambda *_: compiled)
+    monkeypatch.setattr(Verdict, "certified", lambda *_: True)
+    monkeypatch.setattr(Verdict, "failure", lambda *_: gpc.CertificationError("", False))
     if reused:
         monkeypatch.setattr(_trials, "run", on_the_same_starts)
     passes = []
     for seed in range(20 if reused else 100):
         options = {"risk": 0.2, "confidence": 0.6, "max_solves": 700, "cache": False}
-        passes.append(attempt(subject, seed=seed, **options).certificate.certified)
+        passes.append(attempt(subject, seed=seed, **options))
     # The closed loop's half of the doubt is 0.2.
     assert np.mean(passes) > 0.6 if reused else 0 < np.mean(passes) <= 0.2
