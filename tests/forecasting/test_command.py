@@ -94,7 +94,8 @@ def test_the_tube_is_far_narrower_than_the_chebyshev_regions():
     result = gpc.forecast(cartpole.model, learner, x0=cartpole.x0, steps=100, rollouts=16000, workers=1)
     corrected, published = result.ellipsoid(), result.ellipsoid(whole=False, radius=10, rollouts=100)
     assert corrected.risk == pytest.approx(0.05)
-    assert np.all(corrected.half_width.mean(axis=0) >= 30 * result.half_width)
+    # Over seeds the ratios are about 36, 30, 36 and 31, each give or take a half.
+    assert np.all(corrected.half_width.mean(axis=0) >= [33, 28, 33, 28] * result.half_width)
     assert np.all(published.half_width.mean(axis=0) >= result.half_width)
 
 

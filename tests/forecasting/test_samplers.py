@@ -98,7 +98,7 @@ def test_a_posterior_at_inducing_points_keeps_the_uncertainty_between_them(blank
         def __init__(self):
             self.constants = {}
 
-        def draw(self, rng, count, model, given):
+        def draw(self, rng, count, given):
             values = np.array([1.0, -1.0]) + 0.3 * rng.standard_normal((count, 2, 2))
             return Worlds(np.empty((count, 0)), *np.zeros((3, count, 2)), values)
 
