@@ -23,7 +23,6 @@ _SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition
 # A forecast takes the noise levels as known. Tilting their posterior by these powers raises each by about as much as
 # its uncertainty would widen a tube: hardly at all where many rows determine it. They were set by simulating coverage.
 _CAUTION = (10.0, 1.0)  # For the process noise, and for the measurement noise.
-_KERNEL_CAUTION, FEW_ROWS = 1.0, 100  # The same for the size of a GP, which so few rows cannot show to be small.
 _FURTHEST = 12.0  # How far all searches together may move a logarithm from the centre of its prior.
 _REACH = 3.0  # How far one search may move a logarithm, since the linearisation holds only nearby.
 
@@ -133,10 +132,6 @@ class Hyperprior:
         levels = np.repeat(_CAUTION, [len(start.noise.process), len(start.noise.measurement)])
         tilt, scale = np.zeros(len(start.vector())), np.ones(len(start.vector()))
         tilt[: len(levels)] = levels * caution
-        if len(linear.runs) < FEW_ROWS:
-            # Each kernel's size comes first among its parameters.
-            lengths = [len(kernel.log_parameters) for kernel in start.kernels.values()]
-            tilt[len(levels) + len(start.spread) + np.cumsum([0, *lengths])[:-1]] = _KERNEL_CAUTION
         # Every row informs the noise levels, so they need much smaller steps than the rest.
         scale[: len(levels)] = min(1, 6 / np.sqrt(len(linear.runs))) * noise
         return self._search(evidence, start, scale, 15)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
-from gpcontrol.identification._hyperparameters import FEW_ROWS
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
@@ -64,7 +63,7 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
     if found is None:
         return plain
     with_gp = found.best
-    if "kernel" in keep or (no_equations and len(runs) < FEW_ROWS):
+    if "kernel" in keep:
         return with_gp
     if no_equations:
         return plain if plain.beats(with_gp) else with_gp
