@@ -102,7 +102,7 @@ def write_coverage():
     columns = ["Rig", "Runs and steps", "Fits", "Mean coverage", "Worst fit", "Error ratio", "Worst constant"]
     lines = str(Table("", "", columns, rows)).split("\n\n")[-1]
     page = MANUAL.read_text(encoding="utf-8")
-    MANUAL.write_text(re.sub(r"^\| Rig \|.*\n(\|.*\n)*", lines, page, flags=re.MULTILINE), encoding="utf-8")
+    MANUAL.write_text(re.sub(r"^\| Rig \| Runs .*\n(\|.*\n)*", lines, page, flags=re.MULTILINE), encoding="utf-8")
 
 
 def measure():
