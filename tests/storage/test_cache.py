@@ -111,7 +111,7 @@ def test_a_windows_compiler_gets_no_quotes_no_pic_and_a_list_of_exports(monkeypa
         native.load(SOURCE, "int answer(void); void other(double *);", libm=True)
     assert seen["words"][:2] == [r"C:\Program Files\LLVM\clang.exe", r"-IC:\include"]
     assert not {"-fPIC", "-lm"} & set(seen["words"])
-    assert '"/EXPORT:answer /EXPORT:other"' in seen["source"]
+    assert '"/EXPORT:answer /EXPORT:other"' in seen["source"]["code.c"]
 
 
 def test_a_compiler_in_a_folder_with_a_space_needs_no_quotes(tmp_path, monkeypatch):

@@ -73,8 +73,20 @@ def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -
             trial = attempt(lags, simulate=best[1].fit.for_simulation or not best[0].model.lags)
         except BREAKDOWNS:
             break
-        best, failures = (trial, 0) if trial[1].improves_on(best[1]) else (best, failures + 1)
+        best, failures = (trial, 0) if _needs_its_lags(trial, best) else (best, failures + 1)
     return best
+
+
+def _needs_its_lags(longer: tuple[Fitter, ModelCandidate], shorter: tuple[Fitter, ModelCandidate]) -> bool:
+    """Beside a fit that leaves no misfit, a smaller error may be luck, so the readings must also be likelier.
+
+    Needless lags are not harmless: a past change can stand in for a run's offset, whose spread is then understated.
+    """
+    if not longer[1].improves_on(shorter[1]):
+        return False
+    if shorter[1].misfit or longer[1].fit.for_simulation or shorter[1].fit.for_simulation:
+        return True
+    return longer[0].evidence(longer[1].fit) > shorter[0].evidence(shorter[1].fit)
 
 
 def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candidate: ModelCandidate) -> UncertainPlant:
@@ -83,6 +95,11 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     gram, bases = fitter.discounted(fit), fit.estimate.bases
     hyperprior = fitter.hyperprior(fit.runs, fit.hyper.kernels)
     hyper = hyperprior.with_spread_from(fit.hyper, gram, fitter.prior(fit), len(effects.conditions))
+    if "offset_std" not in fitter.settings.keep and not effects.conditions:
+        # The search trusts a linearisation, which can favour a spread that the runs' own offsets belie.
+        spread, offsets = hyper.spread.copy(), effects.offsets
+        spread[offsets] = np.maximum(spread[offsets], fit.estimate.effects[:, offsets].std(axis=0))
+        hyper = replace(hyper, spread=spread)
     # Anchored constants might as well be where a GP would take them, and their errors allow for that.
     solution = fitter.solve(replace(fit, hyper=hyper, anchor=None if bases else fit.anchor), gram)
     doubt = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
