@@ -52,6 +52,8 @@ class Race:
             numbers = np.frombuffer(subprocess.check_output([Path(folder, "timer")], input=self.starts.tobytes()))
         (seconds,), x, u = np.split(numbers, [1, 1 + RUNS * (STEPS + 1) * nx])
         x = x.reshape(RUNS, -1, nx)[:, :-1].reshape(-1, nx)
+        inputs = self.plant.inputs
+        assert np.all(np.abs(u.reshape(-1, nu) - inputs.centre) <= 1.001 * inputs.radius), "an input left its limits"
         return seconds, self.mpc.stage_cost(x, u.reshape(-1, nu)).sum() / self.best - 1
 
     def distilled(self):
