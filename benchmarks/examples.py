@@ -9,8 +9,8 @@ from figures import Table, duration, main
 from gpcontrol.examples import van_de_vusse
 
 EXAMPLES = [
-    "pendulum-published", "reactor", "servo", "motor", "cartpole-balance", "quadcopter", "drone", "van-de-vusse-warm",
-    "swing-up",
+    "pendulum", "quadcopter", "motor", "servo", "cartpole-balance", "drone", "van-de-vusse-warm", "swing-up",
+    "pendulum-published", "reactor",
 ]  # fmt: skip
 
 
@@ -44,7 +44,7 @@ def row(name, run):
 
 def measure():
     examples = Table(
-        "The other examples",
+        "The examples",
         "`gpcontrol distill NAME` with seed 0. Bytes are code and data under `gcc -Os`.",
         ["", "Held to", "Certified", "Cost over the MPC's", "Points or units", "Training solves", "All solves", "Time",
          "Memory", "Bytes", "C step"],

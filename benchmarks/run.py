@@ -44,6 +44,8 @@ def write(tables):
         "its source names. Each ratio is of two figures from one run, which starts with no stored solves."
         f"\n\nMachine: {hardware()}.\n"
     )
+    if missing := [f"`{topic}`" for topic in TOPICS if topic not in tables]:
+        head += f"\nThese topics have no figures here, so run them on your own machine: {', '.join(missing)}.\n"
     parts = [f"\n<!-- {topic} -->\n{tables[topic].strip()}\n" for topic in TOPICS if topic in tables]
     PAGE.write_text(head + "".join(parts), encoding="utf-8")
 

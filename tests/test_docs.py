@@ -29,3 +29,10 @@ def test_listings_run(page, tmp_path):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readmes_figures_are_those_of_the_benchmarks():
+    section = (ROOT / "README.md").read_text(encoding="utf-8").split("## Figures")[1].split("\n## ")[0]
+    figures, page = re.findall(r"\*\*(.+?)\*\*", section), (ROOT / "docs/benchmarks.md").read_text(encoding="utf-8")
+    assert figures
+    assert [figure for figure in figures if not re.search(rf"\| {re.escape(figure)} [|±]", page)] == []
