@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,12 +94,15 @@ class ClosedLoop:
     def _engine(self) -> Simulator:
         # Python runs one at a time, so that no two runs of a controller are ever alive together.
         lanes = LANES if isinstance(self.feedback, CompiledFeedback) else 1
-        options: dict[str, Any] = {
-            "groups": self._groups,
-            "sampler": self._sampler,
-            "stop_at_limits": self._verdicts_only,
-        }
-        engine = Simulator(self.model, self.scenario, self._wiring, lanes=lanes, **options)
+        engine = Simulator(
+            self.model,
+            self.scenario,
+            self._wiring,
+            groups=self._groups,
+            sampler=self._sampler,
+            lanes=lanes,
+            stop_at_limits=self._verdicts_only,
+        )
         if isinstance(self.feedback, CompiledFeedback):
             engine.connect(self.feedback)
         return engine
