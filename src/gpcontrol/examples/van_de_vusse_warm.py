@@ -1,8 +1,7 @@
 """The Van de Vusse reactor, started warm enough that it can be kept within its limits.
 
 A cold reactor takes in A faster than it converts it. From one in twenty of the starts where the MPC of `van-de-vusse`
-is feasible, CA passes its limit soon after the horizon whatever the inputs are, so no controller can be certified
-there.
+is feasible, an MPC that looks three times as far ahead finds no way to keep CA within its limit.
 """
 
 import gpcontrol as gpc
