@@ -25,6 +25,8 @@ _FAILURES_AT_RISK, _FEWEST_RUNS, _MOST_RUNS = 30, 5000, 1_000_000
 _SUSPECTS, _ENOUGH = 600, 50
 # The runs that set the pace. Longer windows see further, and their slopes are dearer and wilder.
 _PACED, _SHORTEST_WINDOW, _LONGEST_WINDOW = 256, 10, 200
+# The share by which a window may overstate the cost of its runs. A smaller one lengthens it, and training with it.
+_HURRY = 0.003
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Checkup:
         risk: An estimate of the share of feasible starts whose run fails, from `runs` runs.
         failed: Starts (n, n_args) whose run failed although the teacher is feasible there.
         steps: A length of run with room for starts slower than any seen.
-        extra_cost: The share by which its runs cost more than the teacher's plans over their horizon, if that is known.
+        extra_cost: The share by which its runs cost more than if they began with the teacher's plans, if that is known.
     """
 
     network: Network
@@ -67,7 +69,23 @@ def paced(task: Task, network: Network, steps: int | None, rng: np.random.Genera
         usual, slow = np.quantile(arrivals, [0.6, 0.95])
     window = int(min(max(usual, law.horizon, _SHORTEST_WINDOW), _LONGEST_WINDOW, steps or np.inf))
     patience = steps or int(min(2 * max(slow, window) + 20, MAX_STEPS))
+    if law.goal:
+        window = _unhurried(task, network, starts[~runs.failed], window, min(patience, _LONGEST_WINDOW))
     return replace(task, window=window, patience=patience), float(np.mean(runs.arrives > runs.steps))
+
+
+def _unhurried(task: Task, network: Network, starts: Array, window: int, longest: int) -> int:
+    """The `window`, lengthened until its terminal cost no longer overstates what the rest of the runs cost.
+
+    A terminal cost that proves stability is often far above that. An MPC plans afresh before it gets there, but a law
+    that is trained on it hurries to be done by the end of the window, and pays for that.
+    """
+    whole = task.engine.simulate(network, starts, longest).cost
+    while window < longest:
+        if task.engine.simulate(network, starts, window).cost.sum() <= whole.sum() + _HURRY * np.abs(whole).sum():
+            break
+        window = min(window + 1 + window // 5, longest)
+    return window
 
 
 def failures(

@@ -44,11 +44,10 @@ class Plans:
         return np.vstack(self.arguments[: self.trusted]), np.vstack(self.inputs[: self.trusted])
 
     def cost(self, law: Law, frame: Frame) -> Array:
-        """What each plan (n,) costs, as the engine counts it."""
-        stage, terminal = relative_costs(law, frame, *self.visited)
-        rest = frame.resting(self.arguments[0])
+        """What the steps of each plan (n,) cost, as the engine counts it. The terminal cost is left out."""
+        stage, rest = relative_costs(law, frame, *self.visited)[0], frame.resting(self.arguments[0])
         stages = [expr.evaluate(stage, a, u, rest)[0] for a, u in zip(self.arguments, self.inputs, strict=False)]
-        return np.asarray(sum(stages) + expr.evaluate(terminal, self.arguments[-1], rest)[0])[:, 0]
+        return np.asarray(sum(stages))[:, 0]
 
 
 def relative_costs(law: Law, frame: Frame, visited: Array, inputs: Array) -> tuple[ca.Function, ca.Function]:

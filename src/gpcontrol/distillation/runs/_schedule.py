@@ -23,9 +23,10 @@ _DRAFT_RISK = 0.01
 
 @dataclass(frozen=True)
 class Schedule:
-    """One round: the first of `sizes` is the network's, and the others are those left to grow into."""
+    """One round. `size` is the index of the network's units among the `sizes` that it may have."""
 
     sizes: tuple[tuple[int, int], ...]
+    size: int
     steps: int
     penalty: float = _FIRST_PENALTY
     rounds_at_size: int = 1
@@ -33,19 +34,22 @@ class Schedule:
     @classmethod
     def first(cls, arguments: int, most_units: int, risk: float) -> Schedule:
         """A law has a few kinks for each argument, so the first layer starts with that many units."""
-        sizes = [size for size in _SIZES if sum(size) <= most_units]
-        enough = tuple(size for size in sizes if size[0] >= 2.4 * arguments + 8) or (sizes[-1],)
+        sizes = tuple(size for size in _SIZES if sum(size) <= most_units)
+        enough = next((i for i, size in enumerate(sizes) if size[0] >= 2.4 * arguments + 8), len(sizes) - 1)
         steps = min(_STEPS_PER_ARGUMENT * (arguments + 1), _MOST_STEPS // 2)
         haste = max(math.log(_DRAFT_RISK) / math.log(risk), 1) ** 2
-        return cls(enough, 100 * max(int(steps / haste / 100), 4))
+        return cls(sizes, enough, 100 * max(int(steps / haste / 100), 4))
 
     @property
     def units(self) -> tuple[int, int]:
-        return self.sizes[0]
+        return self.sizes[self.size]
 
     def larger(self) -> Schedule:
         """With the next size, if there is one."""
-        return replace(self, sizes=self.sizes[1:] or self.sizes, rounds_at_size=1)
+        return replace(self, size=min(self.size + 1, len(self.sizes) - 1), rounds_at_size=1)
+
+    def smaller(self) -> Schedule:
+        return replace(self, size=self.size - 1)
 
     def harder(self, risks: list[float], *, safer: bool) -> Schedule:
         """The round after those that left these `risks`. It is to make runs `safer`, or else cheaper."""

@@ -1,6 +1,6 @@
 """The rounds of labelling, training and checking that come before, and between, tests.
 
-1. Imitate the teacher's plans.
+1. Imitate the teacher's plans, with fewer units if that is easy.
 2. While the imitation's runs stall, or if there are no plans, label states on those runs and imitate again. No gradient
    leads out of a false equilibrium, but the teacher knows the way.
 3. In each round, descend the closed loop's own cost and violations, and check the result.
@@ -50,6 +50,8 @@ _GUIDANCE = 0.1
 # Where the law jumps: the steps of imitation for each of descent, and the share of the usual step that descent takes.
 _IMITATION_PER_DESCENT, _GENTLE = 6, 0.1
 _REMEMBERED_FAILURES = 400
+# An extra cost after imitation that descent can be expected to take away without more units.
+_NEARLY_AS_CHEAP = 0.005
 
 
 def survey_size(law: Law) -> int:
@@ -93,13 +95,15 @@ class Training:
             world = model_world(law, frame, limits, *self._plans.visited)
         engine = Engine(world, precision, rng, spread)
         self.task = Task(bench, limits, engine, starts, starts[:0], feasible_share, law.horizon, 2 * law.horizon + 40)
+        self._planned = self._plans.cost(law, frame)
         self._taught = Lesson.of(law, self._plans, frame)
         self._gain = gain_at_rest(labeller, frame, starts, rng) if frame.anchored else []
         self._schedule = Schedule.first(len(law.start), most_units, risk)
-        self.network = self._grown(Network.empty(len(law.start), len(law.plant.inputs), precision))
+        self.network = self._grown(self._empty())
         self._guided, self._jumps, self._least_steps = False, False, 0
         self._risks: list[float] = []
         self._imitate()
+        self._shrink()
 
     def round(self) -> Checkup:
         """Train, and check the result."""
@@ -170,6 +174,24 @@ class Training:
                 self._taught = Lesson.of(law, self._plans, self._frame, whole=True)
             self._correct(self.task.feasible[:256], survey_size(law) // 2)
 
+    def _shrink(self) -> None:
+        """An easy law needs fewer units. Take a smaller size for as long as imitation alone does well with it."""
+        kept = self._schedule, self.network
+        while self._imitates_well():
+            kept = self._schedule, self.network
+            if not self._schedule.size:
+                break
+            self._schedule = self._schedule.smaller()
+            self.network = self._grown(self._empty())
+            self._fit(_IMITATION_STEPS)
+        self._schedule, self.network = kept
+
+    def _imitates_well(self) -> bool:
+        task, cost = self.task, self._extra_cost()
+        if cost is None or cost > _NEARLY_AS_CHEAP:
+            return False
+        return not task.engine.simulate(self.network, task.starts(task.feasible, self._rng), task.patience).failed.any()
+
     def _descend(self) -> None:
         task, schedule, progress, lessons = self.task, self._schedule, self._labeller.progress, list(self._gain)
         if self._law.objective is None or self._jumps:
@@ -193,9 +215,15 @@ class Training:
     def _run_cost(self, network: Network) -> float:
         return float(self._run_costs(network).mean())
 
+    def _plan_costs(self) -> Array:
+        """What runs cost (n,) that follow the teacher's plans, and are then finished by the network."""
+        task, ends = self.task, self._plans.arguments[-1]
+        steps = max(task.patience - self._law.horizon, 0)
+        return self._planned + task.engine.simulate(self.network, task.starts(ends, self._rng), steps).cost
+
     def _regretted(self) -> Array:
         """The fifth of the plans' starts whose runs are dearest beside the plan."""
-        regrets = self._run_costs(self.network) - self._plans.cost(self._law, self._frame)
+        regrets = self._run_costs(self.network) - self._plan_costs()
         return self._plans.arguments[0, np.argsort(-regrets)[: 1 + len(regrets) // 5]]
 
     def _fit(self, steps: int) -> None:
@@ -237,6 +265,9 @@ class Training:
         )
         self.network = replace(self.network, matrix=stored["matrix"])
 
+    def _empty(self) -> Network:
+        return Network.empty(len(self._law.start), len(self._law.plant.inputs), self.task.engine.precision)
+
     def _grown(self, network: Network) -> Network:
         points = self._taught.batches(1, 1000, self._rng)[0, :, : network.features]
         return network.grown(self._schedule.units, points, self._rng)
@@ -249,6 +280,6 @@ class Training:
         law, plans, task = self._law, self._plans, self.task
         if law.objective is None or law.horizon == 1 or law.disturbance.any() or isinstance(task.bench, ModelBench):
             return None
-        planned = plans.cost(law, self._frame)
-        own = task.engine.simulate(self.network, task.starts(plans.arguments[0], self._rng), law.horizon).cost
+        planned, steps = self._plan_costs(), max(task.patience, law.horizon)
+        own = task.engine.simulate(self.network, task.starts(plans.arguments[0], self._rng), steps).cost
         return float((own.sum() - planned.sum()) / (np.abs(planned).sum() + 1e-300))
