@@ -18,7 +18,7 @@ from identification import rigs
 
 import gpcontrol as gpc
 
-RUNS = 5
+RUNS, PROFILES = 5, 8
 MANUAL = Path(__file__).resolve().parents[1] / "docs" / "fitting.md"
 
 
@@ -32,14 +32,15 @@ COVERAGE = [
     ("The same", rigs.TANK, 3, 100, 10, {}),
     ("The same", rigs.TANK, 6, 100, 10, {}),
     ("The same", rigs.TANK, 12, 100, 5, {}),
-    ("The same, under feedback", rigs.TANK, 6, 100, 5, {"feedback": regulator}),
+    ("The same, under feedback", rigs.TANK, 6, 100, 5, {"feedback": regulator, "profiles": 1}),
     ("Tank with offsets and no equations", rigs.BLACK_BOX, 6, 100, 8, {}),
     ("Tank with no equations", rigs.BLACK_BOX.but(offset=[0.0]), 1, 29, 40, {}),
+    ("The same", rigs.BLACK_BOX.but(offset=[0.0]), 1, 110, 20, {}),
     ("Heater with an unlogged lag", rigs.LAG, 6, 100, 10, {}),
     ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 3, {}),
-    ("Spring with no equations, position only", rigs.SPRING, 1, 400, 5, {}),
+    ("Spring with no equations, position only", rigs.SPRING, 1, 400, 10, {}),
     ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 5, {"steps": 300}),
-    ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 2, {"steps": 300}),
+    ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 5, {"steps": 300}),
 ]
 
 
@@ -81,9 +82,10 @@ def run(rows, backtest):
     return read - start, time.perf_counter() - read, peak, model.trust
 
 
-def fit_and_try(rig, runs, steps, seed, options):
+def fit_and_try(line, seed):
     """One fit's coverage, its error over that of a fit with no GP, and its constants' largest standard score."""
-    logs = rig.logs(seed, runs, steps)
+    _, rig, runs, steps, _, options = COVERAGE[line]
+    logs, options = rig.logs(seed, runs, steps), {"profiles": PROFILES} | options
     model = rig.model.fit(logs, backtest=False)
     covered, _, error = rig.trial(model, seed, **options)
     plain = error
@@ -92,10 +94,11 @@ def fit_and_try(rig, runs, steps, seed, options):
     return covered, error / plain, max(np.abs(rig.standard_scores(model)), default=np.nan)
 
 
-def write_coverage():
+def write_coverage(pool):
     rows = []
-    for title, rig, runs, steps, fits, options in COVERAGE:
-        covered, ratio, score = np.transpose([fit_and_try(rig, runs, steps, seed, options) for seed in range(fits)])
+    found = [pool.map(fit_and_try, [line] * rig[4], range(rig[4])) for line, rig in enumerate(COVERAGE)]
+    for (title, rig, runs, steps, fits, _), results in zip(COVERAGE, found, strict=True):
+        covered, ratio, score = np.transpose(list(results))
         figures = [f"{covered.mean():.3f}", f"{covered.min():.2f}", f"{np.median(ratio):.2f}, {ratio.max():.2f}"]
         rows.append([title, f"{runs} of {steps:,}", fits, *figures, f"{score.max():.1f}" if rig.constants else ""])
         print(*rows[-1], sep=" | ", file=sys.stderr)
@@ -132,6 +135,7 @@ def measure():
 
 
 if __name__ == "__main__":
-    write_coverage()
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as workers:
+        write_coverage(workers)
     if sys.argv[1:] != ["coverage"]:
         main(measure)

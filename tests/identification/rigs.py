@@ -60,16 +60,24 @@ class Rig:
             logs.append(gpc.read_log(table, plant, unlogged=self.unlogged, name=f"run {run}"))
         return logs
 
-    def trial(self, model, seed, feedback=None, steps=60):
-        """The share of true runs wholly in the forecast's tube, the tube's mean half-width, and the mean's RMSE."""
-        rng, n = np.random.default_rng([seed, 1]), len(model.own_states)
-        u = self.inputs(rng, steps)
-        result = gpc.forecast(model, feedback or u, x0=self.x0[:n], steps=steps, rollouts=1000, seed=seed, workers=1)
-        truth = self.simulate(rng, 400, steps, lambda t, y: feedback(y)[0] if feedback else u[t, 0])[0][:, :, :n]
+    def trial(self, model, seed, feedback=None, steps=60, profiles=1):
+        """The share of true runs wholly in the forecast's tube, the tube's mean half-width, and the median's RMSE.
+
+        Each is over so many `profiles` of the input. After two runs, draws are too heavy-tailed to have a mean.
+        """
+        rng, n, found = np.random.default_rng([seed, 1]), len(model.own_states), []
         logged = [i for i, name in enumerate(model.own_states) if name not in self.unlogged]
-        inside = ((result.lower <= truth) & (truth <= result.upper))[:, :, logged]
-        error = np.sqrt(np.mean((truth - result.mean)[:, :, 0] ** 2))
-        return inside.all(axis=(1, 2)).mean(), np.mean((result.upper - result.lower)[:, 0]) / 2, error
+        for _ in range(profiles):
+            u = self.inputs(rng, steps)
+            options = {"x0": self.x0[:n], "steps": steps, "rollouts": 1000, "seed": seed, "workers": 1}
+            result = gpc.forecast(model, feedback or u, **options)
+            truth = self.simulate(rng, 400, steps, lambda t, y, u=u: feedback(y)[0] if feedback else u[t, 0])[0]
+            truth = truth[:, :, :n]
+            inside = ((result.lower <= truth) & (truth <= result.upper))[:, :, logged]
+            square = np.mean((truth - np.nanmedian(result.runs.states[:, :, :n], axis=0))[:, :, 0] ** 2)
+            found.append([inside.all(axis=(1, 2)).mean(), np.mean((result.upper - result.lower)[:, 0]) / 2, square])
+        covered, width, square = np.mean(found, axis=0)
+        return covered, width, np.sqrt(square)
 
     def coverage(self, model, seed, feedback=None, steps=60):
         return self.trial(model, seed, feedback, steps)[:2]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from identification.rigs import AXIS, BLACK_BOX, EXACT_TANK, LAG, ROUGH_AXIS, Rig
+from identification.rigs import AXIS, BLACK_BOX, EXACT_TANK, LAG, ROUGH_AXIS, SPRING, Rig
 
 import gpcontrol as gpc
 
@@ -27,7 +27,9 @@ def test_the_gp_learns_friction_and_leaves_the_mass_alone():
     assert error < 0.5 * plain_error
     assert coverage > 0.9
     assert default.typical_parameters["mass"] == pytest.approx(80, rel=0.04)
-    assert abs(ROUGH_AXIS.standard_scores(default)[0]) < 3
+    assert np.abs(ROUGH_AXIS.standard_scores(default)).max() < 3
+    # A GP on the position would change what the unlogged speed means, and so where a forecast starts.
+    assert [kernel is not None for kernel in default.kernels] == [False, True]
 
 
 def test_an_unstable_plant_logged_under_feedback():
@@ -70,9 +72,22 @@ def test_a_delay_that_only_the_gp_links_to_the_reading(seed):
 
 def test_thirty_rows_with_no_equations_give_wide_tubes_and_not_wrong_ones():
     rig = BLACK_BOX.but(offset=[0.0])
-    models = [rig.model.fit(rig.logs(seed, runs=1, steps=29)) for seed in range(16)]
-    assert min(rig.coverage(model, seed, steps=30)[0] for seed, model in enumerate(models)) > 0.5
+    models = [rig.model.fit(rig.logs(seed, runs=1, steps=29)) for seed in range(40)]
+    assert min(rig.coverage(model, seed, steps=30)[0] for seed, model in enumerate(models)) > 0.8
     assert "only 29 steps" in models[0].verdict
+
+
+@pytest.mark.parametrize("seed", [0, 9])
+def test_a_fit_for_simulation_keeps_the_process_noise_that_it_has_followed(seed):
+    rig = BLACK_BOX.but(offset=[0.0])
+    model = rig.model.fit(rig.logs(seed, runs=1, steps=110), backtest=False)
+    assert model.noise_std[0] > rig.noise[0] / 2
+    assert rig.trial(model, seed, profiles=3)[0] > 0.95
+
+
+def test_a_gp_is_in_more_doubt_beyond_the_logs():
+    model = SPRING.model.fit(SPRING.logs(2, runs=1, steps=400), backtest=False, lags=1)
+    assert SPRING.trial(model, 2)[0] > 0.8  # This input takes the spring a quarter further than the log went.
 
 
 def test_too_many_gps_are_refused_at_once():

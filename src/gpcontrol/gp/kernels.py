@@ -94,7 +94,7 @@ class Kernel(ABC):
         if isinstance(other, Kernel):
             return _Sum(tuple(a + b for a, b in itertools.product(self.terms, other.terms)))
         root = arrays.positive("A kernel's factor", other) ** 0.5
-        return _Sum(tuple((first.replace(std=first.std * root), *rest) for first, *rest in self.terms))
+        return _simplest([[first.replace(std=first.std * root), *rest] for first, *rest in self.terms])
 
     def __rmul__(self, other: float) -> Kernel:
         return self * other

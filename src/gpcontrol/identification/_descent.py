@@ -28,11 +28,15 @@ from gpcontrol.model import JITTER, Settings, UncertainPlant
 BREAKDOWNS = (NotFiniteError, np.linalg.LinAlgError)
 """What ends a fit that has run away."""
 
+EVIDENT = 5.0
+"""A GP that gains less log evidence has found nothing, and could win a comparison only by chance."""
+
 _CANDIDATES = 2000  # For inducing points.
 _MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing points. Time grows with the square.
 _ROUNDS, _GP_ROUNDS = 25, 8
 _SETTLED = 1.0  # A gain in log likelihood that is not worth another round.
 _HALVINGS = 7
+_NEEDED = 0.01  # In log evidence a row. A GP that gains less lowers the errors of single steps by under 1%.
 # A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
 # larger one mostly reflects their misfit, and holding on to such a value would pass that misfit on.
 _WELL_KNOWN = 0.015
@@ -115,7 +119,23 @@ class Fitter:
             if "measurement_std" not in self.settings.keep:
                 surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
-        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
+        fit = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
+        return fit if any(self.model.kernels) else self._keeping_meanings(fit)
+
+    def _keeping_meanings(self, fit: Iterate) -> Iterate:
+        """Without each GP that only shifts the meaning of an unlogged state.
+
+        Beside `position + dt speed`, a GP can turn `speed` into the speed plus anything, and the readings cannot tell.
+        A forecast from a stated speed would then start wrong. So there a GP stays only if the readings need it.
+        """
+        for state in np.flatnonzero(self.scales.reads_hidden).tolist():
+            kernels = {i: kernel for i, kernel in fit.hyper.kernels.items() if i != state}
+            if not 0 < len(kernels) < len(fit.hyper.kernels):
+                continue
+            linear, fewer = self.linearise(fit), replace(fit, hyper=replace(fit.hyper, kernels=kernels))
+            if self.evidence(fewer, linear) > self.evidence(fit, linear) - EVIDENT - _NEEDED * len(fit.runs):
+                fit = self._rounds(fewer, 2)
+        return fit
 
     def anchored(self, fit: Iterate, plain: Iterate) -> Iterate:
         """A fit with a GP, whose prior on the parameters is what the `plain` fit without one knows well of them.
@@ -140,13 +160,17 @@ class Fitter:
                 break
         return fit
 
-    def likeliest_noise(self, fit: Iterate, start: Noise) -> Noise:
-        """The noise levels that best explain the errors of single steps under the fit's estimate."""
+    def likeliest_noise(self, fit: Iterate, start: Noise, *, caution: bool = False) -> Noise:
+        """The noise levels that best explain the errors of single steps under the fit's estimate.
+
+        With `caution`, they are set high where they are uncertain.
+        """
         hyper, none = Hyperparameters(start, 0 * fit.hyper.spread, {}), fit.inducing[:0]
         hyperprior = self.hyperprior(fit.runs)
         for _ in range(3):
             linear = self.linearise(replace(fit, hyper=hyper)).given(fit.estimate)
-            hyper, gain = hyperprior.tuned(hyper, linear, self.prior(replace(fit, inducing=none)), none, caution=False)
+            prior = self.prior(replace(fit, inducing=none))
+            hyper, gain = hyperprior.tuned(hyper, linear, prior, none, caution=caution)
             if gain < _SETTLED:
                 break
         return hyper.noise
@@ -167,10 +191,10 @@ class Fitter:
         """The standard errors of the parameters, in their half-ranges."""
         return np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[self.effects.parameters], axis=1)
 
-    def evidence(self, fit: Iterate) -> float:
-        """The log marginal likelihood of the readings."""
-        linear = self.linearise(fit)
-        gram = Gram(linear, passes(linear, fit.hyper.noise, fit.estimate.bases))
+    def evidence(self, fit: Iterate, linear: Linearisation | None = None) -> float:
+        """The log marginal likelihood of the readings, by the `linear` model or else by the fit's own."""
+        linear = linear or self.linearise(fit)
+        gram = Gram(linear, passes(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing)))
         return self.solve(replace(fit, anchor=None), gram).log_evidence
 
     def discounted(self, fit: Iterate) -> Gram:
@@ -189,6 +213,19 @@ class Fitter:
         solution = Solution(gram, self.prior(fit)(fit.hyper))
         solution.keep_within_limits(len(self.effects.drawn))
         return solution
+
+    def with_larger_gps(self, fit: Iterate, gram: Gram, sizes: dict[int, float]) -> tuple[Iterate, Array]:
+        """The same function under kernels that are `sizes` times as large, and the factor of the posterior under them.
+
+        That posterior is as narrow as before where the logs are dense, and wider where they are not.
+        """
+        prior, first = self.prior(fit)(fit.hyper), self.effects.size
+        scale, each = np.ones(len(prior.mean)), np.array(list(sizes.values()))
+        scale[first : first + len(sizes) * len(fit.inducing)] = np.repeat(each, len(fit.inducing))
+        factor = Solution(gram, replace(prior, factor=prior.factor * scale)).factor / scale[:, None]
+        hyper = replace(fit.hyper, kernels={i: kernel * sizes[i] ** 2 for i, kernel in fit.hyper.kernels.items()})
+        estimate = replace(fit.estimate, bases=hyper.bases(fit.inducing), weights=fit.estimate.weights / each[:, None])
+        return replace(fit, hyper=hyper, estimate=estimate), factor
 
     def with_inducing(self, fit: Iterate, linear: Linearisation) -> Iterate:
         """With inducing points chosen afresh along the runs."""

@@ -13,7 +13,14 @@ from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_l
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
 from gpcontrol.identification._selection import best_candidate
-from gpcontrol.identification._uncertainty import drawable, freedom, run_to_run, standard_errors, widened_noise
+from gpcontrol.identification._uncertainty import (
+    drawable,
+    freedom,
+    run_to_run,
+    size_doubt,
+    standard_errors,
+    widened_noise,
+)
 from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.logs import Log
 from gpcontrol.model import FittedPosterior, Lags, Settings, UncertainPlant, sensors_of
@@ -101,17 +108,19 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         spread[offsets] = np.maximum(spread[offsets], fit.estimate.effects[:, offsets].std(axis=0))
         hyper = replace(hyper, spread=spread)
     # Anchored constants might as well be where a GP would take them, and their errors allow for that.
-    solution = fitter.solve(replace(fit, hyper=hyper, anchor=None if bases else fit.anchor), gram)
-    doubt = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
-    points = fitter.track(fit).points[~fit.runs.first]
+    free = replace(fit, hyper=hyper, anchor=None if bases else fit.anchor)
+    solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
+    moved = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
+    errors = standard_errors(np.column_stack([solution.factor, moved])[: effects.size], candidate, points)
+    fit, factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
     posterior = FittedPosterior(
         settings=fitter.settings,
         effects=effects,
-        bases=bases,
+        bases=fit.estimate.bases,
         mean=fit.estimate.theta,
-        factor=drawable(fitter, fit, solution.factor, candidate),
-        errors=standard_errors(np.column_stack([solution.factor, doubt])[: effects.size], candidate),
+        factor=drawable(fitter, fit, factor, candidate),
+        errors=errors,
         spread=run_to_run(solution, hyper.spread),
         freedom=freedom(len(logs), len(effects.conditions)),
         runs=tuple(log.digest for log in logs),
@@ -121,13 +130,13 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         settled=fit.settled,
     )
 
-    noise = widened_noise(candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
+    noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
     measurement, start_std = model.measurement_std.copy(), np.zeros(len(model.kernels))
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
     return model.replace(
-        kernels=tuple(hyper.kernels.get(i) for i in range(len(model.kernels))),
+        kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),
         measurement_std=measurement,
         start_std=np.where(model.start_std > 0, model.start_std, start_std),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +26,7 @@ class Scales:
         noisy: `(n,)`, the states that may have noise, offsets and a GP. Past values have none. Nor has a state that no
             equation links to a reading, since the logs could not size them.
         loudest: `(n,)`, the most process noise.
+        reads_hidden: `(n,)`, the logged states whose equation reads an unlogged one.
     """
 
     effects: Effects
@@ -32,6 +34,7 @@ class Scales:
     extent: Array
     noisy: NDArray[np.bool_]
     loudest: Array
+    reads_hidden: NDArray[np.bool_]
 
     @classmethod
     def of(cls, model: UncertainPlant, runs: LoggedRuns) -> Scales:
@@ -63,7 +66,8 @@ class Scales:
         loudest[hidden] = np.maximum(change, 0.02 * plant.states.radius)[hidden]
         extent = np.where(states.std(axis=0) > 1e-6 * radius, states.std(axis=0), radius / 3)
         noisy = _linked(plant, runs.logged) & (np.arange(len(change)) < own)
-        return cls(replace(effects, change=change), reading_change, extent, noisy, loudest)
+        reads_hidden = _reads(plant.function)[:, hidden].any(axis=1) & np.isin(range(len(change)), list(read.values()))
+        return cls(replace(effects, change=change), reading_change, extent, noisy, loudest, reads_hidden)
 
 
 def blank(effects: Effects, runs: LoggedRuns) -> Estimate:
@@ -81,12 +85,14 @@ def _conditions(model: UncertainPlant, runs: LoggedRuns) -> dict[str, tuple[floa
     return conditions
 
 
+def _reads(function: ca.Function) -> NDArray[np.bool_]:
+    """Which of a function's results depend on which states: `(results, n)`."""
+    return np.asarray(ca.DM(function.jac_sparsity(0, 0), 1).full() > 0)
+
+
 def _linked(plant: Plant, outputs: NDArray[np.intp]) -> NDArray[np.bool_]:
     """Which states `(n,)` the equations carry, in any number of steps, to one of these `outputs`."""
-    import casadi as ca
-
-    follows, reads = (ca.DM(f.jac_sparsity(0, 0), 1).full() > 0 for f in (plant.function, plant.output_function))
-    linked = reads[outputs].any(axis=0)
+    follows, linked = _reads(plant.function), _reads(plant.output_function)[outputs].any(axis=0)
     for _ in plant.states.names:
         linked |= follows[linked].any(axis=0)
     return np.asarray(linked)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, Fitter, Iterate
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
+# Fewer rows hold out too little to size the uncertainty of a fit for simulation, or to show a GP's smaller gains.
+_AMPLE = 100
 _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
-_EVIDENT = 5.0  # A GP that gains less log evidence has found nothing, and could win a comparison only by chance.
 _IMITATING = 5.0  # A GP that multiplies the standard error of a constant by this much can imitate it.
 # A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
 _SHARPENINGS, _PATIENCE = 5, 2
@@ -41,7 +42,8 @@ class Pair(NamedTuple):
 def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simulate: bool = True) -> ModelCandidate:
     """The best fit to the `runs`. With `no_equations`, one with a GP counts as the simpler."""
     keep, rows = fitter.settings.keep, _TUNING_READINGS // max(2, len(runs.logged))
-    simulate = simulate and not {"noise_std", "measurement_std"} & set(keep)
+    ample = len(runs) >= _AMPLE
+    simulate = simulate and ample and not {"noise_std", "measurement_std"} & set(keep)
     without = Pair(judged(fitter, fitter.equations_alone(runs.excerpt(rows))))
     if simulate and without.predicting.misfit:
         without = _also_simulating(fitter, without.predicting)
@@ -65,6 +67,8 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
     with_gp = found.best
     if "kernel" in keep:
         return with_gp
+    if not ample:
+        return with_gp if with_gp.ratio(plain) < FAR_BETTER else plain
     if no_equations:
         return plain if plain.beats(with_gp) else with_gp
     if _earns_its_place(with_gp, plain) and len(runs) > rows:
@@ -103,7 +107,7 @@ def _with_gp(fitter: Fitter, without: Pair, *, simulate: bool, anchored: bool, o
 
     plain = without.predicting
     fit = extended(plain.fit)
-    if optional and not plain.patterned and fitter.evidence(fit) < fitter.evidence(plain.fit) + _EVIDENT:
+    if optional and not plain.patterned and fitter.evidence(fit) < fitter.evidence(plain.fit) + EVIDENT:
         return None
     predicting = judged(fitter, fit)
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):

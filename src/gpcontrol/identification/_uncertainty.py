@@ -11,7 +11,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import Fitter, Iterate
 from gpcontrol.identification._evidence import Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
-from gpcontrol.identification._validation import ModelCandidate
+from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
 from gpcontrol.model import split
 
 _PROBES = 12  # Draws that test the linear model,
@@ -21,26 +21,57 @@ _ENOUGH_RUNS = 5  # With fewer, simulated tubes fall short of their level if the
 # The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
 # records have shown errors up to about this many times larger.
 _FLATTERY = 2.0
-# What equations miss is seldom as evenly spread about zero as a GP's prior takes it to be. Dry friction, for one, looks
-# much like more viscous friction. So beside a GP the standard errors are this many times the posterior's.
-_CONFOUNDING = 2.0
+# A GP's size rests on few values of it, so it is widened by the ratio of Student's quantile to the normal one, at this
+# level. A higher one covers more beyond the logs, and widens tubes there.
+_SIZE_LEVEL = 0.995
+_MOST_DOUBT = 2.0  # A GP of which the logs show nothing is no larger for that than so many times its kernel.
+_SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
 
 
-def widened_noise(candidate: ModelCandidate) -> Noise:
+def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
     """The likeliest noise levels, with enough process noise for the errors that running free showed.
 
-    The faults of a model persist, so they add up to more than independent noise of their size would.
+    The faults of a model persist, so they add up to more than independent noise of their size would. And a fit for
+    simulation has bent itself to follow the process noise of its logs, so it gets as much of that as they allow.
     """
-    return candidate.noise.times(np.sqrt(max(candidate.surprise, 1)) if candidate.misfit else 1, 1)
+    surprise = max(lasting_surprise(fitter, fit, candidate), 1) if candidate.misfit else 1
+    noise = candidate.noise.times(np.sqrt(surprise), 1)
+    if not candidate.fit.for_simulation:
+        return noise
+    cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
+    return replace(noise, process=np.maximum(noise.process, cautious.process))
 
 
-def standard_errors(factor: Array, candidate: ModelCandidate) -> Array:
-    """Of the effects, whose rows of the posterior's `factor` these are.
+def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, float]:
+    """For each state with a GP, how many times larger than its kernel says the GP may well be.
 
-    Under a misfit they depend on which part of the logs is used, so they are at least the jackknife's.
+    However many rows there are, they show only a few independent values of a smooth function: as many as the weights
+    that they determine. Those values gave the kernel its length scales too, so half of them are counted.
     """
-    errors, folds = np.linalg.norm(factor, axis=1), candidate.folds
-    errors *= _CONFOUNDING if candidate.fit.hyper.kernels else 1
+    if "kernel" in fitter.settings.keep:
+        return dict.fromkeys(fit.hyper.kernels, 1.0)
+    from scipy.special import ndtri, stdtrit
+
+    count, first = len(fit.inducing), fitter.effects.size
+    left = np.sum(solution.factor[first : first + count * len(fit.hyper.kernels)] ** 2, axis=1)
+    determined = np.sum(1 - left.reshape(len(fit.hyper.kernels), count), axis=1)
+    ratios = stdtrit(1 + determined / 2, _SIZE_LEVEL) / ndtri(_SIZE_LEVEL)
+    return dict(zip(fit.hyper.kernels, np.minimum(ratios, _MOST_DOUBT).tolist(), strict=True))
+
+
+def standard_errors(factor: Array, candidate: ModelCandidate, points: Array) -> Array:
+    """Of the effects, whose rows of the posterior's `factor` these are. The logs visit `points` `(rows, n + m)`.
+
+    A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
+    constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
+    The pull is then up to √N times larger, and so are these errors.
+
+    Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
+    """
+    points, folds = points[:: 1 + len(points) // _SPREAD_OUT], candidate.folds
+    covariances = (kernel(points, points) for kernel in candidate.fit.hyper.kernels.values())
+    independent = max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)
+    errors = np.linalg.norm(factor, axis=1) * np.sqrt(independent)
     if not candidate.misfit or len(folds) < 2:
         return errors
     return np.maximum(errors, np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[: len(errors)])

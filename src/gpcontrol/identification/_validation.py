@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.identification._correlation import correlations, persistence
 from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
-from gpcontrol.identification._linearise import Noise, Tracked
+from gpcontrol.identification._linearise import Estimate, Noise
 from gpcontrol.identification._runs import LoggedRuns
 
 # A fit that is more elaborate must cut the error to the first share in most folds, or to the second over all. Nearer to
@@ -25,6 +25,7 @@ _BETTER, FAR_BETTER = 0.93, 0.75
 _SHARPER = 0.85  # The same for the shortest horizon, which a controller acts on.
 _FOLDS = 4
 _REFIT_STEPS = 5  # A fold starts from the whole fit, which is near its own best.
+_FEWEST_STRETCHES = 8  # Of a segment, when all rows run free. Fewer and longer ones would give a figure by chance.
 _SHORTEST = 4  # The shortest horizon on which fits are compared.
 _INFORMATIVE = 0.6  # Fits are compared on the longest horizon where the better errs less than this, of the variation.
 _WORST = 10.0  # An error counts as at most this many times the variation, so that a run that diverges stays a number.
@@ -115,11 +116,26 @@ def judged(fitter: Fitter, fit: Iterate, noise: Noise | None = None) -> ModelCan
             for h, horizon in enumerate(horizons):
                 # The filter goes without readings for a horizon, has them for as long, and so on.
                 blind = (fold == k) & (into // horizon % 2 == 0)
-                unread = replace(runs, readings=np.where(blind[:, None], np.nan, runs.readings))
-                free = fitter.tracker.track(unread, estimate, noise)
-                errors[h, k], expected[h, k] = _mean_squares(free, runs, blind, variance)
+                errors[h, k], expected[h, k] = _running_free(fitter, runs, estimate, noise, blind, variance)
     patterned = is_patterned(fitter, fit, noise)
     return ModelCandidate(fit, noise, patterned, errors, expected, variance, horizons, refits)
+
+
+def lasting_surprise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> float:
+    """The candidate's `surprise`, or that of its `fit` to all rows over longer stretches than it was judged on.
+
+    A fault that lasts adds up faster than noise does, so the excerpt of a long log shows only part of it.
+    """
+    (place, length), found = fit.runs.places, [candidate.surprise]
+    horizon = int(length.max()) // _FEWEST_STRETCHES
+    while horizon > candidate.horizons[0]:
+        with contextlib.suppress(*BREAKDOWNS):
+            turns = ((place >= horizon) & (place // horizon % 2 == turn) for turn in (0, 1))
+            arguments = fitter, fit.runs, fit.estimate, candidate.noise
+            errors, expected = np.sum([_running_free(*arguments, blind, candidate.variance) for blind in turns], axis=0)
+            found.append(float(np.max(errors / (expected + 1e-300))))
+        horizon //= 3
+    return max(found)
 
 
 def _folds(runs: LoggedRuns) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
@@ -133,9 +149,12 @@ def _folds(runs: LoggedRuns) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return np.where(place >= lead, (quarter + np.cumsum(runs.first)) % _FOLDS, -1), into
 
 
-def _mean_squares(free: Tracked, runs: LoggedRuns, rows: NDArray[np.bool_], variance: Array) -> Array:
-    """The errors made on some `rows`, and those that were expected, over `variance`: `(2, logged outputs)`."""
-    cells = np.flatnonzero(rows)[:, None], runs.logged
+def _running_free(
+    fitter: Fitter, runs: LoggedRuns, estimate: Estimate, noise: Noise, blind: NDArray[np.bool_], variance: Array
+) -> Array:
+    """The mean squared errors on the `blind` rows, and those expected, over `variance`: `(2, logged outputs)`."""
+    unread = replace(runs, readings=np.where(blind[:, None], np.nan, runs.readings))
+    free, cells = fitter.tracker.track(unread, estimate, noise), (np.flatnonzero(blind)[:, None], runs.logged)
     seen = np.isfinite(runs.readings[cells])
     with np.errstate(over="ignore", invalid="ignore"):
         shares = np.fmin([(runs.readings - free.expected)[cells] ** 2, free.variance[cells]] / variance, _WORST**2)
