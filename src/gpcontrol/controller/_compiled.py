@@ -14,7 +14,7 @@ from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._update import first_state
 from gpcontrol.errors import Error
-from gpcontrol.loop import UPDATE, CompiledFeedback
+from gpcontrol.loop import UPDATE, UPDATE_FLAGS, CompiledFeedback
 
 _VECTORS, _UPDATES = 32, 16
 
@@ -30,7 +30,7 @@ class CompiledFormula:
         source = standalone_c(formula, "controller", "state", "update", "binding", update=UPDATE)
         scalars = "double, " * len(formula.box)
         declarations = f"void many(int64_t, double *, double *, int *); int one({scalars}void *); {UPDATE};"
-        self.library = native.load(source, declarations)
+        self.library = native.load(source, declarations, flags=UPDATE_FLAGS)
         self.feedback = CompiledFeedback(formula.interface, source, memory=np.concatenate(first_state(formula)[1:]))
 
     def __call__(self, arguments: Array) -> Array:

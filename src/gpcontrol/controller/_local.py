@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpcontrol import native
+from gpcontrol.arrays import Array
 from gpcontrol.controller._sums import total
 from gpcontrol.controller._surfaces import KernelLaw, Surface
 
@@ -38,7 +39,14 @@ def c_source(law: KernelLaw, name: str, precision: str) -> str:
         root=FOURTH_ROOT,
         farthest=_FARTHEST[precision],
         total=total,
+        padded=_padded,
     )
+
+
+def _padded(table: Array) -> Array:
+    """With zero columns, so that the points past the last whole lanes are one, half the lanes or all of them."""
+    extra = table.shape[1] % _LANES
+    return np.pad(table, ((0, 0), (0, 0 if extra <= 1 else -extra % (_LANES // 2))))
 
 
 def surface_context(law: KernelLaw, surface: Surface) -> dict[str, Any]:

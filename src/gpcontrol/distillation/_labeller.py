@@ -43,6 +43,7 @@ class Labeller:
         self.solves = 0
         self.seconds_solving = 0.0
         self.workers = workers
+        workers.warm_up(__name__)
         self._job = functools.partial(_solve, law)
         self._timeout = timeout
         self._paces: list[float] = []

@@ -15,7 +15,7 @@ import numpy as np
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.loop._protocol import UPDATE, CompiledFeedback
+from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback
 from gpcontrol.loop._residuals import LEAST_NOISE, Form, Group, anchors_of
 from gpcontrol.loop._runs import Ending, Runs
 from gpcontrol.loop._scenario import Scenario
@@ -227,7 +227,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
 @functools.lru_cache(maxsize=32)
 def compiled_update(source: str) -> tuple[native.Library, int]:
     """A controller's library, and the address of its `update`."""
-    library = native.load(source, f"{UPDATE};")
+    library = native.load(source, f"{UPDATE};", flags=UPDATE_FLAGS)
     return library, int(library.ffi.cast("uintptr_t", library.lib.update))
 
 

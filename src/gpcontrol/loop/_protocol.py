@@ -20,6 +20,9 @@ UPDATE = (
 )
 """The protocol in C. It returns the status, which is 0 unless the controller was used outside what it was made for."""
 
+UPDATE_FLAGS = ("-fno-tree-slp-vectorize",)
+"""How it is compiled. Numbers that were just stored one by one stall a processor that loads them as one vector."""
+
 
 @dataclass(frozen=True, eq=False)
 class CompiledFeedback:

@@ -73,6 +73,7 @@ class Program:
             "lbg": np.concatenate([np.pad(s.row_low, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
             "ubg": np.concatenate([np.pad(s.row_high, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
         }
+        self._low, self._high = (np.append(self.bounds[f"{side}x"], self.bounds[f"{side}g"]) for side in ("lb", "ub"))
         self._x = ca.MX.sym("x", len(self.bounds["lbx"]))
         self._p = ca.MX.sym("p", self.stages[0].function.numel_in(1))
         # For each stage, the positions of its variables and of its constraints, both with one row a step.
@@ -92,8 +93,8 @@ class Program:
 
     def keeps_bounds(self, variables: Array, rows: Array, slack: float) -> bool:
         """Whether the variables and the constraints' values are within `slack` of their bounds."""
-        pairs = ((variables, self.bounds["lbx"], self.bounds["ubx"]), (rows, self.bounds["lbg"], self.bounds["ubg"]))
-        return all(np.all((values >= low - slack) & (values <= high + slack)) for values, low, high in pairs)
+        values = np.concatenate([variables, rows])
+        return bool(np.maximum(self._low - values, values - self._high).max() <= slack)
 
     def problem(self) -> dict[str, Any]:
         """The `x`, `p`, `f` and `g` that `casadi.nlpsol` takes."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import interpolate
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._law import Labels, Law
@@ -37,7 +36,9 @@ class Interpolant:
             found = find(new)
             self.accurate = len(self._points) > 1 and bool(np.all(np.abs(self(new) - found) <= accuracy))
             self._points, self._values = np.vstack([self._points, new]), np.vstack([self._values, found])
-            self._spline = interpolate.RBFInterpolator(self._points, self._values, kernel="cubic")
+            from scipy.interpolate import RBFInterpolator
+
+            self._spline = RBFInterpolator(self._points, self._values, kernel="cubic")
             count *= 2
 
     def __call__(self, p: Array) -> Array:

@@ -78,18 +78,21 @@ class _Attempt:
         return ca.nlpsol("mpc", "fatrop", program.problem(), QUIET | program.structure() | options)
 
     @functools.cached_property
-    def _buffer(self) -> tuple[Any, Callable[[], None]]:
-        return tuple(self._solver.buffer())
+    def _buffer(self) -> tuple[Any, Callable[[], None], dict[str, Array]]:
+        """CasADi's buffer, its call, and the arrays that it reads and writes. Binding them anew would cost 5%."""
+        solver, (buffer, solve) = self._solver, self._solver.buffer()
+        given = self._program().bounds | {name: np.empty(solver.numel_in(name)) for name in ("x0", "p")}
+        results = {name: np.empty(solver.numel_out(name)) for name in ("x", "f", "g")}
+        for name, array in given.items():
+            buffer.set_arg(solver.index_in(name), array.data)
+        for name, array in results.items():
+            buffer.set_res(solver.index_out(name), array.data)
+        return buffer, solve, given | results
 
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
         """The solution, or None unless the solver converged and the constraints hold."""
-        program, solver, (buffer, solve) = self._program(), self._solver, self._buffer
-        given = program.bounds | {"x0": np.array(guess), "p": np.append(data, settings)}
-        x, f, g = results = np.empty(len(guess)), np.empty(1), np.empty(len(given["lbg"]))
-        for name, array in given.items():
-            buffer.set_arg(solver.index_in(name), array.data)
-        for index, array in enumerate(results):
-            buffer.set_res(index, array.data)
+        buffer, solve, held = self._buffer
+        held["x0"][:], held["p"][: len(data)], held["p"][len(data) :] = guess, data, settings
         try:
             with interruptible():
                 solve()
@@ -100,8 +103,8 @@ class _Attempt:
         self.status = statistics["return_status"]
         if not statistics["success"] and statistics.get("fatrop", {}).get("return_flag") != _ACCEPTABLE:
             return None
-        if abs(f[0]) < HUGE / 2 and program.keeps_bounds(x, g, SLACK):
-            return x
+        if abs(held["f"][0]) < HUGE / 2 and self._program().keeps_bounds(held["x"], held["g"], SLACK):
+            return held["x"].copy()
         self.status = "a solution that breaks its constraints"
         return None
 

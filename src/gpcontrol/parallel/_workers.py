@@ -2,10 +2,12 @@
 
 import concurrent.futures as futures
 import hashlib
+import importlib
 import io
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -63,6 +65,12 @@ class Workers:
     @property
     def in_process(self) -> bool:
         return self._given is None and self.count == 1
+
+    def warm_up(self, module: str) -> None:
+        """Start the local workers and have them import a `module`, while this process gets their first job ready."""
+        if self.is_local and not self.in_process:
+            for _ in range(self.count):
+                self._pool().submit(_import, module)
 
     def map(
         self,
@@ -143,10 +151,10 @@ class Workers:
     def _submit(self, payload: bytes, task: Any) -> futures.Future[Any]:
         if self._given is None:
             try:
-                return self._pool().submit(_run, payload, task)
+                return self._ready_pool().submit(_run, payload, task)
             except futures.BrokenExecutor:
                 self._stop()
-                return self._pool().submit(_run, payload, task)
+                return self._ready_pool().submit(_run, payload, task)
         try:
             # Dask would merge equal calls, and so answer a retry with the hung task: the token sets each call apart.
             return self._given.submit(_run, payload, task, os.urandom(8))
@@ -165,8 +173,14 @@ class Workers:
             self._own = loky.ProcessPoolExecutor(
                 self.count, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
             )
-            self._starting = [self._own.submit(_load, self._payload) for _ in range(self.count)]
+            self._starting = []
         return self._own
+
+    def _ready_pool(self) -> Any:
+        """The pool, once its workers have been told to load the job."""
+        pool = self._pool()
+        self._starting = self._starting or [pool.submit(_load, self._payload) for _ in range(self.count)]
+        return pool
 
     def _stop(self) -> None:
         if self._own is not None:
@@ -240,6 +254,10 @@ class Unpickler(pickle.Unpickler):
         return found
 
 
+def _import(module: str) -> None:
+    importlib.import_module(module)
+
+
 def _load(payload: bytes) -> None:
     """Runs in a worker, and makes the job its present one."""
     jobs = _worker.__dict__.setdefault("jobs", {})
@@ -264,10 +282,14 @@ def _follow_parent(parent: int) -> None:
     """End this worker when its parent is killed, which would otherwise leave it waiting for ever."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        if sys.platform == "win32":  # There a process keeps its parent's number after the parent has gone.
+            import _winapi
+
+            _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent stops its workers, and no solve is cut short.
-    if os.name == "posix":
-        threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()

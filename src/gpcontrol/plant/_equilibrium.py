@@ -8,7 +8,6 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from scipy import optimize
 
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
@@ -28,8 +27,10 @@ def rest_near(
     drift: Callable[[Array], Array], start: Array, *, accuracy: float, slope: Callable[[Array], Array] | None = None
 ) -> Array | None:
     """A point of [-1, 1]^n where `drift` is within `accuracy` of zero, or None if `start` (n,) leads to none."""
+    from scipy.optimize import least_squares
+
     options = _BY_DIFFERENCES if slope is None else _WITH_SLOPE | {"jac": slope}
-    root = optimize.least_squares(drift, start, **options)
+    root = least_squares(drift, start, **options)
     found = np.abs(root.fun).max() <= accuracy and np.abs(root.x).max() <= 1 + accuracy
     return np.clip(root.x, -1, 1) if found else None
 
