@@ -24,10 +24,13 @@ def with_elementary(source: str, *, precision: str = "float64", prefix: str = "m
     With `vectorised` every call is inlined, which loops over lanes need. Firmware is smaller without.
     """
     inline = "static inline __attribute__((always_inline))" if vectorised else "static inline"
+    calls = re.compile(rf"\b({prefix}_\w+)[(,]").findall
+    called, parts = set(calls(source)), [source]
     for name, definition in reversed(_definitions(precision, prefix, inline).items()):
-        if re.search(rf"\b{name}[(,]", source):
-            source = f"{definition}\n\n{source}"
-    return f"#include <stdint.h>\n\n{source}"
+        if name in called:
+            called.update(calls(definition))
+            parts.append(definition)
+    return "\n\n".join(["#include <stdint.h>", *reversed(parts)])
 
 
 @functools.cache

@@ -35,6 +35,7 @@ def _environment(package: str) -> Any:
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(pattern="gpcontrol-%s.cache"),  # Halves the time of a load.
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
