@@ -11,11 +11,23 @@ from gpcontrol.distillation.runs import _pieces
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._frame import Frame
 from gpcontrol.distillation.runs._limits import Limits
+from gpcontrol.distillation.runs._mistakes import early_mistakes
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.distillation.runs._plans import Plans
 from gpcontrol.distillation.runs._world import model_world
 
 STEPS = 6
+
+
+def assembled(mpc, rng):
+    """Starts, and the frame, the limits and the engine for them."""
+    starts = mpc.draw(rng, 48)
+    labels = mpc.label(starts)
+    solved = labels.outcomes == 0
+    plans = Plans.followed(mpc, starts[solved], labels.plans[solved])
+    frame = Frame.around(mpc, *plans.visited, rng)
+    limits = Limits.kept_by(mpc, plans, frame, rng, mpc.plant)
+    return starts, frame, limits, Engine(model_world(mpc, frame, limits, *plans.visited), "float64", rng)
 
 
 @pytest.fixture(scope="module", params=["rk4", "radau"])
@@ -33,13 +45,9 @@ def parts(request):
     start = {"angle": (-1, 1), "rate": (-1, 1), "previous torque": (-1, 1)}
     mpc = gpc.MPC(plant, horizon=STEPS, Q=[10, 1], R=1, equilibrium=lambda p: {"angle": p[0]}, start=start)
     rng = np.random.default_rng(0)
-    starts = mpc.draw(rng, 48)
-    plans = Plans.followed(mpc, starts, mpc.label(starts).plans)
-    frame = Frame.around(mpc, *plans.visited, rng)
-    limits = Limits.kept_by(mpc, plans, frame, rng, plant)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_pieces, "_PIECE", 100)  # So that this small model is cut as a large one is.
-        engine = Engine(model_world(mpc, frame, limits, *plans.visited), "float64", rng)
+        starts, frame, limits, engine = assembled(mpc, rng)
     network = Network.empty(4, 1, "float64").grown((16, 8), frame.features(starts), rng)
     network.layers[-1][:] = 0.02 * rng.normal(size=network.layers[-1].shape)
     rows = np.pad(engine.world.starts(starts, rng), ((0, 0), (0, 1)))
@@ -105,3 +113,18 @@ def test_growing_keeps_the_function():
     grown = network.grown((32, 24), points, rng)
     assert grown.units == (32, 24)
     assert grown(points) == pytest.approx(network(points))
+
+
+def test_a_mistake_is_a_run_that_braking_would_have_saved():
+    """A cart that coasts towards a wall, under a law that does nothing."""
+    signals = {"states": {"position": (-1, 1), "speed": (-2, 2)}, "inputs": {"force": (-4, 4)}}
+    mpc = gpc.MPC(gpc.Plant.from_ode(lambda x, u: [x[1], u[0]], dt=0.1, **signals), horizon=8, Q=[1, 1], R=1)
+    rng = np.random.default_rng(0)
+    engine = assembled(mpc, rng)[-1]
+    idle = Network.empty(2, 1, "float64").grown((8, 8), rng.normal(size=(20, 2)), rng)
+    starts = rng.uniform([0, 0], [1, 2], (2000, 2))
+    found = early_mistakes(engine, idle, np.pad(engine.world.starts(starts, rng), ((0, 0), (0, 1))))
+    position, speed, times = starts[:, :1], starts[:, 1:], 0.1 * np.arange(1, 5)
+    hits = (position + speed * times[2] > 1)[:, 0]
+    assert 100 < found.sum() < hits.sum() - 100
+    assert np.array_equal(found, hits & np.all(position + speed * times - 2 * times**2 <= 1, axis=1))

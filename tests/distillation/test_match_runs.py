@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import linalg
 from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
@@ -220,3 +221,17 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
         passes.append(attempt(subject, seed=seed, **options))
     # The closed loop's half of the doubt is 0.2.
     assert np.mean(passes) > 0.6 if reused else 0 < np.mean(passes) <= 0.2
+
+
+def test_a_terminal_cost_that_overstates_does_not_hurry_the_law():
+    """With so short a horizon it hurries the MPC. The Riccati equation gives the least cost that there is."""
+    signals = {"states": {"position": (-2, 2), "speed": (-2, 2)}, "inputs": {"force": (-9, 9)}}
+    plant = gpc.Plant.from_ode(lambda x, u: [x[1], u[0]], dt=0.1, **signals)
+    least = linalg.solve_discrete_are(*plant.linearise([0, 0], [0]), np.eye(2), 1)
+    costs = {"cost": lambda x, u: x[0] ** 2 + x[1] ** 2 + u[0] ** 2, "terminal_cost": lambda x: 3000 * x[0] ** 2}
+    mpc = gpc.MPC(plant, horizon=30, start={"position": (-1, 1), "speed": (-0.5, 0.5)}, **costs)
+    controller = gpc.distill(mpc, **QUICK)
+    starts = mpc.draw(np.random.default_rng(0), 200)
+    states, inputs = follow(controller, plant, starts, 150)
+    assert np.sum(states**2) + np.sum(inputs**2) < 1.01 * np.sum(starts @ least * starts)
+    assert controller.certificate.points == 16  # A linear law needs no more units than the fewest.

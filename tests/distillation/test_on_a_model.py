@@ -10,9 +10,11 @@ import exported_loops
 import numpy as np
 import pytest
 from scipy import stats
+from teachers import lag
 
 import gpcontrol as gpc
 from gpcontrol.cli._problem import load_problem
+from gpcontrol.controller._tested_on import model_paragraphs
 from gpcontrol.distillation._model_bench import ModelBench
 
 QUICK = {"risk": 0.05, "confidence": 0.9, "workers": 1}
@@ -177,3 +179,11 @@ def test_each_run_has_its_own_conditions_and_the_plant_that_goes_with_them():
 def test_a_model_that_does_not_fit_is_refused(own, model, options, words):
     with pytest.raises(gpc.Error, match=words):
         gpc.distill(teacher(own, tolerance=0.5), model=model, **options, **QUICK)
+
+
+def test_a_certificate_says_when_the_gp_was_only_approximated():
+    law = gpc.Teacher(lambda x: [-0.5 * x[0]], lag())
+    bench = ModelBench(law, gpc.UncertainPlant(law.plant, kernel=gpc.kernels.Matern(std=0.001), noise_std=0.001))
+    short, long = (model_paragraphs(bench.facts(steps)["model"])[0] for steps in (100, 2000))
+    assert "(a GP)" in short
+    assert "random features" in long

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray  # Looking these up in `np` would be a tenth of a call.
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
@@ -78,15 +79,11 @@ class Controller:
         Outside the box that was sampled, the input is that of the nearest point of the box.
         """
         one, pointer, count = self._binding
-        u = np.empty(count)
+        u = empty(count)
         try:
             # The common call, at the least cost. Anything else is sorted out below.
-            if (
-                one(
-                    *(x if type(x) is list else x.tolist() if type(x) is np.ndarray and x.ndim == 1 else ()), pointer(u)
-                )
-                < 2
-            ):
+            plain = x if type(x) is list else x.tolist() if type(x) is ndarray and x.ndim == 1 else ()
+            if one(*plain, pointer(u)) < 2:
                 return u
         except TypeError:
             pass

@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from gpcontrol.model import Observer, UncertainPlant
 
 
-def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, float]) -> dict[str, Any]:
-    """A certificate's field `model`. `slack` is the distance, by signal, by which the goal was enlarged."""
+def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, float], sampler: str) -> dict[str, Any]:
+    """A certificate's field `model`. `slack` is the distance, by signal, by which the goal was enlarged.
+
+    `sampler` says how each run's GP was drawn.
+    """
     plant = model.plant
 
     def sizes(names: Iterable[str], values: Any) -> dict[str, float]:
@@ -24,6 +27,7 @@ def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, f
         "drawn": list(model.drawn),
         "given": list(observer.parameters.names),
         "gp": [name for name, kernel in zip(plant.states.names, model.kernels, strict=True) if kernel],
+        "sampler": sampler,
         "noise_std": sizes(plant.states.names, model.noise_std),
         "offset_std": sizes(plant.states.names, model.offset_std),
         "measurement_std": sizes(plant.outputs.names, model.measurement_std),
@@ -37,7 +41,8 @@ def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, f
 def model_paragraphs(facts: Mapping[str, Any]) -> list[str]:
     """What ran, on what, and how far that model can be trusted."""
     parts = [f"its own {', '.join(facts['drawn'])}"] * bool(facts["drawn"])
-    parts += [f"its own unknown dynamics (a GP) in {', '.join(facts['gp'])}"] * bool(facts["gp"])
+    gp = "random features that approximate a GP" if facts.get("sampler") == "features" else "a GP"
+    parts += [f"its own unknown dynamics ({gp}) in {', '.join(facts['gp'])}"] * bool(facts["gp"])
     kinds = {
         "noise_std": "process noise",
         "offset_std": "offsets",

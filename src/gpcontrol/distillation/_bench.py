@@ -79,8 +79,8 @@ class Bench:
         """Whether each of the true `arguments` (n, n_args) is in the goal."""
         return self.law.settled(arguments)
 
-    def facts(self) -> dict[str, Any]:
-        """The fields of a certificate that say what the runs were."""
+    def facts(self, steps: int) -> dict[str, Any]:
+        """The fields of a certificate that say what the runs of `steps` steps were."""
         return {"start": self.law.start.limits, "goal": self.law.goal}
 
     def record(self) -> dict[str, Any]:

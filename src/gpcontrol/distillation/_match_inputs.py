@@ -18,6 +18,8 @@ _MOST_LUCK, _MOST_FAILURES = 5, 300
 _PATIENCE = 8
 # A tolerance is out of reach if this many points still leave more misses than this many times the risk.
 _TELLING_POINTS, _FAR_OFF = 40, 10
+# So is one that fewer points miss on this share of the states. Each further round would cost a thousand solves.
+_FEWER_POINTS, _HOPELESS = 10, 0.4
 
 
 def checkup_trials(risk: float) -> int:
@@ -36,8 +38,7 @@ def certify(attempts: Attempts, verdict: Verdict, training: StudentTraining, *, 
             f"{checkup.student.size} points, {labeller.solves:,} solves: {len(checkup.misses)} of "
             f"{checkup.trials:,} new states missed, {len(checkup.failed_runs)} of {checkup.runs} runs failed"
         )
-        telling = checkup.student.size >= _TELLING_POINTS
-        if optional and telling and checkup.shares[0] > min(_FAR_OFF * risk, risk + 0.02):
+        if optional and _is_out_of_reach(checkup, risk):
             return None
         candidate = _candidate(attempts, training, checkup, slowest)
         if (allowed := _allowance(attempts, checkup.risk)) is not None:
@@ -85,6 +86,13 @@ def measure(attempts: Attempts, verdict: Verdict, training: StudentTraining) -> 
         raise OutOfSolvesError
     cause = f"It was measured, and not every bound is within the risk {attempts.request.risk:g}."
     return verdict.failure(cause).controller
+
+
+def _is_out_of_reach(checkup: StudentCheckup, risk: float) -> bool:
+    points, missed = checkup.student.size, checkup.shares[0]
+    if points >= _TELLING_POINTS:
+        return missed > min(_FAR_OFF * risk, risk + 0.02)
+    return points >= _FEWER_POINTS and missed > _HOPELESS + risk
 
 
 def _candidate(attempts: Attempts, training: StudentTraining, checkup: StudentCheckup, slowest: int = 0) -> Candidate:

@@ -19,6 +19,8 @@ from gpcontrol.distillation.runs import Checkup, Training
 
 # Training aims at this share of the risk. A smaller one trains for longer, and needs a shorter test.
 _AIM = 0.25
+# Below this share of the risk, a test is nearly as short as it can be.
+_SHORT_TEST = 0.1
 # Once training has stalled, a long test is still worth its solves below this share of the risk.
 _LAST_CHANCE = 0.6
 # An extra cost that is good enough, and the least fall in it that is worth another round.
@@ -61,7 +63,7 @@ def _certify(attempts: Attempts, verdict: Verdict, training: Training) -> Contro
     while True:
         checkup = _round(attempts, training)
         if checkup.risk <= _AIM * risk:
-            checkup = _cheapened(attempts, training, checkup)
+            checkup = _polished(attempts, training, _cheapened(attempts, training, checkup))
         stalled, least = (0 if checkup.risk < 0.8 * least else stalled + 1), min(least, checkup.risk)
         candidate = _candidate(checkup)
         if checkup.risk <= (_LAST_CHANCE if stalled else _AIM) * risk:
@@ -105,6 +107,16 @@ def _cheapened(attempts: Attempts, training: Training, safe: Checkup) -> Checkup
         elif cost < _HIGH_COST:
             break
     return safe
+
+
+def _polished(attempts: Attempts, training: Training, safe: Checkup) -> Checkup:
+    """One more round, if that takes no more units and may shorten the test. A round costs far less than a test."""
+    if safe.risk <= _SHORT_TEST * attempts.request.risk or safe.network is not training.network or training.would_grow:
+        return safe
+    training.try_harder(safer=True)
+    checkup = _round(attempts, training)
+    as_cheap = (checkup.extra_cost or 0.0) <= max(_GOOD_COST, safe.extra_cost or 0.0)
+    return checkup if as_cheap and checkup.risk < safe.risk else safe
 
 
 def _candidate(checkup: Checkup) -> Candidate:

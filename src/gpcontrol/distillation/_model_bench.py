@@ -138,7 +138,7 @@ class ModelBench(Bench):
             inside[~inside] = law.settled(outside - np.clip(away, -self.slack, self.slack))
         return inside
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, steps: int) -> dict[str, Any]:
         law, model = self.law, self.model
         slack = {name: size for name, size in zip(law.start.names, self.slack.tolist(), strict=True) if size}
         room = ", ".join(f"{size:g} in {name}" for name, size in slack.items())
@@ -146,7 +146,7 @@ class ModelBench(Bench):
         return {
             "start": dict(list(start.items())[: len(law.plant.states) + len(law.plant.parameters)]),
             "goal": f"{law.goal}, give or take {room}" if slack else law.goal,
-            "model": model_facts(model, self.observer, slack),
+            "model": model_facts(model, self.observer, slack, choose_sampler("auto", model, steps)),
         }
 
     def record(self) -> dict[str, Any]:

@@ -95,7 +95,7 @@ def facts(bench: Bench, pool: LabelPool, results: TrialResults | None) -> dict[s
     parameters = law.signature.split(law.start.centre[None])[1]
     rest = np.append(law.steady_state(parameters)[0], parameters).tolist() if law.has_rest else None
     failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
-    return bench.facts() | {
+    return bench.facts(1 if results is None else results.design.steps) | {
         "custom_start": law.custom_start,
         "feasible_share": pool.feasible_share,
         "rest": rest and dict(zip(law.start.names, rest, strict=False)),

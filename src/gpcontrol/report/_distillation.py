@@ -64,6 +64,8 @@ def _loops(controller: Controller, evidence: Evidence) -> list[Markup]:
     """A network has no points to draw, and a slice says little in many dimensions, so its runs are shown more fully."""
     runs = evidence.loops
     caption = "Runs from the same starts under the teacher and the controller. Red lines are limits."
+    if controller.certificate.model:
+        caption += " These runs are of the law alone on the teacher's exact model, unlike those that were certified."
     pictures = [picture(plots.loops(controller, runs), caption)]
     if controller.certificate.match == "runs":
         caption = "Margins: how near each of those runs comes to the limits of each state, after its start."

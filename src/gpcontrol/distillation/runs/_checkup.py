@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula
@@ -16,6 +17,7 @@ from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.distillation._model_bench import ModelBench
 from gpcontrol.distillation._runs import MAX_STEPS, run_length
 from gpcontrol.distillation.runs._curriculum import Task
+from gpcontrol.distillation.runs._mistakes import early_mistakes
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.mpc import Outcome
 
@@ -101,19 +103,16 @@ def failures(
     feasible = int(np.clip(_FAILURES_AT_RISK / risk, _FEWEST_RUNS, _MOST_RUNS * task.feasible_share))
     starts = task.draw(int(feasible / task.feasible_share), rng)
     arguments = starts.arguments
-    runs = task.engine.simulate(network, task.starts(arguments, rng), task.patience)
+    runs = task.engine.simulate(network, rows := task.starts(arguments, rng), task.patience)
     failed, slowest = runs.failed, int(runs.arrives[~runs.failed].max()) if not runs.failed.all() else task.patience
     length = run_length(slowest)
     if isinstance(bench := task.bench, ModelBench):  # The engine's plant only stands in for the model's.
         compiled, seed = bench.compile(formula), int(rng.integers(2**63))
         length = steps or bench.rehearse(compiled, starts[: 8 * _PACED], task.patience, seed).steps_needed
         failed = bench.failures(compiled, starts, length, seed, labeller.workers)
-    suspects = np.flatnonzero(failed)
-    suspects = arguments[suspects[np.argsort(runs.excess[suspects])]]
-    # The less a run broke a limit by, the likelier it is that the teacher is feasible there, and so that it is asked.
-    affordable = min(_SUSPECTS, max(100, int(_FAILURES_AT_RISK / risk) // 20))
-    sure = affordable / (1 + 1.5 * np.log(max(len(suspects) / affordable, 1)))
-    chances = np.minimum(sure / (1 + np.arange(len(suspects))), 1)
+    order = np.flatnonzero(failed)[np.argsort(runs.excess[failed])]
+    suspects, mistaken = arguments[order], early_mistakes(task.engine, network, rows[order])
+    chances = _chances(mistaken, min(_SUSPECTS, max(100, int(_FAILURES_AT_RISK / risk) // 20)))
     picked = rng.permutation(np.flatnonzero(rng.random(len(suspects)) < chances))
     found, asked = picked[:0], 0
     while asked < len(picked) and len(found) < _ENOUGH:
@@ -122,3 +121,17 @@ def failures(
         asked += len(batch)
     estimate = np.sum(1 / chances[found]) * len(picked) / max(asked, 1) / feasible
     return min(float(estimate), 1.0), feasible, suspects[found], length
+
+
+def _chances(mistaken: NDArray[np.bool_], solves: int) -> Array:
+    """The chance (n,) that the teacher is asked about each failed run, so that about `solves` are spent.
+
+    It is likeliest to be feasible where the network was `mistaken`, and those get up to half. The other runs come in
+    the order of how far they broke a limit, and get less and less.
+    """
+    chances, count = np.empty(len(mistaken)), int(mistaken.sum())
+    chances[mistaken] = solves / 2 / max(count, 1)
+    left, others = solves - min(count, solves // 2), len(mistaken) - count
+    sure = left / (1 + 1.5 * np.log(max(others / left, 1)))
+    chances[~mistaken] = sure / (1 + np.arange(others))
+    return np.minimum(chances, 1)

@@ -15,6 +15,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._limits import Limits
+from gpcontrol.distillation.runs._mistakes import early_mistakes
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.mpc import Law
 
@@ -68,11 +69,16 @@ class Curriculum:
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
         self._task, self._rng = task, rng
         self._feasible, self._failed = (task.starts(arguments, rng) for arguments in (task.feasible, task.failed))
-        self._ordinary = self._lately = self._hard = self._feasible[:0]
+        self._ordinary = self._lately = self._hard = self._mistaken = self._feasible[:0]
 
     def batch(self, count: int) -> Array:
         shares = (self._ordinary, count // 2), (self._lately, count // 4), (self._hard, count // 4)
         return np.vstack([rows[self._rng.integers(len(rows), size=size)] for rows, size in shares])
+
+    def mistakes(self, count: int) -> Array:
+        """Starts from which the network lately broke a limit at once and needlessly: `count` of them, or none."""
+        rows = self._mistaken
+        return rows[self._rng.integers(len(rows), size=count)] if len(rows) else rows
 
     def search(self, network: Network) -> None:
         """Sort new starts, and the remembered ones, by how the network does on them."""
@@ -93,6 +99,8 @@ class Curriculum:
         self._ordinary = np.vstack([new[of_new < hopeless], known, slow])
         filler = self._ordinary[rng.integers(len(self._ordinary), size=16)]
         self._hard = np.vstack([found, still, known[of_known > _CLOSE], filler])
+        broken = new[of_new > 0]
+        self._mistaken = np.vstack([broken[early_mistakes(task.engine, network, broken)], self._mistaken])[:_REMEMBERED]
         fresh = rng.permutation(found)[: _REMEMBERED // 4]
         self._lately = np.vstack([fresh, self._failed, filler, self._lately[of_lately < hopeless]])[:_REMEMBERED]
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.distillation.runs._curriculum import Curriculum, Task
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._lessons import Lesson
+from gpcontrol.distillation.runs._mistakes import EARLY
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.distillation.runs._optimiser import Optimiser
 from gpcontrol.distillation.runs._schedule import Schedule
 from gpcontrol.progress import Progress
 
 # Larger batches give steadier steps, and fewer of them in the same time.
-_EXAMPLES, _RUNS = 256, 64
+_EXAMPLES, _RUNS, _MISTAKES = 256, 64, 32
 _IMITATION_RATE, _DESCENT_RATE = 6e-3, 7e-3
 _STEPS_PER_SEARCH = 100
 # The longest slope of one run's loss in its state. Shorter is steadier, and heeds broken limits less.
@@ -53,18 +56,14 @@ def descend(
     usual = np.median(np.abs(engine.simulate(network, task.starts(task.feasible[:1000], rng), task.window).cost))
     least_cost = _LEAST_COST * float(usual) + 1e-20
     optimiser = Optimiser(network, schedule.steps, boldness * _DESCENT_RATE)
+    slope = functools.partial(engine.descend, penalty=schedule.penalty, longest=boldness * _LONGEST_SLOPE)
     for _ in range(schedule.steps // _STEPS_PER_SEARCH):
         curriculum.search(network)
         for examples in _mixed(lessons, _RUNS, rng):
-            starts = curriculum.batch(_RUNS)
-            gradient = engine.descend(
-                network,
-                starts,
-                task.window,
-                least_cost=least_cost,
-                penalty=schedule.penalty,
-                longest=boldness * _LONGEST_SLOPE,
-            )
+            gradient = slope(network, curriculum.batch(_RUNS), task.window, least_cost=least_cost)
+            if len(mistakes := curriculum.mistakes(_MISTAKES)):
+                # Only the limits of the first steps count. Most of these runs are lost later, whatever they do then.
+                gradient += _MISTAKES / _RUNS * slope(network, mistakes, EARLY + 1, least_cost=np.inf)
             optimiser.step(gradient + engine.imitate(network, examples) if len(examples) else gradient)
         progress.advance(_STEPS_PER_SEARCH)
     return network

@@ -25,7 +25,7 @@ MOST_UNITS = 320
 
 _DECLARATIONS = """
 typedef struct { const real *weights; int columns, edges[3]; } network;
-typedef struct { const real *starts, *noise; int count, steps, tracks, period, offset; } batch;
+typedef struct { const real *starts, *noise, *nudge; int count, steps, tracks, period, offset; } batch;
 void imitate(const network *net, int count, const real *examples, real *gradient);
 void simulate(const network *net, const batch *runs, real *tape, real *outcomes, real *visited);
 void descend(const network *net, const batch *runs, real *tape, real least_cost, real penalty, real longest,
@@ -104,6 +104,7 @@ class Engine:
         )
         noise = world.draw_noise(rng, _PERIOD, _TRACKS * LANES).reshape(_PERIOD, _TRACKS, LANES, world.noises)
         self._noise = np.ascontiguousarray(noise.transpose(1, 0, 3, 2), precision)
+        self._no_nudge = np.zeros(world.outputs, precision)
 
     def imitate(self, network: Network, examples: Array) -> Array:
         """The gradient of the mean of `weight sqrt(error² + softness²)`, summed over the outputs.
@@ -130,23 +131,25 @@ class Engine:
 
         def part(first: int) -> Array:
             gradient, tape = np.zeros_like(network.matrix), self._tape(network, steps)
-            batch = self._batch(starts[first : first + _DESCENDED], steps, offset + first // LANES)
+            batch = self._batch(starts[first : first + _DESCENDED], steps, offset + first // LANES, self._no_nudge)
             self._library.lib.descend(net, batch, pointer(tape), least_cost, penalty, longest, pointer(gradient))
             return gradient
 
         return np.asarray(sum(self._spread(part, range(0, len(starts), _DESCENDED))) / len(starts))
 
-    def simulate(self, network: Network, starts: Array, steps: int, *, record: bool = False) -> ScoredRuns:
-        """Run from each of `starts`. With `record`, keep the states on the way."""
+    def simulate(
+        self, network: Network, starts: Array, steps: int, *, record: bool = False, nudge: Array | None = None
+    ) -> ScoredRuns:
+        """Run from each of `starts`, with `nudge` added to the outputs. With `record`, keep the states on the way."""
         net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
-        count = len(starts)
+        count, nudge = len(starts), self._no_nudge if nudge is None else nudge.astype(self.precision)
         starts = np.pad(starts.astype(self.precision), ((0, -count % LANES), (0, 0)))
 
         def part(first: int) -> tuple[Array, Array]:
             rows, tape = starts[first : first + _SIMULATED], self._tape(network, 1)
             outcomes = np.empty((len(rows), 4), self.precision)
             visited = np.empty((steps if record else 0, len(rows), self.world.states), self.precision)
-            batch, trail = self._batch(rows, steps, offset + first // LANES), pointer(visited)
+            batch, trail = self._batch(rows, steps, offset + first // LANES, nudge), pointer(visited)
             self._library.lib.simulate(
                 net, batch, pointer(tape), pointer(outcomes), trail if record else self._library.ffi.NULL
             )
@@ -169,8 +172,8 @@ class Engine:
             "network *", [self._library.pointer(network.matrix), network.matrix.shape[1], edges]
         )
 
-    def _batch(self, starts: Array, steps: int, offset: int) -> Any:
-        tables = map(self._library.pointer, (starts, self._noise))
+    def _batch(self, starts: Array, steps: int, offset: int, nudge: Array) -> Any:
+        tables = map(self._library.pointer, (starts, self._noise, nudge))
         return self._library.ffi.new("batch *", [*tables, len(starts), steps, _TRACKS, _PERIOD, offset])
 
     def _tape(self, network: Network, steps: int) -> Array:

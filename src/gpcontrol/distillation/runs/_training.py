@@ -129,6 +129,11 @@ class Training:
         steps = self.steps or max(steps, self._least_steps)
         return Checkup(self.network, formula, risk, runs, failed, steps, self._extra_cost())
 
+    @property
+    def would_grow(self) -> bool:
+        """Whether another round for safety would take more units."""
+        return self._schedule.harder(self._risks, safer=True).units != self._schedule.units
+
     def try_harder(self, *, safer: bool) -> None:
         """Prepare another round, which is to make the runs `safer`, or else cheaper."""
         self._schedule = self._schedule.harder(self._risks, safer=safer)
