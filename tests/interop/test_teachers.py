@@ -170,3 +170,21 @@ def test_a_misdescribed_opti_problem_is_refused(cart):
     ]:
         with pytest.raises(gpc.Error, match=message):
             gpc.interop.from_opti(opti, plant, **(roles | change))
+
+
+@pytest.mark.parametrize("adapter", ["do-mpc", "opti"])
+def test_an_adapters_controller_is_trained_on_its_runs(adapter, cart):
+    opti, plant, limit, roles = cart
+    opti.set_value(limit, 2)
+    if adapter == "opti":
+        teacher = gpc.interop.from_opti(opti, plant, start={"position": (-0.5, 0.5), "speed": (-0.5, 0.5)}, **roles)
+    else:
+        start = {"x[1]": (-0.4, 0.4), "x[0]": (0, 1)}
+        teacher = gpc.interop.from_do_mpc(cart_in_do_mpc(), limits=LIMITS, parameters={"target": (0, 1)}, start=start)
+    controller = gpc.distill(teacher, risk=0.1, confidence=0.9, workers=1, max_solves=600)
+    assert (controller.certificate.certified, controller.certificate.match) == (True, "runs")
+    x, p, u = teacher.signature.split(teacher.draw(np.random.default_rng(0), 50))
+    for _ in range(150):
+        u = controller(teacher.signature.join(x, p, u))
+        x = teacher.plant.step(x, u, p)
+    assert x[:, 0] == pytest.approx(p[:, 0], abs=0.01)

@@ -13,25 +13,23 @@ from gpcontrol.expr._c import OPERATIONS, Graph
 
 _CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in OPERATIONS}
 _NAMES = {code: name for name, code in _CODES.items()}
+# The rows evaluated at once. A map holds an index for each number that it takes or gives, and maps are kept.
+_ROWS = 1024
 
 
 def evaluate(function: ca.Function, *arguments: Array) -> list[Array]:
     """Call a function on each row of `arguments` (n, size). Results have shape (n, size); a matrix comes by columns."""
     count = len(arguments[0])
     results = [np.empty((count, function.nnz_out(i))) for i in range(function.n_out())]
-    inputs = [np.ascontiguousarray(values, dtype=np.float64) for values in arguments]
+    inputs = [np.require(values, np.float64, ["C", "W"]) for values in arguments]
     if [values.shape for values in inputs] != [(count, function.nnz_in(i)) for i in range(function.n_in())]:
         raise ValueError(f"{function} cannot take the shapes {[values.shape for values in inputs]}")
-    if count:
-        mapped = _mapped(function, count)
-        buffer, run = mapped.buffer()
-        for i, values in enumerate(inputs):
-            if values.size:
-                buffer.set_arg(i, memoryview(values if values.flags.writeable else (values := values.copy())))
-                inputs[i] = values
-        for i, values in enumerate(results):
-            if values.size:
-                buffer.set_res(i, memoryview(values))
+    for first in range(0, count, _ROWS):
+        buffer, run = _mapped(function, min(count - first, _ROWS)).buffer()
+        for bind, tables in ((buffer.set_arg, inputs), (buffer.set_res, results)):
+            for i, values in enumerate(tables):
+                if values.size:
+                    bind(i, memoryview(values[first : first + _ROWS]))
         run()
     return results
 

@@ -17,8 +17,9 @@ from gpcontrol.arrays import Array
 
 # Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
 HUGE = 1e12
-# Past this many operations in one step's function, compiling costs more than it saves.
-_MOST_COMPILED = 20_000
+# Operations in one step's function. Past the first, only the quicker optimisations are worth their time. Past the second
+# the compiler would need gigabytes, and the function is interpreted, which is some fifteen times slower.
+_MOST_OPTIMISED, _MOST_COMPILED = 20_000, 200_000
 
 
 class Bounded(NamedTuple):
@@ -115,7 +116,7 @@ class Program:
 
     @functools.cached_property
     def derivatives(self) -> dict[str, ca.Function]:
-        """The functions that CasADi's Fatrop interface calls, by name: never NaN, and compiled if they are small."""
+        """The functions that CasADi's Fatrop interface calls, by name: never NaN, and compiled unless they are huge."""
         parts = [_Derivatives(stage) for stage in self.stages]
         x, p = self._x, self._p
         weight, multipliers = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", self._ties.size1())
@@ -217,5 +218,6 @@ def compiled(functions: dict[str, ca.Function], operations: int) -> dict[str, ca
     generator = ca.CodeGenerator("stages")
     for function in functions.values():
         generator.add(function)
-    path = str(native.shared_library(generator.dump(), libm=True, flags=("-O2",)))
+    flags = ["-O2" if operations <= _MOST_OPTIMISED else "-O1"]
+    path = str(native.shared_library(generator.dump(), libm=True, flags=flags))
     return {name: ca.external(name, path) for name in functions}
