@@ -17,8 +17,8 @@ from gpcontrol.arrays import Array
 
 # Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
 HUGE = 1e12
-# Operations in one step's function. Past the first, only the quicker optimisations are worth their time. Past the second
-# the compiler would need gigabytes, and the function is interpreted, which is some fifteen times slower.
+# Operations in one step's function. Past the first, only the quicker optimisations are worth their time. Past the
+# second the compiler would need gigabytes, so the function is interpreted, which is some fifteen times slower.
 _MOST_OPTIMISED, _MOST_COMPILED = 20_000, 200_000
 
 
