@@ -8,6 +8,7 @@ demo: .venv/.product
 	@echo "Open results/pendulum/report.html. The C is beside it."
 
 test: .venv/.test
+	$(BIN)/python -m compileall -q src  # Many tests start Python, which may be told to keep no bytecode.
 	$(BIN)/pytest -n 2
 
 lint: .venv/.lint

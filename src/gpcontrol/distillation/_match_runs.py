@@ -21,7 +21,7 @@ from gpcontrol.distillation.runs import Checkup, Training
 _AIM = 0.25
 # Below this share of the risk, a test is nearly as short as it can be.
 _SHORT_TEST = 0.1
-# Once training has stalled, a long test is still worth its solves below this share of the risk.
+# Once even more units have brought no gain, a long test is still worth its solves below this share of the risk.
 _LAST_CHANCE = 0.6
 # An extra cost that is good enough, and the least fall in it that is worth another round.
 _GOOD_COST, _WORTHWHILE = 0.004, 0.0015
@@ -66,7 +66,7 @@ def _certify(attempts: Attempts, verdict: Verdict, training: Training) -> Contro
             checkup = _polished(attempts, training, _cheapened(attempts, training, checkup))
         stalled, least = (0 if checkup.risk < 0.8 * least else stalled + 1), min(least, checkup.risk)
         candidate = _candidate(checkup)
-        if checkup.risk <= (_LAST_CHANCE if stalled else _AIM) * risk:
+        if checkup.risk <= (_LAST_CHANCE if stalled > 1 else _AIM) * risk:
             allowed = _allowance(attempts, checkup)
             candidate = attempts.test(candidate, allowed, allowed)
             if attempts.passed(candidate):
