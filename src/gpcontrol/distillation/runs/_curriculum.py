@@ -15,7 +15,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.distillation.runs._engine import Engine
 from gpcontrol.distillation.runs._limits import Limits
-from gpcontrol.distillation.runs._mistakes import early_mistakes
+from gpcontrol.distillation.runs._mistakes import sure_mistakes
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.mpc import Law
 
@@ -99,8 +99,8 @@ class Curriculum:
         self._ordinary = np.vstack([new[of_new < hopeless], known, slow])
         filler = self._ordinary[rng.integers(len(self._ordinary), size=16)]
         self._hard = np.vstack([found, still, known[of_known > _CLOSE], filler])
-        broken = new[of_new > 0]
-        self._mistaken = np.vstack([broken[early_mistakes(task.engine, network, broken)], self._mistaken])[:_REMEMBERED]
+        mistaken = sure_mistakes(task.engine, network, new[of_new > 0], task.window)
+        self._mistaken = np.vstack([mistaken, self._mistaken])[:_REMEMBERED]
         fresh = rng.permutation(found)[: _REMEMBERED // 4]
         self._lately = np.vstack([fresh, self._failed, filler, self._lately[of_lately < hopeless]])[:_REMEMBERED]
 

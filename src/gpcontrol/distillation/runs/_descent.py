@@ -62,7 +62,7 @@ def descend(
         for examples in _mixed(lessons, _RUNS, rng):
             gradient = slope(network, curriculum.batch(_RUNS), task.window, least_cost=least_cost)
             if len(mistakes := curriculum.mistakes(_MISTAKES)):
-                # Only the limits of the first steps count. Most of these runs are lost later, whatever they do then.
+                # Only the limits of the first steps count, so that no later gain is traded for them.
                 gradient += _MISTAKES / _RUNS * slope(network, mistakes, EARLY + 1, least_cost=np.inf)
             optimiser.step(gradient + engine.imitate(network, examples) if len(examples) else gradient)
         progress.advance(_STEPS_PER_SEARCH)

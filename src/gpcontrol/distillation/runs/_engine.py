@@ -9,7 +9,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ MOST_UNITS = 320
 
 _DECLARATIONS = """
 typedef struct { const real *weights; int columns, edges[3]; } network;
-typedef struct { const real *starts, *noise, *nudge; int count, steps, tracks, period, offset; } batch;
+typedef struct { const real *starts, *noise, *nudge; int count, steps, tracks, period, offset, nudged; } batch;
 void imitate(const network *net, int count, const real *examples, real *gradient);
 void simulate(const network *net, const batch *runs, real *tape, real *outcomes, real *visited);
 void descend(const network *net, const batch *runs, real *tape, real least_cost, real penalty, real longest,
@@ -37,6 +37,13 @@ _DESCENDED, _SIMULATED = 2 * LANES, 128 * LANES
 _TRACKS, _PERIOD = 127, 256
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+class Nudge(NamedTuple):
+    """What is added to the network's `outputs` (n_outputs,), in the engine's precision, for the first `steps`."""
+
+    outputs: Array
+    steps: int
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,6 @@ class Engine:
         )
         noise = world.draw_noise(rng, _PERIOD, _TRACKS * LANES).reshape(_PERIOD, _TRACKS, LANES, world.noises)
         self._noise = np.ascontiguousarray(noise.transpose(1, 0, 3, 2), precision)
-        self._no_nudge = np.zeros(world.outputs, precision)
 
     def imitate(self, network: Network, examples: Array) -> Array:
         """The gradient of the mean of `weight sqrt(error² + softness²)`, summed over the outputs.
@@ -131,18 +137,18 @@ class Engine:
 
         def part(first: int) -> Array:
             gradient, tape = np.zeros_like(network.matrix), self._tape(network, steps)
-            batch = self._batch(starts[first : first + _DESCENDED], steps, offset + first // LANES, self._no_nudge)
+            batch = self._batch(starts[first : first + _DESCENDED], steps, offset + first // LANES, None)
             self._library.lib.descend(net, batch, pointer(tape), least_cost, penalty, longest, pointer(gradient))
             return gradient
 
         return np.asarray(sum(self._spread(part, range(0, len(starts), _DESCENDED))) / len(starts))
 
     def simulate(
-        self, network: Network, starts: Array, steps: int, *, record: bool = False, nudge: Array | None = None
+        self, network: Network, starts: Array, steps: int, *, record: bool = False, nudge: Nudge | None = None
     ) -> ScoredRuns:
-        """Run from each of `starts`, with `nudge` added to the outputs. With `record`, keep the states on the way."""
+        """Run from each of `starts`. With `record`, keep the states on the way."""
         net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
-        count, nudge = len(starts), self._no_nudge if nudge is None else nudge.astype(self.precision)
+        count = len(starts)
         starts = np.pad(starts.astype(self.precision), ((0, -count % LANES), (0, 0)))
 
         def part(first: int) -> tuple[Array, Array]:
@@ -172,9 +178,10 @@ class Engine:
             "network *", [self._library.pointer(network.matrix), network.matrix.shape[1], edges]
         )
 
-    def _batch(self, starts: Array, steps: int, offset: int, nudge: Array) -> Any:
-        tables = map(self._library.pointer, (starts, self._noise, nudge))
-        return self._library.ffi.new("batch *", [*tables, len(starts), steps, _TRACKS, _PERIOD, offset])
+    def _batch(self, starts: Array, steps: int, offset: int, nudge: Nudge | None) -> Any:
+        outputs, nudged = nudge or (starts, 0)  # With no steps to nudge, the C does not read the outputs.
+        tables = map(self._library.pointer, (starts, self._noise, outputs))
+        return self._library.ffi.new("batch *", [*tables, len(starts), steps, _TRACKS, _PERIOD, offset, nudged])
 
     def _tape(self, network: Network, steps: int) -> Array:
         """Room for the C's records of `steps` steps, aligned so that no vector straddles two cache lines."""
