@@ -9,7 +9,7 @@ demo: .venv/.product
 
 test: .venv/.test
 	$(BIN)/python -m compileall -q src  # Many tests start Python, which may be told to keep no bytecode.
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.lint
 	$(BIN)/ruff check

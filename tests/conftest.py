@@ -4,14 +4,21 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# The tests run side by side, where idle threads of BLAS only take a core from the other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """No test reads or fills the user's cache."""
-    os.environ["GPCONTROL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """No test reads or fills the user's cache. Workers of one run share their compiled code."""
+    cache = tmp_path_factory.mktemp("cache")
+    if os.name == "posix" and "PYTEST_XDIST_WORKER" in os.environ:
+        (compiled := tmp_path_factory.getbasetemp().parent / "native").mkdir(exist_ok=True)
+        (cache / "native").symlink_to(compiled)
+    os.environ["GPCONTROL_CACHE"] = str(cache)
     os.environ["MPLBACKEND"] = "Agg"
 
 

@@ -20,22 +20,28 @@ assert not {"casadi", "scipy", "matplotlib", "pandas"} & set(sys.modules)
 """
 
 
-def from_wheel(folder):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, ROOT], check=True)
-    return next(folder.glob("*.whl"))
-
-
-def from_git(folder):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this copy is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_the_readme_listing_runs_from_an_installed_package(source, tmp_path):
-    site = tmp_path / "site"
-    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", site, source(tmp_path)]
+def installed(source, site):
+    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-compile", "--target", site, source]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return site
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, ROOT], check=True)
+    return installed(next(folder.glob("*.whl")), folder / "site")
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this copy is not a git checkout")
+def test_an_install_from_git_has_every_file_of_the_wheel(site, tmp_path):
+    def files(root):
+        return {path.relative_to(root) for path in root.glob("gpcontrol/**/*.*") if path.suffix != ".pyc"}
+
+    assert files(installed(f"git+{ROOT.as_uri()}", tmp_path)) == files(site)
+
+
+def test_the_readme_listing_runs_from_an_installed_package(site, tmp_path):
     (tmp_path / "listing.py").write_text(listings(ROOT / "README.md")[0] + CHECK, encoding="utf-8")
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     output = subprocess.check_output([sys.executable, "listing.py", site], text=True, **away)

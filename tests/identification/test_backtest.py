@@ -120,8 +120,8 @@ def test_the_heater_rig(shared):
     logs = [heater.read(path) for path in sorted((shared / "data" / "tclab").glob("*.csv"))]
     result = gpc.backtest(heater.model, logs, workers=1)
     assert len(result.replays) == 8
-    assert result.held >= 7
-    assert result.half_width["T1"] <= 6
+    assert result.held == 8
+    assert result.half_width["T1"] <= 5
     assert result.trust == "passed"
 
 
