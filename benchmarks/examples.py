@@ -8,7 +8,7 @@ from control_step import c_seconds
 from figures import Table, duration, main
 
 TRAINED = ["quadcopter", "drone", "motor", "cartpole-balance", "van-de-vusse-warm", "swing-up"]
-OTHERS = ["pendulum", "servo", "pendulum-published", "reactor", "van-de-vusse"]
+OTHERS = ["pendulum", "servo", "pendulum-published", "reactor"]
 SEEDS = 3
 COLUMNS = [
     "", "Held to", "Certified", "Cost over the MPC's", "Points or units", "Training solves", "All solves", "Time",

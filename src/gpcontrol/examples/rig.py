@@ -34,7 +34,7 @@ def known(x, u, p):
 
 constants = {"stiffness": (0.5, 5), "gain": (0.3, 2)}
 plant = gpc.Plant(known, dt=DT, states=STATES, inputs=INPUTS, parameters=constants, outputs=["angle"])
-logs = [gpc.read_log(record(np.random.default_rng(run)), plant, name=f"run {run}") for run in range(1, 7)]
+logs = [gpc.read_log(record(np.random.default_rng(run)), plant, name=f"run {run}") for run in range(8)]
 model = gpc.UncertainPlant(plant, unknown=["stiffness"], varying=["gain"]).fit(logs)
 
 start = {"angle": (-1.2, 1.2), "rate": (-1.5, 1.5)}
