@@ -1,20 +1,21 @@
 """The Van de Vusse reactor's inputs, as fitted here and by do-mpc's network."""
 
-import command
 import numpy as np
 import peers
 from figures import Table, main
 
+import gpcontrol as gpc
 from gpcontrol.examples.van_de_vusse import mpc
 
 SEEDS = 5
+# The default 2,500 solves for training. The test that follows has no say in the fit, so it is kept short.
+SHORT_TEST = {"training_solves": 2500, "max_solves": 2700, "risk": 0.2, "confidence": 0.9}
 
 
 def measure():
     policies = {"do-mpc's network": peers.Network(mpc).train(*peers.feasible_states(mpc, 2500, seed=2))}
     for seed in range(SEEDS):
-        run = command.distill("van-de-vusse", "--match", "inputs", "--seed", seed)
-        policies[f"gpcontrol, seed {seed}"] = run.controller
+        policies[f"gpcontrol, seed {seed}"] = gpc.distill(mpc, match="inputs", seed=seed, **SHORT_TEST)
     states, inputs = peers.feasible_states(mpc, 6000)
     rows = []
     for name, policy in policies.items():

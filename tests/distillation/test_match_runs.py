@@ -39,7 +39,7 @@ def follow(controller, plant, arguments, steps):
 
 def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     mpc = quadcopter.mpc
-    controller = gpc.distill(mpc, **QUICK | {"max_solves": 4000})
+    controller = gpc.distill(mpc, **QUICK | {"max_solves": 3000})
     certificate = controller.certificate
     assert (certificate.certified, certificate.match, certificate.measured) == (True, "runs", True)
     assert "own closed-loop runs" in certificate.paragraphs()[0]

@@ -218,6 +218,6 @@ def compiled(functions: dict[str, ca.Function], operations: int) -> dict[str, ca
     generator = ca.CodeGenerator("stages")
     for function in functions.values():
         generator.add(function)
-    flags = ["-O2" if operations <= _MOST_OPTIMISED else "-O1"]
+    flags = ["-O2" if operations <= _MOST_OPTIMISED else "-O1", "-fno-inline"]  # Inlining only slows the compiler.
     path = str(native.shared_library(generator.dump(), libm=True, flags=flags))
     return {name: ca.external(name, path) for name in functions}
