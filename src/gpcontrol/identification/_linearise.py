@@ -295,7 +295,9 @@ def _run(n: int, **fields: Any) -> int:
 
     for name, value in fields.items():
         setattr(job, name, address(value))
-    return int(library.lib.track(job))
+    fault = int(library.lib.track(job))
+    alive.clear()  # `address` refers to itself, so the arrays would otherwise wait for the garbage collector.
+    return fault
 
 
 @functools.cache
