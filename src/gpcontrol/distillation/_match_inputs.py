@@ -14,6 +14,8 @@ from gpcontrol.distillation._verdict import Verdict
 
 # A test allows as many failures as it is attempts old, up to the first of these, and never more than the second.
 _MOST_LUCK, _MOST_FAILURES = 5, 300
+# A short test is likely to fail above this share of the risk, and costs several times what another round does.
+_PROMISING = 0.25
 # Rounds without a gain, after which more are not expected to bring one.
 _PATIENCE = 8
 # A tolerance is out of reach if this many points still leave more misses than this many times the risk.
@@ -113,4 +115,4 @@ def _allowance(attempts: Attempts, estimate: float) -> int | None:
             break
         if (expected := estimate * trials(allowed)) + 2 * np.sqrt(expected) <= allowed:
             return allowed
-    return usual if estimate <= risk / 2 else None
+    return usual if estimate <= _PROMISING * risk else None
