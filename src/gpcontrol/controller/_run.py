@@ -23,6 +23,10 @@ class Run:
         self._signals, self._arguments, self._library = formula.interface, len(formula.box), library
         self.memory = np.concatenate(first_state(formula))
         self.status = 0
+        # Making a pointer costs more than an update, so each call copies through the same arrays.
+        self._names = self._signals.states.names, self._signals.parameters.names
+        self._buffers = [np.empty(len(names)) for names in (*self._names, self._signals.inputs.names)]
+        self._pointers = [library.pointer(buffer) for buffer in self._buffers]
 
     @property
     def input(self) -> Array:
@@ -39,17 +43,19 @@ class Run:
         return self.memory[len(self._signals.inputs) :][: self._arguments].copy()
 
     def __call__(self, y: Any, p: Any = None) -> Array:
-        readings = _values("The readings", y, self._signals.states.names)
-        parameters = _values("The parameters", () if p is None else p, self._signals.parameters.names)
-        u = np.empty(len(self._signals.inputs))
-        pointers = map(self._library.pointer, (self.memory, readings, parameters, u))
-        self.status = self._library.lib.update(self._library.ffi.NULL, *pointers)
-        return u
+        (readings, parameters, u), library = self._buffers, self._library
+        readings[:] = _values("The readings", y, self._names[0])
+        if p is not None or len(parameters):
+            parameters[:] = _values("The parameters", () if p is None else p, self._names[1])
+        self.status = library.lib.update(library.ffi.NULL, library.pointer(self.memory), *self._pointers)
+        return u.copy()
 
 
 def _values(what: str, given: Any, names: tuple[str, ...]) -> Array:
     """Unlike most arguments, these need not be finite."""
+    if type(given) is np.ndarray and given.shape == (len(names),) and given.dtype == np.float64:
+        return given
     values = np.atleast_1d(arrays.floats(what, arrays.by_name(what, given, names)))
     if values.shape != (len(names),):
         raise Error(f"{what} must be one number for each of {list(names)}, but have shape {values.shape}.")
-    return np.ascontiguousarray(values)
+    return values
