@@ -115,7 +115,7 @@ def test_twelve_states_get_a_tube_and_more_meet_a_stated_limit():
 def test_labelled_options_are_read_by_name():
     def key(**options):
         mpc = gpc.RobustMPC(pendulum.plant, horizon=5, R=1, design="lipschitz", **options)
-        return [mpc.fingerprint, *mpc.tolerance, *mpc.disturbance]
+        return [*mpc.solve([0.35, 0.1]).u.round(6), *mpc.tolerance, *mpc.disturbance]
 
     order = ["rate", "angle"]
     expected = key(Q=[[10, 2], [2, 1]], equilibrium=[0.3, 0], terminal_gain=[-4, -3], disturbance=[0, 1e-4])
