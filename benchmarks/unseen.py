@@ -1,4 +1,4 @@
-"""Distilling problems that no setting was chosen on."""
+"""Distilling problems that training was not tuned on."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ def measure():
     runs = {name: command.distill(str(PROBLEMS / f"{name}.py")) for name in NAMES}
     rows = [row(f"`{name}`, {len(run.controller.formula.box)} arguments", run) for name, run in runs.items()]
     method = "The files in `benchmarks/problems`, with default settings and as the examples are measured."
-    return [Table("Problems that nothing was tuned to", method, COLUMNS, rows)]
+    return [Table("Problems that training was not tuned on", method, COLUMNS, rows)]
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy import empty, ndarray  # Looking these up in `np` would be a tenth of a call.
+from numpy import empty, ndarray  # Looking these up in `np` would slow every call.
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
