@@ -1,5 +1,6 @@
 """The nominal MPC against closed forms and against formulations written here, and its awkward inputs."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -136,6 +137,18 @@ def test_ctrl_c_is_not_taken_for_a_failed_solve(mpc):
             threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
             mpc.label(x)
         assert np.array_equal(mpc.label(x[:10]).inputs, expected, equal_nan=True)
+
+
+def test_ctrl_c_that_a_solver_swallows_still_ends_the_labelling():
+    def law(x):
+        with contextlib.suppress(KeyboardInterrupt):  # as CasADi does with about one in a hundred
+            signal.raise_signal(signal.SIGINT)
+        raise RuntimeError("the solve was abandoned")
+
+    teacher, handler = gpc.Teacher(law, integrator(), goal=False), signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        teacher.label(np.zeros((1, 2)))
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_set_point_rate_limit_move_penalty_and_constraints_match_opti():

@@ -1,14 +1,14 @@
 """Deciding each start: solved, infeasible or failed. Fatrop does the work and IPOPT backs it up."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._pieces import Pieces
 from gpcontrol.mpc._problem import SLACK, ControlProblem
@@ -49,15 +49,6 @@ class Result(NamedTuple):
     outcome: Outcome
     variables: Array | None = None
     reason: str = ""
-
-
-@contextlib.contextmanager
-def interruptible() -> Iterator[None]:
-    """Let Ctrl-C out of a solver as itself. CasADi wraps it in a SystemError, which could pass for a failed solve."""
-    try:
-        yield
-    except SystemError as error:
-        raise (error.__cause__ or error) from None
 
 
 class _Attempt:

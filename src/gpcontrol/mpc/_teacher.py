@@ -11,9 +11,9 @@ from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import trace
+from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._law import Goal, Labels, Law, Objective, Outcome
 from gpcontrol.mpc._rest import Interpolant, closed_step
-from gpcontrol.mpc._solver import interruptible
 from gpcontrol.mpc._system import physical, scaled
 from gpcontrol.mpc._task import Draw
 from gpcontrol.plant import Limits, Plant, Signals, rest_near
