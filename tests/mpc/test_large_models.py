@@ -8,7 +8,7 @@ from gpcontrol.examples import drone
 from gpcontrol.mpc import QUIET_IPOPT, Outcome, _solver
 
 
-def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_fatrop_alone(monkeypatch):
+def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(monkeypatch):
     mpc, plant = drone.mpc, drone.plant
     hover, weights = np.full(4, 9.81 / 4), ca.DM([10, 10, 10, 1, 1, 2, 1, 1, 1, 0.1, 0.1, 0.1])
     a, b = plant.linearise(np.zeros(12), hover)
@@ -26,8 +26,7 @@ def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_fatrop_alone(monkeypatc
 
     starts = mpc.draw(np.random.default_rng(1), 40)
     mpc.label(starts[:1])
-    # Falling back on IPOPT makes a label fifty times dearer. Without its options, building it raises.
-    monkeypatch.setattr(_solver, "QUIET_IPOPT", None)
+    monkeypatch.setattr(_solver._Attempt, "__call__", None)  # Falling back makes a label up to 200 times dearer.
     labels = mpc.label(starts)
     assert np.all(labels.outcomes == Outcome.SOLVED)
     for argument, plan in zip(starts[4:8], labels.plans[4:8], strict=True):

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import Outcome, _program, _solver
+from gpcontrol.mpc import Outcome, _interior, _solver, _stage_code
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
 QUIET = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
@@ -100,20 +100,22 @@ def break_solvers(monkeypatch, *methods):
         return build(name, method, problem, options)
 
     monkeypatch.setattr(_solver.ca, "nlpsol", nlpsol)
+    if "quick" in methods:
+        monkeypatch.setattr(_interior, "_MOST_ITERATIONS", 0)
 
 
-@pytest.mark.parametrize("broken", ["fatrop", "ipopt"])
-def test_either_solver_alone_gives_the_same_labels(mpc, monkeypatch, broken):
+@pytest.mark.parametrize("broken", [("quick", "fatrop"), ("quick", "ipopt"), ("fatrop", "ipopt")])
+def test_each_solver_alone_gives_the_same_labels(mpc, monkeypatch, broken):
     x = samples(mpc, 30)
     expected = mpc.label(x)
-    break_solvers(monkeypatch, broken)
+    break_solvers(monkeypatch, *broken)
     found = cloudpickle.loads(cloudpickle.dumps(mpc)).label(x)
     assert np.array_equal(found.outcomes, expected.outcomes)
     np.testing.assert_allclose(found.inputs, expected.inputs, atol=1e-3)
 
 
 def test_a_failed_solve_is_not_called_infeasible(monkeypatch):
-    break_solvers(monkeypatch, "fatrop", "ipopt")
+    break_solvers(monkeypatch, "quick", "fatrop", "ipopt")
     mpc = gpc.MPC(integrator(), horizon=5, Q=[1, 1], R=[1])
     plan = mpc.solve([0.4, 2])
     assert (plan.status, plan.feasible, plan.u) == ("failed", None, None)
@@ -123,9 +125,9 @@ def test_a_failed_solve_is_not_called_infeasible(monkeypatch):
 def test_a_model_too_large_to_compile_gives_the_same_labels(mpc, monkeypatch):
     x = samples(mpc, 20)
     expected = mpc.label(x).inputs
-    monkeypatch.setattr(_program, "_MOST_COMPILED", 0)
+    monkeypatch.setattr(_stage_code, "_MOST_COMPILED", 0)
     monkeypatch.setenv("CC", "no-such-compiler")
-    np.testing.assert_allclose(cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs, expected, atol=1e-9)
+    np.testing.assert_allclose(cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs, expected, atol=1e-6)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

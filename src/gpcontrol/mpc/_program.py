@@ -1,25 +1,16 @@
-"""A nonlinear program made of stages, in the order that Fatrop needs, with derivatives taken one stage at a time.
-
-Differentiating one stage and mapping it along the horizon keeps the code small, so that it is built and compiled
-in about the same time for any horizon.
-"""
+"""A nonlinear program made of stages, and the form in which CasADi's solvers take it."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from gpcontrol import native
 from gpcontrol.arrays import Array
-
-# Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
-HUGE = 1e12
-# Operations in one step's function. Past the first, only the quicker optimisations are worth their time. Past the
-# second the compiler would need gigabytes, so the function is interpreted, which is some fifteen times slower.
-_MOST_OPTIMISED, _MOST_COMPILED = 20_000, 200_000
+from gpcontrol.mpc._stage_code import StageCode, stage_code
 
 
 class Bounded(NamedTuple):
@@ -64,7 +55,10 @@ class Stage:
 
 
 class Program:
-    """Minimise the stages' costs, with each step's state equal to the last step's next state."""
+    """Minimise the stages' costs, with each step's state equal to the last step's next state.
+
+    `low` and `high` bound the variables and then the constraints.
+    """
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = [stage for stage in stages if len(stage.low)]
@@ -74,7 +68,7 @@ class Program:
             "lbg": np.concatenate([np.pad(s.row_low, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
             "ubg": np.concatenate([np.pad(s.row_high, ((0, 0), (s.gaps, 0))).ravel() for s in self.stages]),
         }
-        self._low, self._high = (np.append(self.bounds[f"{side}x"], self.bounds[f"{side}g"]) for side in ("lb", "ub"))
+        self.low, self.high = (np.append(self.bounds[f"{side}x"], self.bounds[f"{side}g"]) for side in ("lb", "ub"))
         self._x = ca.MX.sym("x", len(self.bounds["lbx"]))
         self._p = ca.MX.sym("p", self.stages[0].function.numel_in(1))
         # For each stage, the positions of its variables and of its constraints, both with one row a step.
@@ -95,7 +89,7 @@ class Program:
     def keeps_bounds(self, variables: Array, rows: Array, slack: float) -> bool:
         """Whether the variables and the constraints' values are within `slack` of their bounds."""
         values = np.concatenate([variables, rows])
-        return bool(np.maximum(self._low - values, values - self._high).max() <= slack)
+        return bool(np.maximum(self.low - values, values - self.high).max() <= slack)
 
     def problem(self) -> dict[str, Any]:
         """The `x`, `p`, `f` and `g` that `casadi.nlpsol` takes."""
@@ -115,16 +109,18 @@ class Program:
         }
 
     @functools.cached_property
+    def code(self) -> tuple[list[StageCode], Path | None]:
+        """Each stage's values and derivatives, and the library that holds them unless they are too large."""
+        return stage_code([_values(stage) for stage in self.stages])
+
+    @functools.cached_property
     def derivatives(self) -> dict[str, ca.Function]:
-        """The functions that CasADi's Fatrop interface calls, by name: never NaN, and compiled unless they are huge."""
-        parts = [_Derivatives(stage) for stage in self.stages]
-        x, p = self._x, self._p
+        """The functions that CasADi's Fatrop interface calls, by name."""
+        parts, x, p = self.code[0], self._x, self._p
         weight, multipliers = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", self._ties.size1())
-        (cost,) = self._mapped([part.cost for part in parts])
-        (rows,) = self._mapped([part.rows for part in parts])
-        (gradient,) = self._mapped([part.gradient for part in parts])
-        linearised, slopes = self._mapped([part.jacobian for part in parts])
-        lagrangian, curvatures = self._mapped([part.hessian for part in parts], weight, multipliers)
+        cost, rows = self._mapped([part.values for part in parts])
+        gradient, linearised, slopes = self._mapped([part.slopes for part in parts])
+        lagrangian, curvatures, *_ = self._mapped([part.curvatures for part in parts], weight, multipliers)
 
         jacobian_at, hessian_at = [np.array([self._gap_rows, self._gap_columns])], []
         for part, (columns, places) in zip(parts, self._places, strict=True):
@@ -144,8 +140,7 @@ class Program:
             # Called once, on the solution. Its two gradients would give multipliers, which nothing here uses.
             "nlp_grad": ([x, p, weight, multipliers], [ca.sum1(cost), rows + self._ties @ x, *unused]),
         }
-        functions = {name: ca.Function(name, *signature) for name, signature in signatures.items()}
-        return compiled(functions, max(part.hessian.n_instructions() for part in parts))
+        return {name: ca.Function(name, *signature) for name, signature in signatures.items()}
 
     def _mapped(self, functions: Sequence[ca.Function], weight: Any = None, multipliers: Any = None) -> list[ca.MX]:
         """Each output of one function a stage, over all steps, stacked in a column."""
@@ -159,44 +154,11 @@ class Program:
         return [ca.vertcat(*map(ca.vec, parts)) for parts in zip(*outputs, strict=True)]
 
 
-class _Derivatives:
-    """One stage's values and derivatives. Matrices are given as their nonzeros, at the places in their pattern."""
-
-    def __init__(self, stage: Stage) -> None:
-        w, p = stage.function.sx_in()
-        cost, rows = _values(stage)(w, p)
-        weight, multipliers = ca.SX.sym("weight"), ca.SX.sym("multipliers", rows.numel())
-        jacobian = ca.jacobian(rows, w)
-        hessian, lagrangian = ca.hessian(weight * cost + ca.dot(multipliers, rows), w)
-        self.jacobian_pattern = np.array(jacobian.sparsity().get_triplet(), dtype=int)
-        self.hessian_pattern = np.array(hessian.sparsity().get_triplet(), dtype=int)
-
-        def function(name: str, inputs: list[ca.SX], *outputs: ca.SX) -> ca.Function:
-            return ca.Function(name, inputs, list(outputs), {"cse": True})
-
-        self.cost = function("cost", [w, p], _finite(cost, HUGE))
-        self.rows = function("rows", [w, p], _finite(rows, HUGE))
-        self.gradient = function("gradient", [w, p], _finite(ca.gradient(cost, w), 0))
-        self.jacobian = function("jacobian", [w, p], _finite(rows, HUGE), _finite(_nonzeros(jacobian), 0))
-        self.hessian = function(
-            "hessian", [w, p, weight, multipliers], _finite(lagrangian, 0), _finite(_nonzeros(hessian), 0)
-        )
-
-
 def _values(stage: Stage) -> ca.Function:
     """A stage's cost and its part of the constraints."""
     w, p = stage.function.sx_in()
     cost, following, rows = stage.function(w, p)
     return ca.Function("values", [w, p], [ca.densify(cost), ca.densify(ca.vertcat(-following, rows))])
-
-
-def _nonzeros(matrix: ca.SX) -> ca.SX:
-    return ca.vertcat(ca.SX(0, 1), *matrix.nonzeros())
-
-
-def _finite(values: ca.SX, otherwise: float) -> ca.SX:
-    values = ca.densify(values)
-    return ca.if_else(ca.fabs(values) < HUGE, values, otherwise) if values.numel() else values
 
 
 def _by_step(vector: ca.MX, places: Any) -> ca.MX:
@@ -209,15 +171,3 @@ def _sparse(shape: tuple[int, int], places: Sequence[Any], entries: ca.MX) -> ca
     rows, columns = np.hstack(places)
     pattern = ca.Sparsity.triplet(*shape, rows.tolist(), columns.tolist())
     return ca.sparsity_cast(entries[np.lexsort((rows, columns)).tolist(), 0], pattern)
-
-
-def compiled(functions: dict[str, ca.Function], operations: int) -> dict[str, ca.Function]:
-    """The same functions in machine code, unless the largest of their parts has too many `operations`."""
-    if operations > _MOST_COMPILED:
-        return functions
-    generator = ca.CodeGenerator("stages")
-    for function in functions.values():
-        generator.add(function)
-    flags = ["-O2" if operations <= _MOST_OPTIMISED else "-O1", "-fno-inline"]  # Inlining only slows the compiler.
-    path = str(native.shared_library(generator.dump(), libm=True, flags=flags))
-    return {name: ca.external(name, path) for name in functions}

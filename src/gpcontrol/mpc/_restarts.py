@@ -20,8 +20,8 @@ from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._problem import SLACK, ControlProblem
-from gpcontrol.mpc._program import compiled
 from gpcontrol.mpc._solver import Result, Solver
+from gpcontrol.mpc._stage_code import compiled
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
 _FRESH, _CHANGES, _SEQUENCES = 6, 6, 64
@@ -172,9 +172,7 @@ def _simulation(problem: ControlProblem, stage: ca.Function, end: ca.Function) -
     states, costs, excesses = step.mapaccum(steps)(start, inputs, data, problem.low[:-1].T, problem.high[:-1].T)
     cost, excess = end(states[:, -1], data)
     results = [ca.horzcat(start, states), ca.sum2(costs) + cost, ca.sum2(excesses) + excess]
-    return compiled({"simulation": ca.Function("simulation", [inputs, data], results)}, step.n_instructions())[
-        "simulation"
-    ]
+    return compiled(ca.Function("simulation", [inputs, data], results), step.n_instructions())
 
 
 def _excess(values: ca.SX, low: ca.SX | Array, high: ca.SX | Array) -> ca.SX:

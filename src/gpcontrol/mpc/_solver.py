@@ -1,4 +1,4 @@
-"""Deciding each start: solved, infeasible or failed. Fatrop does the work and IPOPT backs it up."""
+"""Deciding each start: solved, infeasible or failed. A quick solver does the work, and Fatrop and IPOPT back it up."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,19 +8,21 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.mpc._interior import InteriorPoint
 from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._pieces import Pieces
 from gpcontrol.mpc._problem import SLACK, ControlProblem
-from gpcontrol.mpc._program import HUGE, Program
+from gpcontrol.mpc._program import Program
+from gpcontrol.mpc._stage_code import HUGE
 
 # Nothing is printed, and the cost and constraints are evaluated afresh at the point that the solver returns.
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}
 QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 
-# Most starts need only the quick solve. A steep barrier makes Fatrop take rounding for negative curvature, and stall.
-# So it begins with a low barrier, whose last step down is then small, and a stall near the optimum soon ends it. Its
-# tolerance gives a last barrier of 3e-9: a larger one biases the inputs. The other starts get the thorough solve.
+# Fatrop as the quick solver, for a model that is too large to compile. A steep barrier makes it take rounding for
+# negative curvature, and stall. So it begins with a low barrier, whose last step down is then small, and a stall near
+# the optimum soon ends it.
 _QUICK = {"mu_init": 1e-3, "tolerance": 3e-8, "acceptable_iter": 3, "max_iter": 60}
 _THOROUGH = {"tolerance": 1e-8, "max_iter": 150}
 # Fatrop's status when it is stalled within 1e-6 of the conditions for an optimum.
@@ -122,6 +124,21 @@ class _Attempt:
         return (pieces, _Attempt(lambda: pieces.program)) if pieces.exist else None
 
 
+class _Quick:
+    """The solver that most starts need, on one program. It is built at the first call."""
+
+    def __init__(self, program: Callable[[], Program]) -> None:
+        self._program = program
+
+    @functools.cached_property
+    def _solver(self) -> InteriorPoint | _Attempt:
+        _, library = self._program().code
+        return _Attempt(self._program, _QUICK) if library is None else InteriorPoint(self._program())
+
+    def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
+        return self._solver(guess, data, settings)
+
+
 def _first(attempts: Sequence[Any], *arguments: Any) -> Array | None:
     """The solution of the first attempt that finds one."""
     return next((found for attempt in attempts if (found := attempt(*arguments)) is not None), None)
@@ -133,9 +150,9 @@ class Solver:
     def __init__(self, problem: ControlProblem) -> None:
         self._problem, self._moves = problem, np.zeros(2 * problem.system.nz)
         elastic, with_norms = functools.cache(problem.elastic), functools.cache(lambda: problem.plain(norm=True))
-        self._quick, self._fatrop = _Attempt(elastic, _QUICK), _Attempt(elastic, _THOROUGH)
-        self._fatrop_norm, self._ipopt_norm = _Attempt(with_norms, _THOROUGH), _Attempt(with_norms)
-        self._ipopt_elastic = _Attempt(elastic)
+        self._quick, self._quick_norm = _Quick(elastic), _Quick(with_norms)
+        self._fatrop, self._fatrop_norm = _Attempt(elastic, _THOROUGH), _Attempt(with_norms, _THOROUGH)
+        self._ipopt_elastic, self._ipopt_norm = _Attempt(elastic), _Attempt(with_norms)
         self._ipopt = _Attempt(functools.cache(lambda: problem.plain(norm=False)))
 
     @property
@@ -151,7 +168,8 @@ class Solver:
         # The constraints are the same, so the start of that plan is feasible whatever happens now.
         n = self._problem.system.nz
         guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
-        variables = _first([self._fatrop_norm, self._fatrop_norm.in_pieces, self._ipopt_norm], guess, data, FIXED)
+        attempts = [self._quick_norm, self._fatrop_norm, self._fatrop_norm.in_pieces, self._ipopt_norm]
+        variables = _first(attempts, guess, data, FIXED)
         return _failure(self._ipopt_norm) if variables is None else Result(Outcome.SOLVED, variables)
 
     def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:

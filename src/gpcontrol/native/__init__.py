@@ -1,4 +1,4 @@
 """Writing, compiling, caching and loading C."""
 
-from gpcontrol.native._compiler import Library, compiler, cross_compile, load, shared_library
+from gpcontrol.native._compiler import Library, addresses, compiler, cross_compile, load, shared_library
 from gpcontrol.native._source import C_TYPES, comment, literal, render

@@ -109,6 +109,21 @@ def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[
         raise Error(f"Cannot load the compiled code: {error}. Delete {path}, or set GPCONTROL_CACHE.") from error
 
 
+@functools.cache
+def _opened(path: Path, names: tuple[str, ...]) -> Library:
+    import cffi
+
+    ffi = cffi.FFI()
+    ffi.cdef("".join(f"void {name}(void);" for name in names))
+    return Library(ffi, ffi.dlopen(str(path)))
+
+
+def addresses(path: Path, names: Sequence[str]) -> dict[str, Any]:
+    """Pointers to these functions of a `shared_library`, for other C to call. The library stays loaded."""
+    library = _opened(path, tuple(names))
+    return {name: getattr(library.lib, name) for name in names}
+
+
 def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
     """A shared library for any processor of zig's `target`, from files of C that call no library."""
     flags = ["-target", target, "-O2", "-fno-math-errno", "-ffp-contract=off", "-fno-stack-protector", "-shared", "-s"]
