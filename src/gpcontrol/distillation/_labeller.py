@@ -77,7 +77,7 @@ class Labeller:
 
     def _ask(self, keys: list[bytes]) -> list[Row]:
         known = self.store.find(keys)
-        missing = [key for key in dict.fromkeys(keys) if key not in known]
+        missing = sorted(set(keys) - known.keys())  # In this order, storing a task touches few pages of the index.
         self.progress.advance(len(keys) - len(missing))
         if len(self._paces) < _FIRST_TASKS:
             known |= self._compute(missing[:_FIRST_TASKS], 1)
@@ -126,8 +126,6 @@ def _solve(law: Law, keys: list[bytes]) -> tuple[list[Row], float]:
     labels = law.label(np.array([np.frombuffer(key, count=size) for key in keys]))
     answers = labels.plans if labels.plans is not None and len(keys[0]) > 8 * size else labels.inputs
     seconds = time.perf_counter() - start
-    rows = [
-        (int(outcome), inputs.tobytes(), labels.reason if outcome == Outcome.FAILED else "")
-        for outcome, inputs in zip(labels.outcomes, answers, strict=True)
-    ]
-    return rows, seconds
+    reasons = {Outcome.FAILED.value: labels.reason}
+    pairs = zip(labels.outcomes.tolist(), answers, strict=True)
+    return [(outcome, inputs.tobytes(), reasons.get(outcome, "")) for outcome, inputs in pairs], seconds

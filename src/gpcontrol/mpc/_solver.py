@@ -199,7 +199,7 @@ class Solver:
         moves, thorough = len(self._moves), [self._fatrop, self._fatrop.in_pieces]
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
-            found = _first([self._quick, *thorough], np.append(self._moves, guess), data, _ELASTIC)
+            found = _first([self._quick, *thorough], np.concatenate([self._moves, guess]), data, _ELASTIC)
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Result(Outcome.SOLVED, found[moves:])
             nearest = nearest if doubtful else self.nearest(guess, data)
@@ -217,8 +217,8 @@ class Solver:
         return _failure(self._ipopt)
 
     def _moved(self, variables: Array, settings: Settings) -> float:
-        n = self._problem.system.nz
-        return settings[1] * float(np.abs(variables[:n] - variables[n : 2 * n]).max())
+        n, moves = self._problem.system.nz, variables[: len(self._moves)].tolist()  # Lists this short beat NumPy.
+        return settings[1] * max(abs(float(up - down)) for up, down in zip(moves[:n], moves[n:], strict=True))
 
 
 def _failure(ipopt: _Attempt) -> Result:

@@ -63,7 +63,8 @@ static void weigh(const program *p, const step *s, matrices m, line *ahead)
 static int sweep_back(const program *p, double damping)
 {
     line *ahead = 0;
-    for (const step *s = p->steps + p->count; s-- != p->steps;) {
+    for (int t = p->count - 1; t >= 0; t--) {
+        const step *s = p->steps + t;
         const matrices m = matrices_of(p, s);
         weigh(p, s, m, ahead);
         for (int j = 1; j <= s->width; j++) {
