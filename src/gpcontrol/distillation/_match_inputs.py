@@ -22,6 +22,8 @@ _PATIENCE = 8
 _TELLING_POINTS, _FAR_OFF = 40, 10
 # So is one that fewer points miss on this share of the states. Each further round would cost a thousand solves.
 _FEWER_POINTS, _HOPELESS = 10, 0.4
+# Without a tolerance the latest fit is taken, unless the share of its runs that fail is this far above another's.
+_AS_SAFE = 0.02
 
 
 def checkup_trials(risk: float) -> int:
@@ -70,13 +72,18 @@ def certify(attempts: Attempts, verdict: Verdict, training: StudentTraining, *, 
 
 def measure(attempts: Attempts, verdict: Verdict, training: StudentTraining) -> Controller:
     """Fit on a fixed number of solves, and test once. The controller is returned whether or not it passes."""
-    starts = training.pool.arguments[:REHEARSALS]
-    while attempts.labeller.solves < training.limit:
-        attempts.best = _candidate(attempts, training, training.unchecked(1))
-        training.rehearse(starts)
+    starts, least = training.pool.arguments[:REHEARSALS], 1.0
+    attempts.best = _candidate(attempts, training, training.unchecked(1))
+    while True:
+        last, runs = attempts.labeller.solves >= training.limit, training.rehearse(starts)
+        # Where the teacher rides a limit, a fit with smaller errors can still break it on every run.
+        if runs.failed.mean() <= least + _AS_SAFE:
+            attempts.best = _candidate(attempts, training, training.unchecked(runs.steps_needed))
+        least = min(least, runs.failed.mean())
+        if last:
+            break
         training.explore()
         training.refit()
-    attempts.best = _candidate(attempts, training, training.unchecked(training.rehearse(starts).steps_needed))
     # The test is lengthened to keep the rank of its error bound within the risk, if a few more failures' worth will do.
     support = len(attempts.law.plant.inputs) - 1
     lengths = range(support, support + 2 * _MOST_LUCK)

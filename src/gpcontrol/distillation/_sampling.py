@@ -11,6 +11,9 @@ from gpcontrol.distillation.inputs import Student
 from gpcontrol.mpc import Law
 
 _CANDIDATES = 20
+# Beyond so many units of error, a disagreement counts no more. Under a tolerance a miss is a miss. Without one the
+# largest errors set the bound.
+_DOUBT_WITH_TOLERANCE, _DOUBT_WITHOUT = 2, 10
 
 
 def at_rest(law: Law, parameters: Array) -> tuple[Array, Array]:
@@ -46,10 +49,15 @@ def near_errors(law: Law, pool: LabelPool, errors: Array, count: int, rng: np.ra
 
 
 def disputed(new: Student, old: Student, pool: LabelPool, count: int, rng: np.random.Generator) -> Array:
-    """Points that look feasible, where two successive fits disagree: one of them is wrong there."""
+    """Points that look feasible, where two successive fits disagree: one of them is wrong there.
+
+    Without a tolerance half are sought near the faces, where the largest errors tend to be.
+    """
     law = new.law
-    candidates = law.draw(rng, _CANDIDATES * count)
-    doubt = np.minimum(new.errors(candidates, old(candidates)), 2) ** 2 + 1e-9
+    candidates, most = law.draw(rng, _CANDIDATES * count), _DOUBT_WITH_TOLERANCE
+    if law.tolerance is None:
+        candidates[::2], most = near_faces(law, len(candidates[::2]), rng), _DOUBT_WITHOUT
+    doubt = np.minimum(new.errors(candidates, old(candidates)), most) ** 2 + 1e-9
     candidates = candidates[np.argsort(rng.exponential(size=len(doubt)) / doubt)]
     known = np.vstack([pool.arguments, pool.infeasible]) / law.start.radius
     nearest = KDTree(known).query(candidates / law.start.radius)[1]

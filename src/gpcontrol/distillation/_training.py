@@ -16,19 +16,21 @@ from gpcontrol.distillation.inputs import Student
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law, Outcome
 
-_SURVEY_PER_ARGUMENT = 100
+# Labels for each argument in the first fit: uniform ones, and those near the steady state.
+_SURVEY_PER_ARGUMENT, _AROUND_REST = 100, 25
 REHEARSALS = 400
 _LARGEST_BATCH = 12_000
 _ENOUGH_MISSES = 20
 _MIRRORED, _SAME, _LOPSIDED = 100, 0.02, 0.5
-_AT_REST, _ON_A_FAILED_RUN = 30.0, 2.0
+# Errors count this many times at rest, and on a run that failed. More at rest leaves less offset, and takes points.
+_AT_REST, _ON_A_FAILED_RUN = 50.0, 2.0
 # Without a tolerance the fit aims at its own large errors, within these shares of each input's half-range.
 _FINEST_AIM, _COARSEST_AIM = 4e-4, 0.03
 
 
 def survey_size(law: Law) -> int:
-    """How many feasible starts the first fit is made to."""
-    return _SURVEY_PER_ARGUMENT * len(law.start)
+    """How many feasible starts the first fit is made to. Without a tolerance solves are few, and better chosen."""
+    return _SURVEY_PER_ARGUMENT * len(law.start) // (2 if law.tolerance is None else 1)
 
 
 @dataclass(frozen=True)
@@ -104,9 +106,9 @@ class StudentTraining:
 
     def begin(self) -> None:
         """The first fit, to the survey in the pool and to labels at and around rest."""
-        law, wanted = self.law, survey_size(self.law)
+        law = self.law
         self._label(self._resting, _AT_REST)
-        self._label(_sampling.around(law, self._resting, wanted // 4, self._rng))
+        self._label(_sampling.around(law, self._resting, _AROUND_REST * len(law.start), self._rng))
         if self._kernel is None and self._is_odd():
             self.student = Student.untrained(law, self.student.scale, None, odd=True)
         self.refit()
@@ -178,23 +180,24 @@ class StudentTraining:
             compiled = bench.compile(self.student.formula(self.pool, self._precision, self.rest))
             drawn, steps = bench.starts_at(starts, self._rng, held=True), self.steps or 2 * runs.steps_needed
             runs = bench.rehearse(compiled, drawn, steps, int(self._rng.integers(2**63)))
-        self._label(_sampling.along(self.law, runs, ~runs.failed, self.batch // 8, self._rng))
-        count = min(self.batch // 8, 20 * int(runs.failed.sum()))
+        most = self.batch // (4 if self.law.tolerance is None else 8)
+        self._label(_sampling.along(self.law, runs, ~runs.failed, most, self._rng))
+        count = min(most, 20 * int(runs.failed.sum()))
         self._label(_sampling.along(self.law, runs, runs.failed, count, self._rng), _ON_A_FAILED_RUN)
         return runs
 
     @property
     def batch(self) -> int:
-        """How many labels a round adds, beside the uniform ones."""
-        return int(
-            np.clip(len(self.pool.arguments) // 4, _SURVEY_PER_ARGUMENT * len(self.law.start) // 2, _LARGEST_BATCH)
-        )
+        """How many labels a round adds, beside the uniform ones. A fixed budget is better spent in small rounds."""
+        wanted = len(self.pool.arguments) // (8 if self.law.tolerance is None else 4)
+        return int(np.clip(wanted, survey_size(self.law) // 2, _LARGEST_BATCH))
 
     def explore(self) -> None:
         """Label where the student is wrong or in doubt."""
         count, pool = self.batch // 2, self.pool
-        self.labeller.progress.stage("Labelling where errors are large", 5 * count // 2)
-        self._label(_sampling.disputed(self.student, self._previous, pool, count, self._rng))
+        disputes = 2 * count if self.law.tolerance is None else count  # The worst errors lie where no label is yet.
+        self.labeller.progress.stage("Labelling where errors are large", disputes + 3 * count // 2)
+        self._label(_sampling.disputed(self.student, self._previous, pool, disputes, self._rng))
         self._label(_sampling.near_faces(self.law, count // 2, self._rng))
         errors = self.student.errors(pool.arguments, pool.inputs)
         # The first check can miss a small lopsided region, which then shows among the largest errors.

@@ -74,7 +74,8 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     # On another machine a solver may tip the other way at one borderline state.
     if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
         raise Error(f"The teacher fails {law.start.locate(arguments[failed])}, which it once solved: {labels.reason}")
-    noise = 1e-4 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
+    # Where a limit is only just reached, solvers agree to the square root of their accuracy.
+    noise = 1e-3 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
     changed = np.append(
         ~np.all(np.abs(labels.inputs[: len(inputs)] - inputs) <= noise, axis=1),
         labels.outcomes[len(inputs) :] == Outcome.SOLVED,

@@ -54,7 +54,7 @@ class Loss(NamedTuple):
 FEWEST_MISSES = Loss(outlier=1.2, prior=0.02)
 """With a tolerance a miss is a miss, and a jump in the law must not spoil the fit elsewhere."""
 
-SMALLEST_WORST = Loss(outlier=20.0, prior=2.0)
+SMALLEST_WORST = Loss(outlier=20.0, prior=10.0)
 """Without one the largest error counts, and labels are too few to keep large weights in check."""
 
 
