@@ -52,7 +52,9 @@ def times(problem, folder):
 
     def command(feature, *words):
         words = [sys.executable, "-m", "gpcontrol", *map(str, words)]
-        found[feature, "command"] = seconds(lambda: subprocess.run(words, cwd=folder, capture_output=True), 1)
+        found[feature, "command"] = seconds(
+            lambda: subprocess.run(words, cwd=folder, capture_output=True, check=True), 1
+        )
 
     mpc = once("Design", lambda: runpy.run_path(problem)["mpc"])
     controller = once(f"Training and tests at risk {RISK}", lambda: gpc.distill(mpc, risk=RISK, cache=False))

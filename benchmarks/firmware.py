@@ -3,14 +3,12 @@
 import importlib
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
+import command
 import cortex_m4
 import numpy as np
 from figures import Table, duration, main
-
-import gpcontrol as gpc
 
 EXAMPLES = ["pendulum", "quadcopter", "pendulum-encoder", "buck"]
 TIMER = """
@@ -76,19 +74,18 @@ def measure():
     for name in EXAMPLES:
         example = importlib.import_module(f"gpcontrol.examples.{name.replace('-', '_')}")
         options = getattr(example, "options", {})
-        stated = {} if "model" in options else {"check_risk": 1e-6}
-        began = time.perf_counter()
-        controller = gpc.distill(example.mpc, **options | stated)
-        took, certificate = time.perf_counter() - began, controller.certificate
+        run = command.distill(name, *([] if "model" in options else ["--check-risk", 1e-6]))
+        controller, certificate = run.controller, run.controller.certificate
         claim = certificate.claim("accepted")
         tested = [f"{certificate.check_risk:g}", f"{claim.failures} of {claim.trials:,}"]
-        claims.append([f"`{name}`", f"{certificate.accepted_share:.2%}", *tested, duration(took)])
+        spent = [duration(run.seconds), f"{run.megabytes:,.0f} MB"]
+        claims.append([f"`{name}`", f"{certificate.accepted_share:.2%}", *tested, *spent])
         calls += costs(name, controller, example.mpc, options.get("model", example.mpc).plant)
     return [
         Table(
             "The check",
-            "Each is a whole distillation with no stored solves.",
-            ["Example", "Feasible starts accepted", "`check_risk`", "Accepted runs that failed", "Time"],
+            "Each is a whole `gpcontrol distill`, from an empty cache. Memory is the peak of all processes together.",
+            ["Example", "Feasible starts accepted", "`check_risk`", "Accepted runs that failed", "Time", "Memory"],
             claims,
         ),
         Table(

@@ -1,5 +1,6 @@
 """How much of the starts a proof covers, and how long it takes."""
 
+import resource
 import time
 
 import numpy as np
@@ -47,7 +48,9 @@ def measure():
         "servo": servo.mpc,
         "cartpole-balance": cartpole_balance.mpc,
     }
-    return [Table("Proofs", method, columns, [row(*problem) for problem in problems.items()])]
+    rows = [row(*problem) for problem in problems.items()]
+    method += f" Memory peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB over all of them."
+    return [Table("Proofs", method, columns, rows)]
 
 
 if __name__ == "__main__":
