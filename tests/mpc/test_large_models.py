@@ -5,7 +5,7 @@ import numpy as np
 from scipy import linalg
 
 from gpcontrol.examples import drone
-from gpcontrol.mpc import QUIET_IPOPT, Outcome, _solver
+from gpcontrol.mpc import QUIET_IPOPT, Outcome, _attempts
 
 
 def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(monkeypatch):
@@ -26,7 +26,7 @@ def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(
 
     starts = mpc.draw(np.random.default_rng(1), 40)
     mpc.label(starts[:1])
-    monkeypatch.setattr(_solver._Attempt, "__call__", None)  # Falling back makes a label up to 200 times dearer.
+    monkeypatch.setattr(_attempts.General, "__call__", None)  # Falling back makes a label up to 200 times dearer.
     labels = mpc.label(starts)
     assert np.all(labels.outcomes == Outcome.SOLVED)
     for argument, plan in zip(starts[4:8], labels.plans[4:8], strict=True):

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import Outcome, _interior, _solver, _stage_code
+from gpcontrol.mpc import Outcome, _interior, _stage_code
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
 QUIET = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
@@ -99,7 +99,7 @@ def break_solvers(monkeypatch, *methods):
             options = options | limit
         return build(name, method, problem, options)
 
-    monkeypatch.setattr(_solver.ca, "nlpsol", nlpsol)
+    monkeypatch.setattr(ca, "nlpsol", nlpsol)
     if "quick" in methods:
         monkeypatch.setattr(_interior, "_MOST_ITERATIONS", 0)
 

@@ -11,10 +11,10 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, trace
+from gpcontrol.mpc._attempts import QUIET_IPOPT
 from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._kinks import smoothed
 from gpcontrol.mpc._samples import box_samples
-from gpcontrol.mpc._solver import QUIET_IPOPT
 from gpcontrol.mpc._system import System, physical, scaled
 from gpcontrol.plant import Plant
 
