@@ -8,13 +8,14 @@ from types import FrameType
 
 
 @contextlib.contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[list[BaseException]]:
     """Let Ctrl-C out of a block as itself, whatever the block makes of it.
 
     CasADi wraps what a signal's handler raises in a SystemError, and now and then drops it and abandons the solve. So
-    the exception is remembered where it is raised.
+    the exception is remembered where it is raised, in the list that a long block may watch.
     """
-    handler, raised = signal.getsignal(signal.SIGINT), []
+    handler = signal.getsignal(signal.SIGINT)
+    raised: list[BaseException] = []
 
     def remember(number: int, frame: FrameType | None) -> None:
         assert callable(handler)
@@ -28,7 +29,7 @@ def interruptible() -> Iterator[None]:
     try:
         if heard:
             signal.signal(signal.SIGINT, remember)
-        yield
+        yield raised
     except SystemError as error:
         raise (error.__cause__ or error) from None
     finally:

@@ -88,27 +88,32 @@ class Teacher(Law):
 
     def label(self, arguments: Array) -> Labels:
         limits = self.plant.inputs
-        outcomes = np.full(len(arguments), Outcome.SOLVED, np.int8)
-        plans = np.full((len(arguments), self.horizon, len(limits)), np.nan)
+        outcomes = np.empty(len(arguments), np.int8)
+        plans = np.empty((len(arguments), self.horizon, len(limits)))
         slack = 1e-4 * limits.radius  # Solvers overstep a bound a little.
         low, high, reason = limits.low - slack, limits.high + slack, ""
-        for row, argument in enumerate(arguments):
-            try:
-                with interruptible():
-                    answer = self.law(argument.copy())
-                if answer is None:
-                    outcomes[row] = Outcome.INFEASIBLE
-                    continue
-                u = np.asarray(arrays.by_name("Its answer", answer, limits.names), dtype=float).reshape(-1)
-                if u.shape == low.shape and ((u >= low) & (u <= high)).all():
-                    plans[row] = self._plan(u)
-                    continue
-                fault = f"it returned {answer!r}, which is not an input within {limits.limits}"
-            except Exception as error:
-                fault = f"it raised {type(error).__name__}: {error}"
-            outcomes[row], reason = Outcome.FAILED, reason or fault
+        with interruptible() as interrupts:
+            for row, argument in enumerate(arguments):
+                if interrupts:
+                    break
+                outcomes[row], plans[row], fault = self._ask(argument, low, high)
+                reason = reason or fault
         plans = np.clip(plans, limits.low, limits.high)
         return Labels(outcomes, plans[:, 0].copy(), reason, plans if self.horizon > 1 else None)
+
+    def _ask(self, argument: Array, low: Array, high: Array) -> tuple[Outcome, Array | float, str]:
+        """The outcome, the plan or else NaN, and the reason for a failure. Answers must lie within `low` and `high`."""
+        limits = self.plant.inputs
+        try:
+            if (answer := self.law(argument.copy())) is None:
+                return Outcome.INFEASIBLE, np.nan, ""
+            u = np.asarray(arrays.by_name("Its answer", answer, limits.names), dtype=float).reshape(-1)
+            if u.shape == low.shape and ((u >= low) & (u <= high)).all():
+                return Outcome.SOLVED, self._plan(u), ""
+            fault = f"it returned {answer!r}, which is not an input within {limits.limits}"
+        except Exception as error:
+            fault = f"it raised {type(error).__name__}: {error}"
+        return Outcome.FAILED, np.nan, fault
 
     def _plan(self, u: Array) -> Array:
         """The inputs (horizon, n_inputs) that were planned with the answer `u`, which the law has just given."""
