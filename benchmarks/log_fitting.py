@@ -19,6 +19,7 @@ from identification import rigs
 import gpcontrol as gpc
 
 RUNS, PROFILES = 5, 8
+LONG = {"steps": 3000}
 MANUAL = Path(__file__).resolve().parents[1] / "docs" / "fitting.md"
 
 
@@ -41,6 +42,7 @@ COVERAGE = [
     ("Spring with no equations, position only", rigs.SPRING, 1, 400, 10, {}),
     ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 5, {"steps": 300}),
     ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 5, {"steps": 300}),
+    ("Servo axis under feedback, whose equations lack Stribeck friction and ripple", rigs.SERVO, 1, 24_000, 5, LONG),
 ]
 
 

@@ -49,12 +49,16 @@ class Rig:
             readings.append(x + normal(self.sensor))
         return np.transpose(states, (2, 0, 1)), np.transpose(readings, (2, 0, 1))
 
+    def record(self, rng, steps):
+        """One run's inputs (steps + 1,) and readings (steps + 1, n)."""
+        u = self.inputs(rng, steps + 1)[:, 0]
+        return u, self.simulate(rng, 1, steps, lambda t, y: u[t])[1][0]
+
     def logs(self, seed, runs=6, steps=100):
         rng, plant = np.random.default_rng(seed), self.model.plant
         logs = []
         for run in range(runs):
-            u = self.inputs(rng, steps + 1)[:, 0]
-            readings = self.simulate(rng, 1, steps, lambda t, y, u=u: u[t])[1][0]
+            u, readings = self.record(rng, steps)
             table = dict(zip(plant.states.names, readings.T, strict=False))
             table |= {"time": plant.dt * np.arange(steps + 1), plant.inputs.names[0]: u}
             logs.append(gpc.read_log(table, plant, unlogged=self.unlogged, name=f"run {run}"))
@@ -184,6 +188,61 @@ ROUGH_AXIS = AXIS.but(
         gpc.Plant(lambda x, u, p: axis(x, u[0], *p, 0), parameters=AXIS_LIMITS, **AXIS_SIGNALS), unknown=[*AXIS_LIMITS]
     ),
     constants={"mass": 80, "viscous": 150},
+)
+
+
+class Servo(Rig):
+    """An axis that a cascade of two gains moves at random speeds. Its inputs are the forces that such runs needed."""
+
+    def record(self, rng, steps):
+        speed, target, place, path = 0.0, 0.0, 0.0, []
+        for t in range(steps + 1):
+            if t % self.hold == 0:
+                target = rng.uniform(-0.12, 0.12) - 0.8 * place
+            speed += min(max(target - speed, -0.001), 0.001)
+            place += 0.001 * speed
+            path.append(place)
+        forces = []
+
+        def law(t, y):
+            forces.append(np.clip(8500 * (160 * (path[t] - y[0, 0]) - y[1, 0]), -350, 350))
+            return forces[-1]
+
+        readings = self.simulate(rng, 1, steps, law)[1][0]
+        return np.array([*forces, forces[-1]]), readings
+
+    def inputs(self, rng, steps):
+        return self.record(rng, steps)[0][:-1, None]
+
+
+def servo(x, force, gain):
+    """Friction is higher near rest (Stribeck's effect), and the screw adds a ripple with each turn."""
+    position, speed = x
+    for _ in range(4):
+        dry = (20.4 + 4 * np.exp(-((speed / 0.01) ** 2))) * np.tanh(speed / 0.001)
+        drag = dry + 203.5 * speed - 3.2 + 2 * np.sin(2 * np.pi * position / 0.0025)
+        position, speed = position + 0.00025 * speed, speed + 0.00025 * (force - drag) / 95.1
+    return [position, speed]
+
+
+SERVO_PLANT = gpc.Plant.from_ode(
+    lambda x, u, p: [x[1], (u[0] - p[1] * x[1] - p[2] * np.tanh(x[1] / 0.002) - p[3]) / p[0]],
+    dt=0.001,
+    states={"position": (-0.5, 0.5), "speed": (-0.5, 0.5)},
+    inputs={"force": (-350, 350)},
+    parameters={"mass": (20, 200), "viscous": (20, 500), "dry": (0, 60), "bias": (-20, 20)},
+)
+# Its equations have neither Stribeck's effect nor the ripple, and the first looks like less viscous friction.
+SERVO = Servo(
+    gpc.UncertainPlant(SERVO_PLANT, unknown=SERVO_PLANT.parameters.names),
+    servo,
+    x0=[0.0, 0.0],
+    noise=[0.0, 1e-6],
+    sensor=[1.5e-8, 0],
+    offset=[0.0, 0.0],
+    unlogged=["speed"],
+    constants={"mass": 95.1, "viscous": 203.5, "dry": 20.4, "bias": -3.2},
+    hold=700,
 )
 
 # A stiffening spring with no equations, of which only the position is logged, so the model needs lags.

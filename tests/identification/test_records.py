@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from identification.rigs import EXACT_TANK, LAG, TANK
+from identification.rigs import AXIS, BLACK_BOX, EXACT_TANK, LAG, TANK
 
 import gpcontrol as gpc
 from gpcontrol import report
@@ -95,3 +95,16 @@ def test_a_history_shows_how_this_run_differs_from_others(tank_model):
         for start in ({"history": log}, {"x0": log.states[-1]})
     )
     assert known < 0.6 * fresh
+
+
+def test_the_first_stretch_is_not_held_to_the_start_of_the_second():
+    model = AXIS.model.fit(AXIS.logs(0, runs=1, steps=1600), residual=False, steps=50, **QUICK)
+    assert model.backtest.calibration["position"].size == pytest.approx(1, abs=0.2)
+
+
+def test_a_log_too_short_to_backtest_warns_of_what_its_tube_may_miss():
+    """This log never opens the pump fully, and its fit covers little there."""
+    rig = BLACK_BOX.but(offset=[0.0])
+    model = rig.model.fit(rig.logs(3, runs=1, steps=110))
+    assert "only 110 steps in a row, so the tube may be far too narrow" in model.verdict
+    assert str(gpc.forecast(model, np.full(20, 0.97), x0=[1.0], **QUICK)).startswith("This forecast leaves")

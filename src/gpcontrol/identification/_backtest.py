@@ -148,6 +148,8 @@ class _HeldOutRuns:
         assert posterior is not None
         runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)
+        if len(part.rows) < len(runs):
+            tested.opening[:] = False  # Without its first stretch, the fit takes a later row for the record's opening.
         errors, inputs = one_step_errors(posterior, filter_noise(model, posterior.effects, runs), tested)
         seed = self.replaying.seed + part.number + part.rows.start
         return Trial(

@@ -81,7 +81,7 @@ class Fitter:
             hyper = replace(hyper, noise=replace(hyper.noise, process=np.maximum(hyper.noise.process, loud)))
         inducing = np.empty((0, len(self.scales.extent)))
         fit = self.descended(Iterate(runs, blank(self.effects, runs), hyper, inducing), 3)
-        return self._rounds(fit, _ROUNDS)
+        return self._rounds(self._located(fit), _ROUNDS)
 
     def for_simulation(self, fit: Iterate) -> Iterate:
         """From a fit for prediction."""
@@ -145,12 +145,20 @@ class Fitter:
         return self.descended(replace(fit, anchor=self._known(plain)), 8)
 
     def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
-        """The fit on `runs`, which may hold more than its own, with the hyperparameters as they are."""
-        if len(runs) > len(fit.runs):
-            shared = np.tile(fit.estimate.effects.mean(axis=0), (len(runs.spans), 1))
-            fit = replace(fit, runs=runs, estimate=replace(fit.estimate, effects=shared))
-            fit = self.with_inducing(fit, self.linearise(fit))
-        return self.descended(fit, 6 if fit.for_simulation else 3)
+        """The fit on `runs`, which may hold more than its own, with the kernels and the filter as they are."""
+        steps = 6 if fit.for_simulation else 3
+        if len(runs) <= len(fit.runs):
+            return self.descended(fit, steps)
+        shared = np.tile(fit.estimate.effects.mean(axis=0), (len(runs.spans), 1))
+        carried = self._located(replace(fit, runs=runs, estimate=replace(fit.estimate, effects=shared)))
+        carried = self.descended(self.with_inducing(carried, self.linearise(carried)), steps)
+        if not fit.for_simulation:
+            return carried
+        # Errors are larger and last longer on longer stretches. Trusted as before, they would outvote the anchor.
+        growth = np.max(self._distrusting(carried).measurement / self._distrusting(fit).measurement, initial=1)
+        return self.descended(
+            replace(carried, hyper=replace(fit.hyper, noise=fit.hyper.noise.times(growth, growth))), 4
+        )
 
     def descended(self, fit: Iterate, most: int) -> Iterate:
         """After at most so many steps, with the hyperparameters as they are."""
@@ -243,6 +251,9 @@ class Fitter:
             list(kernels.values()), candidates, negligible, least=min(most, 16), most=most, jitter=JITTER
         )
         return replace(fit, inducing=inducing)
+
+    def _located(self, fit: Iterate) -> Iterate:
+        return replace(fit, runs=self.tracker.located(fit.runs, fit.estimate, fit.hyper.noise))
 
     def _known(self, fit: Iterate) -> Anchor:
         """A prior that holds the parameters which this fit knows well, and leaves the others free."""

@@ -110,8 +110,7 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     # Anchored constants might as well be where a GP would take them, and their errors allow for that.
     free = replace(fit, hyper=hyper, anchor=None if bases else fit.anchor)
     solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
-    moved = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
-    errors = standard_errors(np.column_stack([solution.factor, moved])[: effects.size], candidate, points)
+    errors = standard_errors(fitter, fit, solution, candidate)
     fit, factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
     posterior = FittedPosterior(
@@ -135,6 +134,9 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
+    if fitter.scales.reads_hidden[list(bases)].any():
+        # Such a GP shifts what the unlogged states mean, so a stated start is only as sure as the fitted one.
+        start_std[effects.hidden] = (effects.unit * errors)[effects.starts]
     return model.replace(
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),

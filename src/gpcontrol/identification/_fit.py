@@ -11,18 +11,16 @@ import numpy as np
 
 from gpcontrol import arrays
 from gpcontrol.errors import Error
-from gpcontrol.identification._backtest import backtest, can_leave_out, leave_out, require_enough
+from gpcontrol.identification._backtest import LONG_RECORD, backtest, can_leave_out, leave_out, require_enough
 from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._lags import checked_lags
 from gpcontrol.identification._replaying import Replaying
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
+from gpcontrol.identification._selection import MOST_GPS
 from gpcontrol.logs import Log
 from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Lags, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
-
-MOST_GPS = 12
-_FEW_STEPS = 100  # In one run. From fewer, some fits give a tube that covers little.
 
 
 def fit(
@@ -114,7 +112,7 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
     plant, cautions = effects.plant, []
     if len(posterior.runs) == 1:
         cautions.append("One run shows nothing of how runs differ, so only the spreads that were given are included.")
-        if 0 < posterior.longest < _FEW_STEPS:
+        if 0 < posterior.longest < LONG_RECORD:
             cautions.append(f"It has only {posterior.longest} steps in a row, so the tube may be far too narrow.")
     if not posterior.settled:
         cautions.append("The fit did not settle, so a better one may exist.")

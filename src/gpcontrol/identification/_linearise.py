@@ -250,6 +250,20 @@ class Tracker:
             )
         return Tracked(**found)
 
+    def located(self, runs: LoggedRuns, estimate: Estimate, noise: Noise) -> LoggedRuns:
+        """The `runs`, with each segment's unlogged states guessed from its first readings.
+
+        A segment's first step is linearised about that guess. A poor one, such as rest for an axis that is moving,
+        makes an outlier of the next precise reading, and a few of those would set the noise levels.
+        """
+        hidden, starts = self.effects.hidden, np.flatnonzero(runs.first & ~runs.opening)
+        if not len(hidden) or not len(starts):
+            return runs
+        guess, found = runs.guess.copy(), starts + np.minimum(len(hidden), runs.places[1][starts] - 1)
+        filtered = np.clip(self.track(runs, estimate, noise).filtered, *runs.reach)
+        guess[np.ix_(starts, hidden)] = filtered[np.ix_(found, hidden)]
+        return replace(runs, guess=guess)
+
     def linearise(self, runs: LoggedRuns, estimate: Estimate, tracked: Tracked) -> Linearisation:
         """The linear model that the filter used on these `runs` under this `estimate`."""
         layout, n = self.effects, len(self.effects.change)

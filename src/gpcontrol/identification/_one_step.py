@@ -23,6 +23,7 @@ def one_step_errors(posterior: FittedPosterior, noise: Noise, runs: LoggedRuns) 
     belief, tracker = WeightBelief(posterior.mean, posterior.factor, posterior.spread), Tracker(effects)
     conditions = effects.standardised(runs.parameters[:1])
     estimate = Estimate.of(posterior.mean, np.zeros((1, effects.size)), bases, conditions)
+    runs = tracker.located(runs, estimate, noise)
     tracked = tracker.track(runs, estimate, noise)
     linear = tracker.linearise(runs, estimate, tracked)
     for _ in range(2):

@@ -5,6 +5,7 @@ The simpler fit stays unless the other clearly runs better over unseen readings.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, Fitter, Itera
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
+MOST_GPS = 12
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
 # Fewer rows hold out too little to size the uncertainty of a fit for simulation, or to show a GP's smaller gains.
 _AMPLE = 100
@@ -47,40 +49,58 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
     without = Pair(judged(fitter, fitter.equations_alone(runs.excerpt(rows))))
     if simulate and without.predicting.misfit:
         without = _also_simulating(fitter, without.predicting)
-    plain = without.best
-    if not fitter.settings.residual:
+    plain, with_gps = without.best, None
+    if fitter.settings.residual or (without.predicting.patterned and not no_equations and _can_doubt(fitter)):
+        try:
+            with_gps = _with_gp(
+                fitter,
+                without,
+                simulate=simulate and fitter.settings.residual,
+                anchored=not no_equations,
+                optional=not no_equations and "kernel" not in keep,
+            )
+        except BREAKDOWNS:
+            if "kernel" in keep:
+                raise
+    if with_gps is None:
         return plain
-    try:
-        found = _with_gp(
-            fitter,
-            without,
-            simulate=simulate,
-            anchored=not no_equations,
-            optional=not no_equations and "kernel" not in keep,
-        )
-    except BREAKDOWNS:
-        if "kernel" in keep:
-            raise
-        return plain
-    if found is None:
-        return plain
-    with_gp = found.best
-    if "kernel" in keep:
-        return with_gp
-    if not ample:
-        return with_gp if with_gp.ratio(plain) < FAR_BETTER else plain
-    if no_equations:
-        return plain if plain.beats(with_gp) else with_gp
-    if _earns_its_place(with_gp, plain) and len(runs) > rows:
-        # The logs hold longer stretches, and rows that the kernels were not tuned on. Those have the last word.
-        more = runs.excerpt(_CONFIRMING * rows)
+    # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
+    with_gp, more = with_gps.best, runs.excerpt(_CONFIRMING * rows)
+    if "kernel" in keep or not fitter.settings.residual:
+        kept = fitter.settings.residual
+    elif not ample:
+        kept = with_gp.ratio(plain) < FAR_BETTER
+    elif no_equations:
+        kept = not plain.beats(with_gp)
+    elif (kept := _earns_its_place(with_gp, plain)) and len(runs) > rows:
         plain, with_gp = (judged(fitter, fitter.carried_to(each.fit, more), each.noise) for each in (plain, with_gp))
-    return with_gp if _earns_its_place(with_gp, plain) else plain
+        kept = _earns_its_place(with_gp, plain)
+    if kept:
+        return replace(with_gp, rival=without.predicting.fit)
+    rival = with_gps.predicting.fit
+    return replace(plain, rival=rival) if _explains(fitter, rival, without.predicting.fit) else plain
+
+
+def _can_doubt(fitter: Fitter) -> bool:
+    """Whether a GP that will not be kept can still show how far off the constants may be."""
+    return bool(fitter.effects.drawn) and fitter.scales.noisy.sum() <= MOST_GPS
+
+
+def _explains(fitter: Fitter, with_gp: Iterate, plain: Iterate) -> bool:
+    return fitter.evidence(with_gp) >= fitter.evidence(plain) + EVIDENT
 
 
 def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
-    """A GP that leaves no misfit has found what the equations miss. Any gain will then do, since noise hides most."""
-    return with_gp.beats(plain) or (not with_gp.misfit and not with_gp.fit.for_simulation and with_gp.ratio(plain) < 1)
+    """A GP that leaves no misfit has found what the equations miss. Any gain will then do, since noise hides most.
+
+    One for prediction that leaves a pattern needs a large gain. Under feedback the inputs react to what is still
+    missing, and it may have learnt that reaction, which is no law of the plant.
+    """
+    if with_gp.fit.for_simulation:
+        return with_gp.beats(plain)
+    if with_gp.patterned:
+        return with_gp.ratio(plain) < FAR_BETTER
+    return with_gp.beats(plain) or (not with_gp.misfit and with_gp.ratio(plain) < 1)
 
 
 def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
@@ -107,7 +127,7 @@ def _with_gp(fitter: Fitter, without: Pair, *, simulate: bool, anchored: bool, o
 
     plain = without.predicting
     fit = extended(plain.fit)
-    if optional and not plain.patterned and fitter.evidence(fit) < fitter.evidence(plain.fit) + EVIDENT:
+    if optional and not plain.patterned and not _explains(fitter, fit, plain.fit):
         return None
     predicting = judged(fitter, fit)
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._descent import Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
 from gpcontrol.identification._evidence import Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
@@ -26,6 +26,9 @@ _FLATTERY = 2.0
 _SIZE_LEVEL = 0.995
 _MOST_DOUBT = 2.0  # A GP of which the logs show nothing is no larger for that than so many times its kernel.
 _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
+_RIVAL_ROWS = (
+    30_000  # The most that a fit which lost is carried to. More would narrow its errors a little, and take time.
+)
 
 
 def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
@@ -59,22 +62,40 @@ def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, fl
     return dict(zip(fit.hyper.kernels, np.minimum(ratios, _MOST_DOUBT).tolist(), strict=True))
 
 
-def standard_errors(factor: Array, candidate: ModelCandidate, points: Array) -> Array:
-    """Of the effects, whose rows of the posterior's `factor` these are. The logs visit `points` `(rows, n + m)`.
+def standard_errors(fitter: Fitter, fit: Iterate, solution: Solution, candidate: ModelCandidate) -> Array:
+    """Of the effects, for the `fit` to all rows and its `solution`.
 
-    A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
-    constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
-    The pull is then up to √N times larger, and so are these errors.
+    The equations' faults pull on the constants whether or not a GP is kept. One that was dropped for not forecasting
+    better has still measured those faults, so the errors are at least those beside it, and at least how far it moved
+    the constants. That distance also counts for a GP that is kept on an unlogged state, which it can rescale.
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
     """
-    points, folds = points[:: 1 + len(points) // _SPREAD_OUT], candidate.folds
-    covariances = (kernel(points, points) for kernel in candidate.fit.hyper.kernels.values())
-    independent = max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)
-    errors = np.linalg.norm(factor, axis=1) * np.sqrt(independent)
-    if not candidate.misfit or len(folds) < 2:
-        return errors
-    return np.maximum(errors, np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[: len(errors)])
+    size, rival, folds = fitter.effects.size, candidate.rival, candidate.folds
+    moved = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
+    errors = [np.linalg.norm(np.column_stack([solution.factor, moved])[:size], axis=1) * _leaning(fitter, fit)]
+    if rival is not None and (rival.hyper.kernels or np.isin(fitter.effects.hidden, list(fit.hyper.kernels)).any()):
+        with contextlib.suppress(*BREAKDOWNS):
+            rival = fitter.carried_to(rival, fit.runs.excerpt(_RIVAL_ROWS))
+        factor = fitter.solve(replace(rival, anchor=None), fitter.discounted(rival)).factor
+        errors.append(np.linalg.norm(factor[:size], axis=1) * _leaning(fitter, rival))
+        errors.append(np.abs(fit.estimate.shared - rival.estimate.shared)[:size])
+    if candidate.misfit and len(folds) > 1:
+        errors.append(np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[:size])
+    return np.asarray(np.max(errors, axis=0))
+
+
+def _leaning(fitter: Fitter, fit: Iterate) -> float:
+    """How many times further a fit's GPs may pull a constant than its posterior says.
+
+    A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
+    constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
+    The pull is then up to √N times larger.
+    """
+    points = fitter.track(fit).points[~fit.runs.first]
+    points = points[:: 1 + len(points) // _SPREAD_OUT]
+    covariances = (kernel(points, points) for kernel in fit.hyper.kernels.values())
+    return float(max((np.trace(each) / np.linalg.norm(each) for each in covariances), default=1.0))
 
 
 def run_to_run(solution: Solution, sizes: Array) -> Array:

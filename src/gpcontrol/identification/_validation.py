@@ -46,6 +46,7 @@ class ModelCandidate:
         variance: `(logged outputs,)`.
         horizons: In steps.
         folds: The mean effects that were found without each fold.
+        rival: The fit for prediction that lost to this one: with a GP if this has none, and the other way round.
     """
 
     fit: Iterate
@@ -56,6 +57,7 @@ class ModelCandidate:
     variance: Array
     horizons: list[int]
     folds: list[Array]
+    rival: Iterate | None = None
 
     @property
     def surprise(self) -> float:
