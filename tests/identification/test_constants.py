@@ -1,0 +1,64 @@
+"""Constants and their standard errors, where the equations miss something that looks like them."""
+
+import numpy as np
+import pytest
+from identification.rigs import AXIS, EXACT_TANK, SERVO, TANK, Rig
+
+import gpcontrol as gpc
+
+
+def test_a_servo_keeps_its_mass_and_owns_up_to_its_friction():
+    model = SERVO.model.fit(SERVO.logs(0, runs=1, steps=24_000), backtest=False)
+    mass, viscous, *_ = model.posterior.constants.values()
+    assert mass.value == pytest.approx(95.1, rel=0.01)
+    assert np.abs(SERVO.standard_scores(model)).max() < 3
+    assert mass.std < 4
+    assert viscous.std < 40
+
+
+def test_a_gp_that_is_not_kept_still_shows_how_far_off_the_constants_may_be():
+    for seed in range(3):
+        model = TANK.model.fit(TANK.logs(seed), residual=False, backtest=False)
+        assert not any(model.kernels)
+        assert abs(model.typical_parameters["drain"] - 0.16) > 0.02
+        assert np.abs(TANK.standard_scores(model)).max() < 3
+
+
+def test_right_equations_keep_their_narrow_errors():
+    for seed in range(6):
+        logs = EXACT_TANK.logs(seed, runs=1, steps=300)
+        assert EXACT_TANK.model.fit(logs, backtest=False).posterior.constants["drain"].std < 0.002
+
+
+def test_a_gp_that_rescales_an_unlogged_state_does_not_make_its_gain_look_sure():
+    plant = gpc.Plant(
+        lambda x, u, p: [x[0] + p[0] * x[1] - p[1] * np.sqrt(x[0]), x[1] + p[2] * (u[0] - x[1])],
+        dt=1.0,
+        states={"level": (0, 5), "flow": (0, 1.2)},
+        inputs={"pump": (0.2, 1)},
+        parameters={"gain": (0.001, 0.01), "drain": (0.0002, 0.005), "lag": (0.002, 0.05)},
+    )
+    rig = Rig(
+        gpc.UncertainPlant(plant, unknown=["gain", "drain", "lag"]),
+        lambda x, u, gain: [
+            x[0] + 0.003 * x[1] + 0.0002 * np.sin(6 * x[1]) - 0.0016 * np.abs(x[0]) ** 0.58,
+            x[1] + 0.01 * (u - x[1]),
+        ],
+        x0=[1.0, 0.6],
+        noise=[1e-4, 0],
+        sensor=[0.002, 0],
+        offset=[0, 0],
+        unlogged=["flow"],
+        constants={"gain": 0.003, "drain": 0.0016, "lag": 0.01},
+        hold=600,
+    )
+    model = rig.model.fit(rig.logs(0, runs=1, steps=24_000), backtest=False)
+    assert np.abs(rig.standard_scores(model)).max() < 3
+
+
+def test_segments_that_start_in_motion_do_not_raise_the_noise():
+    u, readings = AXIS.record(np.random.default_rng(0), 3000)
+    rows = np.flatnonzero(np.arange(3001) % 500 < 450)
+    table = {"time": 0.001 * rows, "position": readings[rows, 0], "force": u[rows]}
+    model = AXIS.model.fit(gpc.read_log(table, AXIS.model.plant, unlogged=["speed"]), residual=False, backtest=False)
+    assert model.noise_std[1] == pytest.approx(AXIS.noise[1], rel=0.25)
