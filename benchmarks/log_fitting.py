@@ -38,7 +38,7 @@ COVERAGE = [
     ("Tank with no equations", rigs.BLACK_BOX.but(offset=[0.0]), 1, 29, 40, {}),
     ("The same", rigs.BLACK_BOX.but(offset=[0.0]), 1, 110, 20, {}),
     ("Heater with an unlogged lag", rigs.LAG, 6, 100, 10, {}),
-    ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 3, {}),
+    ("Pendulum with unknown friction", rigs.PENDULUM, 6, 100, 10, {}),
     ("Spring with no equations, position only", rigs.SPRING, 1, 400, 10, {}),
     ("1 kHz axis with friction, position only", rigs.AXIS, 1, 4000, 5, {"steps": 300}),
     ("The same, with no dry friction in its equations", rigs.ROUGH_AXIS, 1, 4000, 5, {"steps": 300}),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from identification.rigs import AXIS, EXACT_TANK, SERVO, TANK, Rig
+from identification.rigs import AXIS, EXACT_TANK, LAG, SERVO, TANK, Rig
 
 import gpcontrol as gpc
 
@@ -57,8 +57,25 @@ def test_a_gp_that_rescales_an_unlogged_state_does_not_make_its_gain_look_sure()
 
 
 def test_segments_that_start_in_motion_do_not_raise_the_noise():
-    u, readings = AXIS.record(np.random.default_rng(0), 3000)
+    u, readings = AXIS.but(sensor=[1e-8, 0]).record(np.random.default_rng(0), 3000)
     rows = np.flatnonzero(np.arange(3001) % 500 < 450)
     table = {"time": 0.001 * rows, "position": readings[rows, 0], "force": u[rows]}
     model = AXIS.model.fit(gpc.read_log(table, AXIS.model.plant, unlogged=["speed"]), residual=False, backtest=False)
     assert model.noise_std[1] == pytest.approx(AXIS.noise[1], rel=0.25)
+
+
+def test_doubt_of_a_gps_size_reaches_the_standard_errors(monkeypatch):
+    logs = TANK.logs(0)
+    doubted = TANK.model.fit(logs, backtest=False).posterior.constants["gain"]
+    monkeypatch.setattr("gpcontrol.identification._uncertainty._MOST_DOUBT", 1.0)
+    trusted = TANK.model.fit(logs, backtest=False).posterior.constants["gain"]
+    assert doubted.std > 1.1 * trusted.std
+
+
+def test_a_gp_that_can_shift_an_unlogged_state_makes_its_stated_start_unsure():
+    kernel = gpc.kernels.SquaredExponential(lengthscale=2.0, std=0.01)
+    shifting = gpc.UncertainPlant(LAG.model.plant, unknown=["slow", "fast"], kernel=[kernel, None])
+    logs = LAG.logs(0, runs=1, steps=300)
+    assert LAG.model.fit(logs, backtest=False).start_std[1] == 0
+    model = shifting.fit(logs, keep="kernel", backtest=False)
+    assert model.start_std[1] == pytest.approx(model.posterior.starts["heat"].std)

@@ -16,6 +16,7 @@ from gpcontrol.identification._selection import best_candidate
 from gpcontrol.identification._uncertainty import (
     drawable,
     freedom,
+    released,
     run_to_run,
     size_doubt,
     standard_errors,
@@ -107,10 +108,9 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         spread, offsets = hyper.spread.copy(), effects.offsets
         spread[offsets] = np.maximum(spread[offsets], fit.estimate.effects[:, offsets].std(axis=0))
         hyper = replace(hyper, spread=spread)
-    # Anchored constants might as well be where a GP would take them, and their errors allow for that.
-    free = replace(fit, hyper=hyper, anchor=None if bases else fit.anchor)
+    fit = replace(fit, hyper=hyper)
+    errors, free = standard_errors(fitter, fit, gram, candidate), released(fit)
     solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
-    errors = standard_errors(fitter, fit, solution, candidate)
     fit, factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
     posterior = FittedPosterior(

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
-from gpcontrol.identification._evidence import Solution
+from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
 from gpcontrol.model import split
@@ -62,40 +62,48 @@ def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, fl
     return dict(zip(fit.hyper.kernels, np.minimum(ratios, _MOST_DOUBT).tolist(), strict=True))
 
 
-def standard_errors(fitter: Fitter, fit: Iterate, solution: Solution, candidate: ModelCandidate) -> Array:
-    """Of the effects, for the `fit` to all rows and its `solution`.
+def standard_errors(fitter: Fitter, fit: Iterate, gram: Gram, candidate: ModelCandidate) -> Array:
+    """Of the effects, for the `fit` to all rows and the `gram` of their readings.
 
-    The equations' faults pull on the constants whether or not a GP is kept. One that was dropped for not forecasting
-    better has still measured those faults, so the errors are at least those beside it, and at least how far it moved
-    the constants. That distance also counts for a GP that is kept on an unlogged state, which it can rescale.
+    The equations' faults pull on the constants whether or not a GP is kept. One that was dropped has still measured
+    those faults, so the errors are at least those beside it, and at least how far it moved the constants. That distance
+    also counts for a GP that is kept on an unlogged state, which it can rescale.
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
     """
     size, rival, folds = fitter.effects.size, candidate.rival, candidate.folds
-    moved = (solution.mean - fit.estimate.theta) * (fit.anchor is not None)
-    errors = [np.linalg.norm(np.column_stack([solution.factor, moved])[:size], axis=1) * _leaning(fitter, fit)]
+    errors = [_own_errors(fitter, fit, gram, with_pull=fit.anchor is not None)]
     if rival is not None and (rival.hyper.kernels or np.isin(fitter.effects.hidden, list(fit.hyper.kernels)).any()):
         with contextlib.suppress(*BREAKDOWNS):
             rival = fitter.carried_to(rival, fit.runs.excerpt(_RIVAL_ROWS))
-        factor = fitter.solve(replace(rival, anchor=None), fitter.discounted(rival)).factor
-        errors.append(np.linalg.norm(factor[:size], axis=1) * _leaning(fitter, rival))
+        errors.append(_own_errors(fitter, rival, fitter.discounted(rival), with_pull=False))
         errors.append(np.abs(fit.estimate.shared - rival.estimate.shared)[:size])
     if candidate.misfit and len(folds) > 1:
         errors.append(np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[:size])
     return np.asarray(np.max(errors, axis=0))
 
 
-def _leaning(fitter: Fitter, fit: Iterate) -> float:
-    """How many times further a fit's GPs may pull a constant than its posterior says.
+def _own_errors(fitter: Fitter, fit: Iterate, gram: Gram, *, with_pull: bool) -> Array:
+    """One fit's standard errors, beside GPs as large as they may well be. `with_pull` adds what its anchor holds back.
 
     A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
     constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
-    The pull is then up to √N times larger.
+    The pull is then up to √N times larger, and so are these errors.
     """
+    free = released(fit)
+    solution = fitter.solve(free, gram)
+    factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))[1]
+    factor = np.column_stack([factor, (solution.mean - fit.estimate.theta) * with_pull])
     points = fitter.track(fit).points[~fit.runs.first]
     points = points[:: 1 + len(points) // _SPREAD_OUT]
     covariances = (kernel(points, points) for kernel in fit.hyper.kernels.values())
-    return float(max((np.trace(each) / np.linalg.norm(each) for each in covariances), default=1.0))
+    independent = max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)
+    return np.asarray(np.linalg.norm(factor[: fitter.effects.size], axis=1) * np.sqrt(independent))
+
+
+def released(fit: Iterate) -> Iterate:
+    """Beside a GP, anchored constants might as well be where it would take them, so their posterior has no anchor."""
+    return replace(fit, anchor=None) if fit.hyper.kernels else fit
 
 
 def run_to_run(solution: Solution, sizes: Array) -> Array:

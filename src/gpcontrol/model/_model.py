@@ -203,7 +203,7 @@ class UncertainPlant:
 
         Args:
             backtest: False skips the backtest.
-            residual: False fits no GP. Otherwise one is tried, and kept if it lowers the error on unseen readings.
+            residual: False keeps no GP. Otherwise one is tried, and kept if it lowers the error on unseen readings.
             lags: The past values that the model may use: one number for all logged states and inputs, or numbers by
                 name. By default there are none if the plant has equations, and else they are chosen from the logs.
             inducing: The most inducing points of the sparse GP, 64 by default.
