@@ -7,6 +7,7 @@ from math import cos
 import casadi as ca
 import numpy as np
 import pytest
+from numpy.linalg import inv
 from scipy.interpolate import CubicSpline
 
 import gpcontrol as gpc
@@ -15,6 +16,11 @@ LIMITS = {"dt": 0.1, "states": {"a": (-50, 50), "b": (-50, 50)}, "inputs": {"u":
 POINTS, VALUES = [-1, 0, 0.5, 2], [3, -1, 4, 2]
 WEIGHT = np.array([[2, -1], [-1, 3]])
 INNER = gpc.Plant.from_ode(lambda x, u: [x[1], u[0] - 0.01 * np.linalg.norm(x) * x[1]], **LIMITS)
+
+
+def mass(x):
+    return np.array([[3 + np.cos(x[0]), np.sin(x[1])], [1, 2]])
+
 
 EXPRESSIONS = {
     "table": lambda x: np.interp(x[0], POINTS, VALUES),
@@ -37,6 +43,10 @@ EXPRESSIONS = {
     "any, all and xor": lambda x: 1.0 * np.any(x[:1]) + 2.0 * np.all(x > 0) + 4.0 * ((x[0] > 0) ^ (x[1] > 0)),
     "rounding": lambda x: np.round(x)[0] + round(x[1]) + (x / 4).round(1)[0] + np.trunc(x[1]),
     "nan_to_num": lambda x: np.nan_to_num(np.sqrt(abs(x) - 0.1), nan=5)[0],
+    "mass matrix": lambda x: np.linalg.solve(mass(x), np.array([x[1], 1]))[0] + np.linalg.det(mass(x)),
+    "inverse by its own name": lambda x: inv(mass(x))[0, 1],
+    "array of entries": lambda x: np.maximum(np.array([x[0], 2 * x[1]]), 0.5).sum() + np.clip(np.asarray(x), 0, 1)[1],
+    "isclose": lambda x: 1.0 * np.isclose(np.array([x[0]]), 1, atol=0.01)[0],
     "another plant": lambda x: INNER.step(x, [0.5])[1] + INNER.linearise([x[1], 2], x[:1] / 50)[0][1, 0],
 }
 
@@ -83,7 +93,7 @@ def test_the_root_of_a_signal_keeps_its_infinite_slope():
         lambda a: max(0, 1 - abs(a) * 100),
         lambda a: math.exp(-1e6 * a**2),
         lambda a: np.exp(-1e6 * a.item() ** 2),
-        lambda a: np.isclose(np.array([a]), 0)[0],
+        lambda a: np.isclose(np.fromiter([a], object), 0)[0],
     ],
 )
 def test_an_error_spoils_the_trace_even_if_it_is_caught(bump):
@@ -133,6 +143,13 @@ def test_a_refusal_names_the_real_cause(function, message):
     with pytest.raises(gpc.Error, match=message) as refusal:
         gpc.Plant(lambda x, u: function(x), **LIMITS)
     assert "math" not in str(refusal.value)
+
+
+def test_numpy_is_left_as_it_was_even_by_a_trace_that_fails():
+    before = np.array, np.asarray
+    with pytest.raises(gpc.Error):
+        gpc.Plant(lambda x, u: np.array([INNER.step(x, u)[0], float(x[1])]), **LIMITS)
+    assert (np.array, np.asarray) == before
 
 
 def test_the_math_module_is_named_where_it_is_used():

@@ -198,6 +198,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.interp: _interp,
     np.linalg.solve: _solve,
     np.linalg.inv: lambda a: _solve(a, np.eye(len(a))),
+    np.linalg.det: lambda a: Symbol(ca.det(a.__SX__())),
     np.linalg.norm: _norm,
     np.zeros_like: lambda a, *args, **options: np.zeros_like(_objects(a), *args, **options),
     np.nan_to_num: _nan_to_num,

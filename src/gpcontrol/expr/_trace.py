@@ -13,6 +13,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr._faults import explanation, watching
 from gpcontrol.expr._graph import evaluate, from_graph, to_graph
+from gpcontrol.expr._literals import symbolic_literals
 from gpcontrol.expr._symbols import Symbol, UntraceableError, expression, symbols
 
 _CHECKS = 64
@@ -56,7 +57,7 @@ def trace(
     with watching() as usual, contextlib.suppress(Exception):
         run([box.centre.copy() for box in arguments])
     try:
-        with watching() as met:
+        with symbolic_literals(), watching() as met:
             entries = run(list(map(symbols, columns)))
         traced = ca.Function("traced", columns, [ca.vertcat(ca.SX(0, 1), *map(expression, entries))])
     except Exception as error:
