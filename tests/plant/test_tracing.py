@@ -46,6 +46,9 @@ EXPRESSIONS = {
     "mass matrix": lambda x: np.linalg.solve(mass(x), np.array([x[1], 1]))[0] + np.linalg.det(mass(x)),
     "inverse by its own name": lambda x: inv(mass(x))[0, 1],
     "array of entries": lambda x: np.maximum(np.array([x[0], 2 * x[1]]), 0.5).sum() + np.clip(np.asarray(x), 0, 1)[1],
+    "diagonal": lambda x: np.linalg.solve(np.diag([2 + np.cos(x[0]), 1]), [x[1], 1])[0],
+    "select": lambda x: np.select([x < 0, x < 1], [x, 2 * x], 7).sum(),
+    "softplus": lambda x: np.logaddexp(0, 20 * x).sum(),
     "isclose": lambda x: 1.0 * np.isclose(np.array([x[0]]), 1, atol=0.01)[0],
     "another plant": lambda x: INNER.step(x, [0.5])[1] + INNER.linearise([x[1], 2], x[:1] / 50)[0][1, 0],
 }
@@ -137,6 +140,7 @@ def filling(x):
         (lambda x: np.add(x, 1, where=x > 0), "where= without out="),
         (lambda x: x * np.sum(x, dtype=int), "dtype=int64"),
         (lambda x: x * np.linalg.norm(WEIGHT * x, 2), "matrix norm"),
+        (lambda x: np.linalg.pinv(mass(x)) @ x, "only solve, inv, det and norm"),
     ],
 )
 def test_a_refusal_names_the_real_cause(function, message):

@@ -50,12 +50,14 @@ def explanation(error: BaseException) -> str:
         code = line[where.colno : where.end_colno if where.end_lineno == where.lineno else None].decode().strip()
         place = f" at line {where.lineno} of {where.filename}" + (f", in `{code}`" if code else "")
     cause = _symbols_own(error)
+    called = [frame.f_globals.get("__name__", "") for frame in frames[own[-1] + 1 if own else 0 :]]
+    if any(".linalg" in name for name in called) and re.search(r"dtype\('O'\)|object array", str(error)):
+        return f"{place}. Of linear algebra, only solve, inv, det and norm of np.linalg work, on what np.array built."
     if cause is None:
         return (
             f"{place}. It raised {type(error).__name__}: {error}. It is called with one-dimensional arrays, "
             "and may use arithmetic and NumPy's or CasADi's elementary functions."
         )
-    called = [frame.f_globals.get("__name__", "") for frame in frames[own[-1] + 1 if own else 0 :]]
     if called and not called[0].startswith(("gpcontrol.expr", "gpcontrol.plant")):
         return f"{place}. It calls {called[0].split('._')[0]}, which needs plain numbers there. {remedy}"
     if not isinstance(cause, NumberNeededError):

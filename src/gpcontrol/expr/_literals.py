@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from gpcontrol.expr._symbols import SymbolArray, holds_symbols
-from gpcontrol.origin import is_users_file
 
+# These libraries rely on getting a plain array. Any other may hold the user's model.
+_LEFT_ALONE = ("numpy", "scipy", "pandas", "casadi", "gpcontrol")
 _ONE_AT_A_TIME = threading.RLock()
 
 
 @contextlib.contextmanager
 def symbolic_literals() -> Iterator[None]:
-    """In this block, the user's calls of `np.array` and `np.asarray` on symbols give a `SymbolArray`."""
+    """In this block, the user's calls of `np.array` and its like on symbols give a `SymbolArray`."""
     with _ONE_AT_A_TIME:
-        originals = {name: getattr(np, name) for name in ("array", "asarray")}
+        originals = {name: getattr(np, name) for name in ("array", "asarray", "diag")}
         try:
             vars(np).update({name: _wrapped(build) for name, build in originals.items()})
             yield
@@ -33,7 +34,7 @@ def symbolic_literals() -> Iterator[None]:
 def _wrapped(build: Callable[..., Any]) -> Callable[..., Any]:
     def built(*arguments: Any, **options: Any) -> Any:
         array = build(*arguments, **options)
-        wanted = array.ndim and holds_symbols(array) and is_users_file(sys._getframe(1).f_code.co_filename)
-        return array.view(SymbolArray) if wanted else array
+        caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+        return array.view(SymbolArray) if caller not in _LEFT_ALONE and array.ndim and holds_symbols(array) else array
 
     return built

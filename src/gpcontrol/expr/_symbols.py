@@ -33,6 +33,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1 / a,
     "log2": lambda a: ca.log(a) / np.log(2),
+    "logaddexp": lambda a, b: ca.if_else(a > b, a + ca.log1p(ca.exp(b - a)), b + ca.log1p(ca.exp(a - b))),
     "exp2": lambda a: 2**a,
     "cbrt": lambda a: ca.sign(a) * ca.fabs(a) ** (1 / 3),
     "expit": lambda a: (1 + ca.tanh(a / 2)) / 2,
@@ -144,6 +145,12 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     return np.frompyfunc(choose, 3, 1)(_objects(condition), _objects(a), _objects(b))
 
 
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = _where(condition, choice, default)
+    return default
+
+
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for limit, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
         a = a if bound is None else limit(_wrap(_objects(a)), bound)
@@ -194,6 +201,7 @@ def _round(a: Any, decimals: int | None = None) -> Any:
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
+    np.select: _select,
     np.clip: _clip,
     np.interp: _interp,
     np.linalg.solve: _solve,
