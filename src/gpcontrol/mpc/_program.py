@@ -119,8 +119,9 @@ class Program:
         parts, x, p = self.code[0], self._x, self._p
         weight, multipliers = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", self._ties.size1())
         cost, rows = self._mapped([part.values for part in parts])
-        gradient, linearised, slopes = self._mapped([part.slopes for part in parts])
-        lagrangian, curvatures, *_ = self._mapped([part.curvatures for part in parts], weight, multipliers)
+        derivatives = [part.curvatures for part in parts]
+        *_, gradient, slopes = self._mapped(derivatives, 1, ca.MX.zeros(multipliers.shape))
+        lagrangian, curvatures, *_ = self._mapped(derivatives, weight, multipliers)
 
         jacobian_at, hessian_at = [np.array([self._gap_rows, self._gap_columns])], []
         for part, (columns, places) in zip(parts, self._places, strict=True):
@@ -135,7 +136,7 @@ class Program:
             "nlp_f": ([x, p], [ca.sum1(cost)]),
             "nlp_g": ([x, p], [rows + self._ties @ x]),
             "nlp_grad_f": ([x, p], [gradient]),
-            "nlp_jac_g": ([x, p], [linearised + self._ties @ x, jacobian]),
+            "nlp_jac_g": ([x, p], [rows + self._ties @ x, jacobian]),
             "nlp_hess_l": ([x, p, weight, multipliers], [lagrangian + self._ties.T @ multipliers, hessian]),
             # Called once, on the solution. Its two gradients would give multipliers, which nothing here uses.
             "nlp_grad": ([x, p, weight, multipliers], [ca.sum1(cost), rows + self._ties @ x, *unused]),

@@ -25,14 +25,12 @@ class StageCode(NamedTuple):
 
     Attributes:
         values: To the cost and the constraints.
-        slopes: To the cost's gradient, the constraints and their Jacobian.
         curvatures: With the cost's weight and the multipliers, to the Lagrangian's gradient and Hessian, the cost's
-            gradient and the Jacobian.
+            gradient and the constraints' Jacobian. These share most of their work, so one function gives them all.
         jacobian_pattern, hessian_pattern: The rows and columns (2, n) of the nonzeros.
     """
 
     values: ca.Function
-    slopes: ca.Function
     curvatures: ca.Function
     jacobian_pattern: Any
     hessian_pattern: Any
@@ -42,9 +40,8 @@ def stage_code(values: Sequence[ca.Function]) -> tuple[list[StageCode], Path | N
     """The code for each stage's cost and constraints, and the library that holds it. Without one it is interpreted."""
     stages = [_differentiated(function, index) for index, function in enumerate(values)]
     operations = max(stage.curvatures.n_instructions() for stage in stages)
-    path = _library([function for stage in stages for function in stage[:3]], operations)
-    names = StageCode._fields[:3]
-    return [stage._replace(**{name: _loaded(getattr(stage, name), path) for name in names}) for stage in stages], path
+    path = _library([function for stage in stages for function in (stage.values, stage.curvatures)], operations)
+    return [s._replace(values=_loaded(s.values, path), curvatures=_loaded(s.curvatures, path)) for s in stages], path
 
 
 def compiled(function: ca.Function, operations: int) -> ca.Function:
@@ -58,12 +55,11 @@ def _differentiated(values: ca.Function, index: int) -> StageCode:
     weight, multipliers = ca.SX.sym("weight"), ca.SX.sym("multipliers", rows.numel())
     jacobian = ca.jacobian(rows, w)
     hessian, lagrangian = ca.hessian(weight * cost + ca.dot(multipliers, rows), w)
-    gradient, slopes = _finite(ca.gradient(cost, w), 0), _finite(_nonzeros(jacobian), 0)
-    second = [_finite(lagrangian, 0), _finite(_nonzeros(hessian), 0), gradient, slopes]
+    derivatives = [lagrangian, _nonzeros(hessian), ca.gradient(cost, w), _nonzeros(jacobian)]
+    derivatives = [_finite(part, 0) for part in derivatives]
     return StageCode(
         ca.Function(f"values{index}", [w, p], [_finite(cost, HUGE), _finite(rows, HUGE)], {"cse": True}),
-        ca.Function(f"slopes{index}", [w, p], [gradient, _finite(rows, HUGE), slopes], {"cse": True}),
-        ca.Function(f"curvatures{index}", [w, p, weight, multipliers], second, {"cse": True}),
+        ca.Function(f"curvatures{index}", [w, p, weight, multipliers], derivatives, {"cse": True}),
         *(np.array(matrix.sparsity().get_triplet(), dtype=int) for matrix in (jacobian, hessian)),
     )
 
