@@ -72,10 +72,14 @@ def test_doubt_of_a_gps_size_reaches_the_standard_errors(monkeypatch):
     assert doubted.std > 1.1 * trusted.std
 
 
-def test_a_gp_that_can_shift_an_unlogged_state_makes_its_stated_start_unsure():
+def test_a_gp_that_shifts_an_unlogged_state_widens_its_stated_start():
+    """The equations lack a source of heat. The GP puts it in the temperature, and the fit without one in the start."""
     kernel = gpc.kernels.SquaredExponential(lengthscale=2.0, std=0.01)
     shifting = gpc.UncertainPlant(LAG.model.plant, unknown=["slow", "fast"], kernel=[kernel, None])
-    logs = LAG.logs(0, runs=1, steps=300)
-    assert LAG.model.fit(logs, backtest=False).start_std[1] == 0
-    model = shifting.fit(logs, keep="kernel", backtest=False)
-    assert model.start_std[1] == pytest.approx(model.posterior.starts["heat"].std)
+    sunlit = LAG.but(step=lambda x, u, gain: np.array(LAG.step(x, u, gain)) + np.array([[0.03], [0]]))
+    right, shifted = (
+        shifting.fit(rig.logs(0, runs=1, steps=300), keep="kernel", backtest=False).start_std[1]
+        for rig in (LAG, sunlit)
+    )
+    assert right < 0.05
+    assert shifted > 0.3

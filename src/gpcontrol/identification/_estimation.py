@@ -134,9 +134,10 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
-    if fitter.scales.reads_hidden[list(bases)].any():
-        # Such a GP shifts what the unlogged states mean, so a stated start is only as sure as the fitted one.
-        start_std[effects.hidden] = (effects.unit * errors)[effects.starts]
+    if candidate.rival is not None and fitter.scales.reads_hidden[list(bases)].any():
+        # Such a GP shifts what the unlogged states mean. A stated start may be off by as much as it moved theirs.
+        shift = (fit.estimate.shared - candidate.rival.estimate.shared)[effects.starts]
+        start_std[effects.hidden] = np.abs(effects.unit[effects.starts] * shift)
     return model.replace(
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),
