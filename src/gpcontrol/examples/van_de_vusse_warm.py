@@ -1,6 +1,6 @@
 """The Van de Vusse reactor, started warm enough that it can be kept within its limits.
 
-A cold reactor takes in A faster than it converts it. From one in twenty of the starts where the MPC of `van-de-vusse`
+A cold reactor takes in A faster than it converts it. From some 6% of the starts where the MPC of `van-de-vusse`
 is feasible, an MPC that looks three times as far ahead finds no way to keep CA within its limit.
 """
 
