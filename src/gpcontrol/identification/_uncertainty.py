@@ -26,9 +26,8 @@ _FLATTERY = 2.0
 _SIZE_LEVEL = 0.995
 _MOST_DOUBT = 2.0  # A GP of which the logs show nothing is no larger for that than so many times its kernel.
 _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
-_RIVAL_ROWS = (
-    30_000  # The most that a fit which lost is carried to. More would narrow its errors a little, and take time.
-)
+# The most rows that a fit which lost is carried to. More would narrow its errors a little, and take time.
+_RIVAL_ROWS = 30_000
 
 
 def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
