@@ -130,8 +130,16 @@ def test_a_model_too_large_to_compile_gives_the_same_labels(mpc, monkeypatch):
     np.testing.assert_allclose(cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs, expected, atol=1e-6)
 
 
+@pytest.fixture
+def keyboard():
+    """A job that a shell starts in the background inherits an ignored SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_ctrl_c_is_not_taken_for_a_failed_solve(mpc):
+def test_ctrl_c_is_not_taken_for_a_failed_solve(mpc, keyboard):
     x = samples(mpc, 100_000)
     expected = mpc.label(x[:10]).inputs
     for _ in range(5):
@@ -141,7 +149,7 @@ def test_ctrl_c_is_not_taken_for_a_failed_solve(mpc):
         assert np.array_equal(mpc.label(x[:10]).inputs, expected, equal_nan=True)
 
 
-def test_ctrl_c_that_a_solver_swallows_still_ends_the_labelling():
+def test_ctrl_c_that_a_solver_swallows_still_ends_the_labelling(keyboard):
     def law(x):
         with contextlib.suppress(KeyboardInterrupt):  # as CasADi does with about one in a hundred
             signal.raise_signal(signal.SIGINT)
