@@ -14,11 +14,10 @@ from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
 from gpcontrol.identification._selection import best_candidate
 from gpcontrol.identification._uncertainty import (
+    Solved,
     drawable,
     freedom,
-    released,
     run_to_run,
-    size_doubt,
     standard_errors,
     widened_noise,
 )
@@ -108,19 +107,17 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         spread, offsets = hyper.spread.copy(), effects.offsets
         spread[offsets] = np.maximum(spread[offsets], fit.estimate.effects[:, offsets].std(axis=0))
         hyper = replace(hyper, spread=spread)
-    fit = replace(fit, hyper=hyper)
-    errors, free = standard_errors(fitter, fit, gram, candidate), released(fit)
-    solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
-    fit, factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))
+    solved = Solved.of(fitter, replace(fit, hyper=hyper), gram)
+    fit, points = solved.enlarged, solved.points
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
     posterior = FittedPosterior(
         settings=fitter.settings,
         effects=effects,
         bases=fit.estimate.bases,
         mean=fit.estimate.theta,
-        factor=drawable(fitter, fit, factor, candidate),
-        errors=errors,
-        spread=run_to_run(solution, hyper.spread),
+        factor=drawable(fitter, fit, solved.factor, candidate),
+        errors=standard_errors(fitter, solved, candidate),
+        spread=run_to_run(solved.solution, hyper.spread),
         freedom=freedom(len(logs), len(effects.conditions)),
         runs=tuple(log.digest for log in logs),
         visited=np.array([points.min(axis=0), points.max(axis=0)]),

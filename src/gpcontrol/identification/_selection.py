@@ -64,8 +64,7 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
                 raise
     if with_gps is None:
         return plain
-    # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
-    with_gp, more = with_gps.best, runs.excerpt(_CONFIRMING * rows)
+    with_gp = with_gps.best
     if "kernel" in keep or not fitter.settings.residual:
         kept = fitter.settings.residual
     elif not ample:
@@ -73,6 +72,8 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
     elif no_equations:
         kept = not plain.beats(with_gp)
     elif (kept := _earns_its_place(with_gp, plain)) and len(runs) > rows:
+        # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
+        more = runs.excerpt(_CONFIRMING * rows)
         plain, with_gp = (judged(fitter, fitter.carried_to(each.fit, more), each.noise) for each in (plain, with_gp))
         kept = _earns_its_place(with_gp, plain)
     if kept:

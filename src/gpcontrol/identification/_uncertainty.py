@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,8 +62,28 @@ def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, fl
     return dict(zip(fit.hyper.kernels, np.minimum(ratios, _MOST_DOUBT).tolist(), strict=True))
 
 
-def standard_errors(fitter: Fitter, fit: Iterate, gram: Gram, candidate: ModelCandidate) -> Array:
-    """Of the effects, for the `fit` to all rows and the `gram` of their readings.
+class Solved(NamedTuple):
+    """A `fit`, the `solution` of its linear model, and the `points` `(rows, n + m)` that its runs visit.
+
+    `enlarged` is the same function with GPs as large as they may well be, and `factor` is that one's posterior's.
+    """
+
+    fit: Iterate
+    solution: Solution
+    points: Array
+    enlarged: Iterate
+    factor: Array
+
+    @classmethod
+    def of(cls, fitter: Fitter, fit: Iterate, gram: Gram) -> Solved:
+        # Beside a GP, anchored constants might as well be where it would take them, so their posterior has no anchor.
+        free = replace(fit, anchor=None) if fit.hyper.kernels else fit
+        solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
+        return cls(fit, solution, points, *fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution)))
+
+
+def standard_errors(fitter: Fitter, solved: Solved, candidate: ModelCandidate) -> Array:
+    """Of the effects, for the fit to all rows.
 
     The equations' faults pull on the constants whether or not a GP is kept. One that was dropped has still measured
     those faults, so the errors are at least those beside it, and at least how far it moved the constants. That distance
@@ -70,39 +91,30 @@ def standard_errors(fitter: Fitter, fit: Iterate, gram: Gram, candidate: ModelCa
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
     """
-    size, rival, folds = fitter.effects.size, candidate.rival, candidate.folds
-    errors = [_own_errors(fitter, fit, gram, with_pull=fit.anchor is not None)]
+    fit, size, rival, folds = solved.fit, fitter.effects.size, candidate.rival, candidate.folds
+    errors = [_own_errors(solved, size, with_pull=fit.anchor is not None)]
     if rival is not None and (rival.hyper.kernels or np.isin(fitter.effects.hidden, list(fit.hyper.kernels)).any()):
         with contextlib.suppress(*BREAKDOWNS):
             rival = fitter.carried_to(rival, fit.runs.excerpt(_RIVAL_ROWS))
-        errors.append(_own_errors(fitter, rival, fitter.discounted(rival), with_pull=False))
+        errors.append(_own_errors(Solved.of(fitter, rival, fitter.discounted(rival)), size, with_pull=False))
         errors.append(np.abs(fit.estimate.shared - rival.estimate.shared)[:size])
     if candidate.misfit and len(folds) > 1:
         errors.append(np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[:size])
     return np.asarray(np.max(errors, axis=0))
 
 
-def _own_errors(fitter: Fitter, fit: Iterate, gram: Gram, *, with_pull: bool) -> Array:
-    """One fit's standard errors, beside GPs as large as they may well be. `with_pull` adds what its anchor holds back.
+def _own_errors(solved: Solved, size: int, *, with_pull: bool) -> Array:
+    """One fit's standard errors of its `size` effects. `with_pull` adds what its anchor holds back.
 
     A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
     constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
     The pull is then up to √N times larger, and so are these errors.
     """
-    free = released(fit)
-    solution = fitter.solve(free, gram)
-    factor = fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution))[1]
-    factor = np.column_stack([factor, (solution.mean - fit.estimate.theta) * with_pull])
-    points = fitter.track(fit).points[~fit.runs.first]
-    points = points[:: 1 + len(points) // _SPREAD_OUT]
+    fit, points = solved.fit, solved.points[:: 1 + len(solved.points) // _SPREAD_OUT]
+    factor = np.column_stack([solved.factor, (solved.solution.mean - fit.estimate.theta) * with_pull])
     covariances = (kernel(points, points) for kernel in fit.hyper.kernels.values())
     independent = max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)
-    return np.asarray(np.linalg.norm(factor[: fitter.effects.size], axis=1) * np.sqrt(independent))
-
-
-def released(fit: Iterate) -> Iterate:
-    """Beside a GP, anchored constants might as well be where it would take them, so their posterior has no anchor."""
-    return replace(fit, anchor=None) if fit.hyper.kernels else fit
+    return np.asarray(np.linalg.norm(factor[:size], axis=1) * np.sqrt(independent))
 
 
 def run_to_run(solution: Solution, sizes: Array) -> Array:
