@@ -39,7 +39,7 @@ class Solver:
         self._quick, self._fatrop, self._pieces = Quick(elastic), General(elastic, THOROUGH), InPieces(elastic)
         self._ipopt_elastic, self._ipopt_norm = General(elastic), General(with_norms)
         self._ipopt = General(functools.cache(lambda: problem.plain(norm=False)))
-        self._on_elastic: list[Attempt] = [self._quick, self._pieces.quickly, self._fatrop, self._pieces.thoroughly]
+        self._backups: list[Attempt] = [self._pieces.quickly, self._fatrop, self._pieces.thoroughly]
         kinked = InPieces(with_norms)
         self._on_norms: list[Attempt] = [Quick(with_norms), kinked.quickly, General(with_norms, THOROUGH)]
         self._on_norms += [kinked.thoroughly, self._ipopt_norm]
@@ -88,7 +88,7 @@ class Solver:
         moves = len(self._moves)
         nearest = self.nearest(guess, data) if doubtful else None
         if nearest is None or nearest[0] <= _OUTSIDE:
-            found = first(self._on_elastic, np.concatenate([self._moves, guess]), data, _ELASTIC)
+            found = first([self._quick, *self._backups], np.concatenate([self._moves, guess]), data, _ELASTIC)
             if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
                 return Result(Outcome.SOLVED, found[moves:])
             nearest = nearest if doubtful else self.nearest(guess, data)
@@ -96,7 +96,7 @@ class Solver:
             distance, guess = nearest
             if distance > _OUTSIDE:
                 return Result(Outcome.INFEASIBLE)
-            if (found := first(self._on_elastic[1:], np.append(self._moves, guess), data, FIXED)) is not None:
+            if (found := first(self._backups, np.append(self._moves, guess), data, FIXED)) is not None:
                 return Result(Outcome.SOLVED, found[moves:])
         if (found := self._ipopt(guess, data, FIXED)) is not None:
             return Result(Outcome.SOLVED, found)

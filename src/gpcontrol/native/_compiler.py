@@ -94,33 +94,30 @@ def _intact(path: Path) -> bool:
 
 def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[str] = ()) -> Library:
     """Compile `source` unless it is cached, and load the functions in `declarations`. Calls release the GIL."""
-    import cffi
-
-    ffi = cffi.FFI()
-    ffi.cdef(declarations)
     if _WINDOWS:
         # MinGW exports every function. Microsoft's linker exports only those that it is told to.
         exports = " ".join(f"/EXPORT:{name}" for name in re.findall(r"(\w+)\(", declarations))
         source += f'\n#ifdef _MSC_VER\n#pragma comment(linker, "{exports}")\n#endif\n'
-    path = shared_library(source, libm=libm, flags=flags)
+    return _open(shared_library(source, libm=libm, flags=flags), declarations)
+
+
+def _open(path: Path, declarations: str) -> Library:
+    import cffi
+
+    ffi = cffi.FFI()
+    ffi.cdef(declarations)
     try:
         return Library(ffi, ffi.dlopen(str(path)))
     except OSError as error:
         raise Error(f"Cannot load the compiled code: {error}. Delete {path}, or set GPCONTROL_CACHE.") from error
 
 
-@functools.cache
-def _opened(path: Path, names: tuple[str, ...]) -> Library:
-    import cffi
-
-    ffi = cffi.FFI()
-    ffi.cdef("".join(f"void {name}(void);" for name in names))
-    return Library(ffi, ffi.dlopen(str(path)))
+_kept_open = functools.cache(_open)
 
 
 def addresses(path: Path, names: Sequence[str]) -> dict[str, Any]:
     """Pointers to these functions of a `shared_library`, for other C to call. The library stays loaded."""
-    library = _opened(path, tuple(names))
+    library = _kept_open(path, "".join(f"void {name}(void);" for name in names))
     return {name: getattr(library.lib, name) for name in names}
 
 
