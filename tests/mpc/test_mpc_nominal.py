@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import Outcome, _interior, _stage_code
+from gpcontrol.mpc import Outcome, _attempts, _interior, _stage_code
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
 QUIET = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
@@ -124,10 +124,17 @@ def test_a_failed_solve_is_not_called_infeasible(monkeypatch):
 
 def test_a_model_too_large_to_compile_gives_the_same_labels(mpc, monkeypatch):
     x = samples(mpc, 20)
-    expected = mpc.label(x).inputs
+    usual = mpc.label(x).inputs
+    # Such a model's quick solver is Fatrop, so that solver on compiled code must agree with it far more closely.
+    monkeypatch.setattr(
+        _attempts, "InteriorPoint", lambda program: _attempts.General(lambda: program, _attempts._QUICK)
+    )
+    expected = cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs
     monkeypatch.setattr(_stage_code, "_MOST_COMPILED", 0)
     monkeypatch.setenv("CC", "no-such-compiler")
-    np.testing.assert_allclose(cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs, expected, atol=1e-6)
+    found = cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+    np.testing.assert_allclose(found, usual, atol=1e-6)
 
 
 @pytest.fixture
