@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
-from gpcontrol.controller._sums import total
+from gpcontrol.controller._sums import in_passes, total
 from gpcontrol.plant import Signature
 
 ROUNDING = 1 / 64
@@ -37,6 +37,7 @@ VECTOR = 8
 """The number of units in a layer is a multiple of this."""
 
 _HIGHEST_POWER = 32
+_ONE_PASS = 24  # A layer that reads no more units gains too little from several passes to pay for their code.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,8 @@ class RidgeLaw:
             is_parameter=self._is_parameter,
             rest=[self.rest_in_c(column, precision) for column in self.rest.coefficients.T],
             total=total,
+            in_passes=in_passes,
+            one_pass=_ONE_PASS,
         )
 
     @property
