@@ -245,6 +245,99 @@ SERVO = Servo(
     hold=700,
 )
 
+
+class Regulated(Rig):
+    """A PI controller takes it to random set points from 0 to 100. Its inputs are those that such runs needed."""
+
+    def record(self, rng, steps):
+        targets, duties, integral = np.repeat(rng.uniform(0, 100, steps // self.hold + 1), self.hold), [], [0.0]
+
+        def law(t, y):
+            error = targets[t] - y[0, 0]
+            integral[0] = np.clip(integral[0] + 0.004 * error, 0, 1)
+            duties.append(np.clip(0.02 * error + integral[0], 0, 1))
+            return duties[-1]
+
+        readings = self.simulate(rng, 1, steps, law)[1][0]
+        return np.array([*duties, duties[-1]]), readings
+
+    inputs = Servo.inputs
+
+
+def fan(x, duty, gain):
+    speed = x[0]
+    for _ in range(4):
+        dry = (8 + 6 * np.exp(-((speed / 8) ** 2))) * np.tanh(speed)
+        speed = speed + 0.0125 * (120 * duty - 0.3 * speed - 0.006 * speed * np.abs(speed) - dry)
+    return [speed]
+
+
+FAN_PLANT = gpc.Plant.from_ode(
+    lambda x, u, p: [p[0] * u[0] - p[1] * x[0] - p[2] * x[0] * np.abs(x[0]) - p[3] * np.tanh(x[0])],
+    dt=0.05,
+    states={"speed": (-20, 130)},
+    inputs={"duty": (0, 1)},
+    parameters={"gain": (30, 300), "viscous": (0, 2), "drag": (0, 0.03), "dry": (0, 30)},
+)
+# Its equations lack Stribeck's effect, which acts at low speeds. Most logs only pass through those.
+FAN = Regulated(
+    gpc.UncertainPlant(FAN_PLANT, unknown=FAN_PLANT.parameters.names),
+    fan,
+    x0=[0.0],
+    noise=[0.05],
+    sensor=[0.3],
+    offset=[0.0],
+    constants={"gain": 120, "viscous": 0.3, "drag": 0.006, "dry": 8},
+    hold=60,
+)
+
+OVEN_PLANT = gpc.Plant(
+    lambda x, u, p: [x[0] + p[0] * u[0] - p[1] * (x[0] - 20)],
+    dt=1.0,
+    states={"temperature": (0, 400)},
+    inputs={"power": (0, 1)},
+    parameters={"gain": (1, 30), "loss": (0.001, 0.2)},
+)
+# It also radiates, which looks much like a larger loss.
+OVEN = Rig(
+    gpc.UncertainPlant(OVEN_PLANT, unknown=["gain", "loss"]),
+    lambda x, u, gain: [x[0] + 8 * u - 0.02 * (x[0] - 20) - 2e-11 * ((x[0] + 273) ** 4 - 293**4)],
+    x0=[20.0],
+    noise=[0.05],
+    sensor=[0.3],
+    offset=[0.0],
+    constants={"gain": 8, "loss": 0.02},
+    hold=25,
+)
+
+
+def two_tanks(x, u, p):
+    lower, upper = np.sqrt(np.maximum(x, 1e-3))
+    return [x[0] + p[1] * upper - p[2] * lower, x[1] + 0.2 * u[0] - p[0] * upper]
+
+
+TWO_TANKS_PLANT = gpc.Plant(
+    two_tanks,
+    dt=1.0,
+    states={"lower": (0, 6), "upper": (0, 6)},
+    inputs={"pump": (0.2, 1)},
+    parameters=dict.fromkeys(["leaving", "arriving", "drain"], (0.02, 0.3)),
+)
+# The pump and the drain follow other powers. The constants absorb nearly all of that, by rescaling the unlogged level.
+TWO_TANKS = Rig(
+    gpc.UncertainPlant(TWO_TANKS_PLANT, unknown=TWO_TANKS_PLANT.parameters.names),
+    lambda x, u, gain: [
+        x[0] + 0.1 * np.abs(x[1]) ** 0.5 - 0.08 * np.abs(x[0]) ** 0.6,
+        x[1] + 0.2 * u**1.15 - 0.1 * np.abs(x[1]) ** 0.5,
+    ],
+    x0=[1.5, 1.2],
+    noise=[0.002, 0.003],
+    sensor=[0.01, 0],
+    offset=[0.0, 0.0],
+    unlogged=["upper"],
+    hold=20,
+)
+
 # A stiffening spring with no equations, of which only the position is logged, so the model needs lags.
 SPRING = Rig(
     gpc.UncertainPlant(gpc.Plant(None, dt=1.0, states={"position": (-4, 4)}, inputs={"force": (-1, 1)})),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from identification.rigs import AXIS, EXACT_TANK, LAG, SERVO, TANK, Rig
+from identification.rigs import AXIS, EXACT_TANK, FAN, LAG, SERVO, TANK, Rig
 
 import gpcontrol as gpc
 
@@ -24,10 +24,25 @@ def test_a_gp_that_is_not_kept_still_shows_how_far_off_the_constants_may_be():
         assert np.abs(TANK.standard_scores(model)).max() < 3
 
 
-def test_right_equations_keep_their_narrow_errors():
-    for seed in range(6):
-        logs = EXACT_TANK.logs(seed, runs=1, steps=300)
-        assert EXACT_TANK.model.fit(logs, backtest=False).posterior.constants["drain"].std < 0.002
+def test_right_equations_keep_narrow_errors():
+    """They allow for a fault that is too small to show, unless the user vouches for the equations."""
+    errors = [
+        [
+            EXACT_TANK.model.fit(logs, backtest=False, residual=residual).posterior.constants["drain"].std
+            for residual in (True, False)
+        ]
+        for logs in (EXACT_TANK.logs(seed, runs=1, steps=300) for seed in range(6))
+    ]
+    default, vouched = np.median(errors, axis=0)
+    assert vouched < 0.002
+    assert vouched < default < 2.5 * vouched
+
+
+@pytest.mark.parametrize("seed", [1, 4, 6])
+def test_a_fault_too_small_to_keep_a_gp_still_widens_the_errors(seed):
+    """Without that, the dry friction of these fits lies 4 to 10 standard errors from the truth."""
+    model = FAN.model.fit(FAN.logs(seed, runs=1, steps=1000), backtest=False, residual=False)
+    assert np.abs(FAN.standard_scores(model)).max() < 3
 
 
 def test_a_gp_that_rescales_an_unlogged_state_does_not_make_its_gain_look_sure():
@@ -81,5 +96,5 @@ def test_a_gp_that_shifts_an_unlogged_state_widens_its_stated_start():
         shifting.fit(rig.logs(0, runs=1, steps=300), keep="kernel", backtest=False).start_std[1]
         for rig in (LAG, sunlit)
     )
-    assert right < 0.05
+    assert right < 0.15
     assert shifted > 0.3

@@ -39,6 +39,21 @@ def starts_of(model: UncertainPlant, x0: Starts, scenario: Scenario, rng: np.ran
     return at_rest(model.plant, model.lags, states, before)
 
 
+def start_doubt(model: UncertainPlant, x0: Array) -> Array:
+    """The model's `start_std`, for a forecast from `x0` `(..., n_states)`.
+
+    A fit's doubt of what an unlogged state means does not touch a run that starts as the logs did. So that doubt is at
+    most how far `x0` is from their start. What the user gave as `start_std` stays.
+    """
+    if model.posterior is None or model.origin is None:
+        return model.start_std
+    std, hidden = model.start_std.copy(), model.posterior.effects.hidden
+    usual = [start.value for start in model.posterior.starts.values()]
+    distance = np.abs(np.atleast_2d(x0)[:, hidden] - usual).max(axis=0)
+    std[hidden] = np.minimum(std[hidden], np.maximum(distance, model.origin.start_std[hidden]))
+    return std
+
+
 def _holding_input(model: UncertainPlant, x: Array, scenario: Scenario) -> Array:
     """The input `(..., n_inputs)` under which the states `x` move least, by Gauss-Newton steps."""
     plant, own = model.mean_plant, x.shape[-1]

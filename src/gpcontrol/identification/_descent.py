@@ -31,6 +31,9 @@ BREAKDOWNS = (NotFiniteError, np.linalg.LinAlgError)
 EVIDENT = 5.0
 """A GP that gains less log evidence has found nothing, and could win a comparison only by chance."""
 
+SUSPECT = 2.0
+"""A GP that gains this much is a sign that the equations miss something. Right ones give it one time in twenty."""
+
 _CANDIDATES = 2000  # For inducing points.
 _MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing points. Time grows with the square.
 _ROUNDS, _GP_ROUNDS = 25, 8

@@ -17,6 +17,7 @@ from gpcontrol.identification._uncertainty import (
     Solved,
     drawable,
     freedom,
+    local_offsets,
     run_to_run,
     standard_errors,
     widened_noise,
@@ -26,6 +27,9 @@ from gpcontrol.logs import Log
 from gpcontrol.model import FittedPosterior, Lags, Settings, UncertainPlant, sensors_of
 
 _PATIENCE = 2  # Longer lags are tried until so many in a row have brought nothing.
+# The equations' faults shift what an unlogged state means, in ways that the logs barely show. So a start that is stated
+# for it may be off by so many standard errors of the fitted one.
+_MEANING = 2.0
 
 
 def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> UncertainPlant:
@@ -124,6 +128,7 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         given={name: (values.min(), values.max()) for name, values in given if name not in model.drawn},
         longest=int(fit.runs.places[1].max()) - 1,
         settled=fit.settled,
+        local=local_offsets(fitter, points, candidate),
     )
 
     noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
@@ -131,10 +136,11 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
+    start_std[effects.hidden] = _MEANING * (effects.unit * posterior.errors)[effects.starts]
     if candidate.rival is not None and fitter.scales.reads_hidden[list(bases)].any():
-        # Such a GP shifts what the unlogged states mean. A stated start may be off by as much as it moved theirs.
-        shift = (fit.estimate.shared - candidate.rival.estimate.shared)[effects.starts]
-        start_std[effects.hidden] = np.abs(effects.unit[effects.starts] * shift)
+        # Such a GP shifts that meaning itself, by as much as it moved the fitted start.
+        shift = effects.unit * (fit.estimate.shared - candidate.rival.estimate.shared)[: effects.size]
+        start_std[effects.hidden] = np.maximum(start_std[effects.hidden], np.abs(shift[effects.starts]))
     return model.replace(
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
@@ -49,24 +49,23 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
     without = Pair(judged(fitter, fitter.equations_alone(runs.excerpt(rows))))
     if simulate and without.predicting.misfit:
         without = _also_simulating(fitter, without.predicting)
-    plain, with_gps = without.best, None
-    if fitter.settings.residual or (without.predicting.patterned and not no_equations and _can_doubt(fitter)):
-        try:
-            with_gps = _with_gp(
-                fitter,
-                without,
-                simulate=simulate and fitter.settings.residual,
-                anchored=not no_equations,
-                optional=not no_equations and "kernel" not in keep,
-            )
-        except BREAKDOWNS:
-            if "kernel" in keep:
-                raise
-    if with_gps is None:
+    plain, residual, patterned = without.best, fitter.settings.residual, without.predicting.patterned
+    if not residual and (no_equations or not _can_doubt(fitter)):
         return plain
-    with_gp = with_gps.best
-    if "kernel" in keep or not fitter.settings.residual:
-        kept = fitter.settings.residual
+    try:
+        rival = _extended(fitter, without.predicting.fit, anchored=not no_equations)
+        gain = fitter.evidence(rival) - fitter.evidence(without.predicting.fit)
+        if not residual:  # The user vouches for the equations, so they are doubted only on a sign.
+            return replace(plain, rival=rival, gain=gain) if patterned or gain >= SUSPECT else plain
+        if gain < EVIDENT and not (patterned or no_equations or "kernel" in keep):
+            return replace(plain, rival=rival, gain=gain)
+        with_gp = _with_gp(fitter, without, rival, simulate=simulate, anchored=not no_equations).best
+    except BREAKDOWNS:
+        if "kernel" in keep:
+            raise
+        return plain
+    if "kernel" in keep:
+        kept = True
     elif not ample:
         kept = with_gp.ratio(plain) < FAR_BETTER
     elif no_equations:
@@ -76,19 +75,12 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simu
         more = runs.excerpt(_CONFIRMING * rows)
         plain, with_gp = (judged(fitter, fitter.carried_to(each.fit, more), each.noise) for each in (plain, with_gp))
         kept = _earns_its_place(with_gp, plain)
-    if kept:
-        return replace(with_gp, rival=without.predicting.fit)
-    rival = with_gps.predicting.fit
-    return replace(plain, rival=rival) if _explains(fitter, rival, without.predicting.fit) else plain
+    return replace(with_gp, rival=without.predicting.fit) if kept else replace(plain, rival=rival, gain=gain)
 
 
 def _can_doubt(fitter: Fitter) -> bool:
     """Whether a GP that will not be kept can still show how far off the constants may be."""
     return bool(fitter.effects.drawn) and fitter.scales.noisy.sum() <= MOST_GPS
-
-
-def _explains(fitter: Fitter, with_gp: Iterate, plain: Iterate) -> bool:
-    return fitter.evidence(with_gp) >= fitter.evidence(plain) + EVIDENT
 
 
 def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
@@ -111,32 +103,28 @@ def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
         return Pair(predicting)
 
 
-def _with_gp(fitter: Fitter, without: Pair, *, simulate: bool, anchored: bool, optional: bool) -> Pair | None:
-    """Each fit goes on from its like `without` a GP. None if the GP is `optional` and has nothing to explain."""
+def _extended(fitter: Fitter, plain: Iterate, *, anchored: bool) -> Iterate:
+    """The `plain` fit with a GP."""
     given = [i for i, kernel in enumerate(fitter.model.kernels) if kernel is not None]
-    states = given or np.flatnonzero(fitter.scales.noisy).tolist()
+    fit = fitter.with_gp(plain, given or np.flatnonzero(fitter.scales.noisy).tolist())
+    if not (anchored and fitter.effects.drawn):
+        return fit
+    # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
+    distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
+    if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
+        return fit
+    return fitter.anchored(fit, plain)
 
-    def extended(plain: Iterate) -> Iterate:
-        fit = fitter.with_gp(plain, states)
-        if not (anchored and fitter.effects.drawn):
-            return fit
-        # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
-        distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
-        if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
-            return fit
-        return fitter.anchored(fit, plain)
 
-    plain = without.predicting
-    fit = extended(plain.fit)
-    if optional and not plain.patterned and not _explains(fitter, fit, plain.fit):
-        return None
+def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool, anchored: bool) -> Pair:
+    """From the `fit` for prediction with a GP. That for simulation goes on from its like `without` one."""
     predicting = judged(fitter, fit)
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):
         return Pair(predicting)
-    start = without.simulating or _also_simulating(fitter, plain).simulating
+    start = without.simulating or _also_simulating(fitter, without.predicting).simulating
     if start is None:
         return Pair(predicting)
-    best = latest = judged(fitter, extended(start.fit), predicting.noise)
+    best = latest = judged(fitter, _extended(fitter, start.fit, anchored=anchored), predicting.noise)
     failures = 0
     for _ in range(_SHARPENINGS):
         latest = judged(fitter, fitter.sharpened(latest.fit), latest.noise)

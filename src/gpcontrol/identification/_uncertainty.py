@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
-from gpcontrol.model import split
+from gpcontrol.model import LocalOffsets, split
 
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.
@@ -29,6 +29,8 @@ _MOST_DOUBT = 2.0  # A GP of which the logs show nothing is no larger for that t
 _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
 # The most rows that a fit which lost is carried to. More would narrow its errors a little, and take time.
 _RIVAL_ROWS = 30_000
+# A fault where the logs seldom were, in process noises. A larger one widens more tubes, and would seldom go unnoticed.
+_LOCAL_FAULT = 3.0
 
 
 def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
@@ -43,6 +45,15 @@ def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> No
         return noise
     cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
     return replace(noise, process=np.maximum(noise.process, cautious.process))
+
+
+def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> LocalOffsets | None:
+    """For runs that visit these `points`. Equations with no sign of a fault are trusted throughout the logged range."""
+    share = 1.0 if candidate.fit.hyper.kernels or candidate.misfit else min(candidate.gain / SUSPECT, 1.0)
+    if share <= 0 or {"kernel", "offset_std"} & set(fitter.settings.keep):
+        return None
+    std = share * _LOCAL_FAULT * candidate.noise.process * fitter.scales.noisy
+    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], std)
 
 
 def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, float]:
@@ -86,7 +97,7 @@ def standard_errors(fitter: Fitter, solved: Solved, candidate: ModelCandidate) -
     """Of the effects, for the fit to all rows.
 
     The equations' faults pull on the constants whether or not a GP is kept. One that was dropped has still measured
-    those faults, so the errors are at least those beside it, and at least how far it moved the constants. That distance
+    how large those faults may be, even if it found none, so the errors are at least those beside it, and at least how far it moved the constants. That distance
     also counts for a GP that is kept on an unlogged state, which it can rescale.
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.

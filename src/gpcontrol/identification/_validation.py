@@ -47,6 +47,7 @@ class ModelCandidate:
         horizons: In steps.
         folds: The mean effects that were found without each fold.
         rival: The fit for prediction that lost to this one: with a GP if this has none, and the other way round.
+        gain: The log evidence that a rival with a GP gained.
     """
 
     fit: Iterate
@@ -58,6 +59,7 @@ class ModelCandidate:
     horizons: list[int]
     folds: list[Array]
     rival: Iterate | None = None
+    gain: float = 0.0
 
     @property
     def surprise(self) -> float:

@@ -19,7 +19,7 @@ from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback
 from gpcontrol.loop._residuals import LEAST_NOISE, Form, Group, anchors_of
 from gpcontrol.loop._runs import Ending, Runs
 from gpcontrol.loop._scenario import Scenario
-from gpcontrol.model import UncertainPlant
+from gpcontrol.model import BANDS, UncertainPlant
 from gpcontrol.plant import Plant, Signature
 
 LANES = 8
@@ -33,10 +33,11 @@ _RATE_SLACK = 1e-7
 
 _DECLARATIONS = """
 typedef struct {
-    long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed;
+    long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed, banded;
     long watch_first_move, stop_at_limits;
     uintptr_t update;
     const double *low, *high, *floor, *ceiling, *rate_limits, *noise_std, *disturbance, *schedule, *numbers;
+    const double *band_limits, *rarity, *local_std;
     const int *is_drawn, *read, *told, *driven;
     const double **constants, **factor, **world;
     const double *own, *previous, *drawn, *offset;
@@ -142,6 +143,8 @@ class Simulator:
             workspace=[_aligned(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
             **{name: np.array(indices, np.int32) for name, indices in wiring._asdict().items()},
         )
+        if model.posterior is not None and (local := model.posterior.local) is not None:
+            self._set(banded=len(local.rarity), band_limits=local.limits, rarity=local.rarity, local_std=local.std)
 
     def connect(self, feedback: CompiledFeedback) -> None:
         """Have `run` call this controller."""
@@ -207,6 +210,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         "gpcontrol.loop",
         "loop.c.j2",
         lanes=lanes,
+        bands=BANDS,
         plant=plant,
         functions=[expr.c_function(expr.to_graph(f), name, lanes=lanes) for name, f in functions.items()],
         sensors=expr.c_function(expr.to_graph(plant.output_function), "plant_outputs"),

@@ -14,6 +14,7 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.model._effects import Effects, split
 from gpcontrol.model._lags import Lags
+from gpcontrol.model._local import LocalOffsets
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows
 from gpcontrol.model._worlds import JITTER, Worlds
@@ -60,6 +61,7 @@ class FittedPosterior:
         given: The least and greatest value in them of each parameter that is not fitted.
         longest: The steps of their longest segment, or 0 if that is not recorded.
         settled: Whether the iteration converged.
+        local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
     """
@@ -77,6 +79,7 @@ class FittedPosterior:
     given: dict[str, tuple[float, float]]
     longest: int
     settled: bool
+    local: LocalOffsets | None = None
     start: Array | None = None
 
     @property
@@ -116,6 +119,7 @@ class FittedPosterior:
             "settings": asdict(self.settings),
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
             "inducing": self.inducing,
+            "local": self.local and asdict(self.local),
             **{name: getattr(self, name) for name in plain},
         }
 
@@ -150,6 +154,7 @@ class FittedPosterior:
             given={name: (float(low), float(high)) for name, (low, high) in saved.get("given", {}).items()},
             longest=int(saved.get("longest", 0)),
             settled=bool(saved["settled"]),
+            local=LocalOffsets.from_json(saved["local"], n) if saved.get("local") else None,
         )
 
     def _summary(self) -> list[Constant]:
