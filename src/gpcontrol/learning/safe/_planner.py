@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from gpcontrol.arrays import Array
-from gpcontrol.learning._calls import Call, function
+from gpcontrol.learning._calls import Call, c_source, function
 from gpcontrol.learning._regulator import Regulator, arguments_of
 from gpcontrol.learning.safe._memory import SymbolicPosterior
 from gpcontrol.learning.safe._tube import Propagation, Section, safe_level
@@ -104,6 +104,7 @@ class SafeProgram:
         arguments = [decision, argument, knowledge]
         self.values = function("values", arguments, [cost, margins, *plan])
         self.slopes = function("slopes", arguments, [ca.gradient(cost, decision), ca.jacobian(margins, decision).T])
+        self.sources = c_source(self.values), c_source(self.slopes)
         self.backup = function("backup", [argument], [backup.input_at(x0, haven)])
         wish = ca.SX.sym("u", m)
         u = regulator.saturated(wish, previous)
@@ -119,7 +120,8 @@ class Planner:
     """Solves a problem by SLSQP. A plan is judged by evaluating its constraints, never by the solver's word."""
 
     def __init__(self, problem: SafeProgram) -> None:
-        self._values, self._slopes, self._hard = Call(problem.values), Call(problem.slopes), problem.hard
+        self._values, self._slopes = map(Call, (problem.values, problem.slopes), problem.sources)
+        self._hard = problem.hard
         self._shape = len(problem.signature.states), len(problem.signature.inputs)
         self._zero = np.zeros(problem.values.nnz_in(0))
 
