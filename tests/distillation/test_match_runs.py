@@ -57,6 +57,18 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     assert "Margins" in files["report.html"]
 
 
+@pytest.mark.parametrize(("price", "units"), [(1.0, 16), (-1.0, 24)])
+def test_a_network_is_pared_down_while_fewer_units_do_as_well(price, units, monkeypatch):
+    monkeypatch.setattr("gpcontrol.distillation.runs._training._PRICE_OF_FEWER", price)
+    monkeypatch.setattr("gpcontrol.distillation.runs._training._NEARLY_AS_CHEAP", -1.0)  # Not by imitation alone.
+    plant = gpc.Plant.from_ode(
+        lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-2, 2), "v": (-1, 1)}, inputs={"a": (-2, 2)}
+    )
+    mpc = gpc.MPC(plant, horizon=15, Q=[10, 1], R=[0.1], margin=0.03, start={"s": (-1, 1), "v": (-0.5, 0.5)})
+    certificate = gpc.distill(mpc, **QUICK | {"risk": 0.01, "max_solves": 6000}).certificate
+    assert (certificate.certified, certificate.points) == (True, units)
+
+
 def test_the_motor_goes_over_to_runs_and_rests_at_every_reference_within_its_circles():
     controller = gpc.distill(motor.mpc, **QUICK | {"risk": 0.01, "max_solves": 6000})
     assert controller.certificate.match == "runs"

@@ -60,8 +60,12 @@ def _certify(attempts: Attempts, verdict: Verdict, training: Training) -> Contro
     attempts.best = Candidate.unchecked(training.formula(training.network), training.steps or training.task.patience)
     verdict.require_answers(len(pool.failed), pool.feasible + len(pool.failed))
     stalled, least = 0, np.inf
+    checkup = training.fewest(
+        _round(attempts, training),
+        lambda: _round(attempts, training),
+        lambda each: each.risk <= _SHORT_TEST * risk and (each.extra_cost or 0.0) <= _GOOD_COST,
+    )
     while True:
-        checkup = _round(attempts, training)
         if checkup.risk <= _AIM * risk:
             checkup = _polished(attempts, training, _cheapened(attempts, training, checkup))
         stalled, least = (0 if checkup.risk < 0.8 * least else stalled + 1), min(least, checkup.risk)
@@ -81,6 +85,7 @@ def _certify(attempts: Attempts, verdict: Verdict, training: Training) -> Contro
             remedy = "Allow more risk, give the MPC a wider margin=, or keep clear of those places with start=."
             raise verdict.failure("More training brought no gain.", remedy)
         training.try_harder(safer=True)
+        checkup = _round(attempts, training)
 
 
 def _round(attempts: Attempts, training: Training) -> Checkup:

@@ -17,8 +17,9 @@ _STEPS_PER_ARGUMENT, _LONGER, _MOST_STEPS = 400, 1.5, 12_000
 _FIRST_PENALTY, _HEAVIER, _MOST_PENALTY = 1.5, 2.0, 12.0
 # A size gets this many rounds, and more while each divides the failures by this much.
 _ROUNDS_PER_SIZE, _PAYING = 2, 2.5
-# A risk above this asks for a draft, whose first round is shorter.
-_DRAFT_RISK = 0.01
+
+DRAFT_RISK = 0.01
+"""A risk above this asks for a draft, whose first round is shorter and whose size is not pared down."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Schedule:
         sizes = tuple(size for size in _SIZES if sum(size) <= most_units)
         enough = next((i for i, size in enumerate(sizes) if size[0] >= 2.4 * arguments + 8), len(sizes) - 1)
         steps = min(_STEPS_PER_ARGUMENT * (arguments + 1), _MOST_STEPS // 2)
-        haste = max(math.log(_DRAFT_RISK) / math.log(risk), 1) ** 2
+        haste = max(math.log(DRAFT_RISK) / math.log(risk), 1) ** 2
         return cls(sizes, enough, 100 * max(int(steps / haste / 100), 4))
 
     @property

@@ -4,6 +4,7 @@
 2. While the imitation's runs stall, or if there are no plans, label states on those runs and imitate again. No gradient
    leads out of a false equilibrium, but the teacher knows the way.
 3. In each round, descend the closed loop's own cost and violations, and check the result.
+4. If the first round leaves nothing to mend, do it again with fewer units, for as long as they do as well.
 
 Where a law jumps, as between two ways round an obstacle, a slope says nothing of which way is better, and descent can
 lose the better one. If a round shows that, the later ones imitate most of the time, and descend gently.
@@ -34,7 +35,7 @@ from gpcontrol.distillation.runs._limits import Limits
 from gpcontrol.distillation.runs._network import Network
 from gpcontrol.distillation.runs._observed_world import observed_world
 from gpcontrol.distillation.runs._plans import Plans
-from gpcontrol.distillation.runs._schedule import Schedule
+from gpcontrol.distillation.runs._schedule import DRAFT_RISK, Schedule
 from gpcontrol.distillation.runs._world import model_world
 from gpcontrol.mpc import Law, Outcome
 
@@ -52,6 +53,8 @@ _IMITATION_PER_DESCENT, _GENTLE = 6, 0.1
 _REMEMBERED_FAILURES = 400
 # An extra cost after imitation that descent can be expected to take away without more units.
 _NEARLY_AS_CHEAP = 0.005
+# The share by which fewer units may raise the cost of the runs. Each size down saves a third of the bytes and the time.
+_PRICE_OF_FEWER = 0.002
 
 
 def survey_size(law: Law) -> int:
@@ -129,6 +132,24 @@ class Training:
         steps = self.steps or max(steps, self._least_steps)
         return Checkup(self.network, formula, risk, runs, failed, steps, self._extra_cost())
 
+    def fewest(self, first: Checkup, rounds: Callable[[], Checkup], suffices: Callable[[Checkup], bool]) -> Checkup:
+        """Of the `first` round and of `rounds` on ever smaller networks, the last that `suffices` and is as cheap.
+
+        A problem that has needed the teacher's guidance is not easy, and one without a cost cannot show what is lost.
+        """
+        if self._guided or self._law.objective is None or self._risk > DRAFT_RISK or not suffices(first):
+            return first
+        best, allowed = first, (1 + _PRICE_OF_FEWER) * self._run_cost(first.network)
+        while self._schedule.size:
+            kept = self._schedule, self.network, self.task, list(self._risks)
+            self._start_smaller()
+            if not (suffices(checkup := rounds()) and self._run_cost(checkup.network) <= allowed):
+                self._schedule, self.network, self.task, self._risks = kept
+                self._labeller.progress.say(f"Going back to {sum(best.network.units)} units")
+                break
+            best = checkup
+        return best
+
     @property
     def would_grow(self) -> bool:
         """Whether another round for safety would take more units."""
@@ -186,10 +207,13 @@ class Training:
             kept = self._schedule, self.network
             if not self._schedule.size:
                 break
-            self._schedule = self._schedule.smaller()
-            self.network = self._grown(self._empty())
-            self._fit(_IMITATION_STEPS)
+            self._start_smaller()
         self._schedule, self.network = kept
+
+    def _start_smaller(self) -> None:
+        self._schedule = self._schedule.smaller()
+        self.network = self._grown(self._empty())
+        self._fit(_IMITATION_STEPS)
 
     def _imitates_well(self) -> bool:
         task, cost = self.task, self._extra_cost()
