@@ -1,5 +1,7 @@
 """Choosing which arguments to label for training. None of these is ever a trial of a claim."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
@@ -11,9 +13,36 @@ from gpcontrol.distillation.inputs import Student
 from gpcontrol.mpc import Law
 
 _CANDIDATES = 20
-# Beyond so many units of error, a disagreement counts no more. Under a tolerance a miss is a miss. Without one the
-# largest errors set the bound.
-_DOUBT_WITH_TOLERANCE, _DOUBT_WITHOUT = 2, 10
+
+
+class Spending(NamedTuple):
+    """How the solves of training are shared out.
+
+    Attributes:
+        survey: Uniform labels for each argument, in the first fit.
+        growth: The labels that a round adds, as a share of those so far.
+        on_runs, on_disputes: The shares of those that lie on runs, and where two fits disagree.
+        most_doubt: Beyond so many units of error, a disagreement counts no more.
+        towards_faces: Whether half the disputes are sought near the faces of the box.
+    """
+
+    survey: int
+    growth: float
+    on_runs: float
+    on_disputes: float
+    most_doubt: float
+    towards_faces: bool
+
+
+def spending(law: Law) -> Spending:
+    """Under a tolerance a miss is a miss, wherever it is.
+
+    Without one the budget is fixed, and the largest errors set the bound. They lie where no label is yet, often near
+    the faces, and small rounds find them best.
+    """
+    if law.tolerance is None:
+        return Spending(survey=50, growth=1 / 8, on_runs=1 / 4, on_disputes=1, most_doubt=10, towards_faces=True)
+    return Spending(survey=100, growth=1 / 4, on_runs=1 / 8, on_disputes=1 / 2, most_doubt=2, towards_faces=False)
 
 
 def at_rest(law: Law, parameters: Array) -> tuple[Array, Array]:
@@ -49,15 +78,12 @@ def near_errors(law: Law, pool: LabelPool, errors: Array, count: int, rng: np.ra
 
 
 def disputed(new: Student, old: Student, pool: LabelPool, count: int, rng: np.random.Generator) -> Array:
-    """Points that look feasible, where two successive fits disagree: one of them is wrong there.
-
-    Without a tolerance half are sought near the faces, where the largest errors tend to be.
-    """
-    law = new.law
-    candidates, most = law.draw(rng, _CANDIDATES * count), _DOUBT_WITH_TOLERANCE
-    if law.tolerance is None:
-        candidates[::2], most = near_faces(law, len(candidates[::2]), rng), _DOUBT_WITHOUT
-    doubt = np.minimum(new.errors(candidates, old(candidates)), most) ** 2 + 1e-9
+    """Points that look feasible, where two successive fits disagree: one of them is wrong there."""
+    law, plan = new.law, spending(new.law)
+    candidates = law.draw(rng, _CANDIDATES * count)
+    if plan.towards_faces:
+        candidates[::2] = near_faces(law, len(candidates[::2]), rng)
+    doubt = np.minimum(new.errors(candidates, old(candidates)), plan.most_doubt) ** 2 + 1e-9
     candidates = candidates[np.argsort(rng.exponential(size=len(doubt)) / doubt)]
     known = np.vstack([pool.arguments, pool.infeasible]) / law.start.radius
     nearest = KDTree(known).query(candidates / law.start.radius)[1]

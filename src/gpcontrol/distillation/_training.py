@@ -16,8 +16,7 @@ from gpcontrol.distillation.inputs import Student
 from gpcontrol.gp import Kernel
 from gpcontrol.mpc import Law, Outcome
 
-# Labels for each argument in the first fit: uniform ones, and those near the steady state.
-_SURVEY_PER_ARGUMENT, _AROUND_REST = 100, 25
+_AROUND_REST = 25  # Labels near the steady state for each argument, in the first fit.
 REHEARSALS = 400
 _LARGEST_BATCH = 12_000
 _ENOUGH_MISSES = 20
@@ -29,8 +28,8 @@ _FINEST_AIM, _COARSEST_AIM = 4e-4, 0.03
 
 
 def survey_size(law: Law) -> int:
-    """How many feasible starts the first fit is made to. Without a tolerance solves are few, and better chosen."""
-    return _SURVEY_PER_ARGUMENT * len(law.start) // (2 if law.tolerance is None else 1)
+    """How many feasible starts the first fit is made to."""
+    return _sampling.spending(law).survey * len(law.start)
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class StudentTraining:
     ) -> None:
         law = self.law = labeller.law
         self.labeller, self.pool, self._bench, self._precision = labeller, pool, bench, precision
-        self._rng = np.random.default_rng([seed, 0])
+        self._rng, self._spending = np.random.default_rng([seed, 0]), _sampling.spending(law)
         self.most_points, self.steps, self.limit = most_points, steps, limit
         scale = _COARSEST_AIM * law.plant.inputs.radius if law.tolerance is None else law.tolerance
         self.student = self._previous = Student.untrained(law, scale, kernel)
@@ -180,7 +179,7 @@ class StudentTraining:
             compiled = bench.compile(self.student.formula(self.pool, self._precision, self.rest))
             drawn, steps = bench.starts_at(starts, self._rng, held=True), self.steps or 2 * runs.steps_needed
             runs = bench.rehearse(compiled, drawn, steps, int(self._rng.integers(2**63)))
-        most = self.batch // (4 if self.law.tolerance is None else 8)
+        most = int(self.batch * self._spending.on_runs)
         self._label(_sampling.along(self.law, runs, ~runs.failed, most, self._rng))
         count = min(most, 20 * int(runs.failed.sum()))
         self._label(_sampling.along(self.law, runs, runs.failed, count, self._rng), _ON_A_FAILED_RUN)
@@ -188,14 +187,14 @@ class StudentTraining:
 
     @property
     def batch(self) -> int:
-        """How many labels a round adds, beside the uniform ones. A fixed budget is better spent in small rounds."""
-        wanted = len(self.pool.arguments) // (8 if self.law.tolerance is None else 4)
+        """How many labels a round adds, beside the uniform ones."""
+        wanted = len(self.pool.arguments) * self._spending.growth
         return int(np.clip(wanted, survey_size(self.law) // 2, _LARGEST_BATCH))
 
     def explore(self) -> None:
         """Label where the student is wrong or in doubt."""
         count, pool = self.batch // 2, self.pool
-        disputes = 2 * count if self.law.tolerance is None else count  # The worst errors lie where no label is yet.
+        disputes = int(2 * count * self._spending.on_disputes)
         self.labeller.progress.stage("Labelling where errors are large", disputes + 3 * count // 2)
         self._label(_sampling.disputed(self.student, self._previous, pool, disputes, self._rng))
         self._label(_sampling.near_faces(self.law, count // 2, self._rng))
