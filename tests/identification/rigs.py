@@ -338,6 +338,34 @@ TWO_TANKS = Rig(
     hold=20,
 )
 
+
+def motor(x, voltage, gain):
+    speed, current = x
+    for _ in range(20):
+        drive = voltage - np.clip(voltage, -0.4, 0.4) - 1.2 * current - 0.05 * speed
+        speed, current = speed + 0.00025 * (200 * current - 0.8 * speed - 40 * np.tanh(speed / 2)), current + drive / 80
+    return [speed, current]
+
+
+MOTOR_PLANT = gpc.Plant.from_ode(
+    lambda x, u, p: [p[0] * x[1] - p[1] * x[0], (u[0] - p[2] * x[1] - 0.05 * x[0]) / 0.02],
+    dt=0.005,
+    states={"speed": (-300, 300), "current": (-15, 15)},
+    inputs={"voltage": (-12, 12)},
+    parameters={"torque": (50, 500), "viscous": (0.01, 5), "resistance": (0.3, 3)},
+)
+# Its equations lack two kinks: dry friction, and a dead band of the amplifier.
+MOTOR = Rig(
+    gpc.UncertainPlant(MOTOR_PLANT, unknown=MOTOR_PLANT.parameters.names),
+    motor,
+    x0=[0.0, 0.0],
+    noise=[0.05, 0.005],
+    sensor=[0.5, 0.03],
+    offset=[0.0, 0.0],
+    constants={"torque": 200, "viscous": 0.8, "resistance": 1.2},
+    hold=30,
+)
+
 # A stiffening spring with no equations, of which only the position is logged, so the model needs lags.
 SPRING = Rig(
     gpc.UncertainPlant(gpc.Plant(None, dt=1.0, states={"position": (-4, 4)}, inputs={"force": (-1, 1)})),

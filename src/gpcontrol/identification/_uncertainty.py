@@ -97,8 +97,9 @@ def standard_errors(fitter: Fitter, solved: Solved, candidate: ModelCandidate) -
     """Of the effects, for the fit to all rows.
 
     The equations' faults pull on the constants whether or not a GP is kept. One that was dropped has still measured
-    how large those faults may be, even if it found none, so the errors are at least those beside it, and at least how far it moved the constants. That distance
-    also counts for a GP that is kept on an unlogged state, which it can rescale.
+    how large those faults may be, even if it found none. So the errors are at least those beside it, and at least how
+    far it moved the constants. That distance also counts for a GP that is kept on an unlogged state, which it can
+    rescale.
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
     """
