@@ -205,6 +205,9 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
                 return Checkup(self, formula, 1.0, 100, np.empty((0, 2)), self.steps, None)
             return Checkup(self, formula, 0.5**self.steps, 100, np.empty((0, 2)), self.steps, None)
 
+        def fewest(self, first, *_):
+            return first
+
         def learn_from(self, tried, failed, steps):
             shown.update(tried[:, 0])
 
