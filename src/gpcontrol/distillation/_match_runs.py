@@ -61,9 +61,7 @@ def _certify(attempts: Attempts, verdict: Verdict, training: Training) -> Contro
     verdict.require_answers(len(pool.failed), pool.feasible + len(pool.failed))
     stalled, least = 0, np.inf
     checkup = training.fewest(
-        _round(attempts, training),
-        lambda: _round(attempts, training),
-        lambda each: each.risk <= _SHORT_TEST * risk and (each.extra_cost or 0.0) <= _GOOD_COST,
+        _round(attempts, training), lambda: _round(attempts, training), lambda each: _has_room(attempts, each)
     )
     while True:
         if checkup.risk <= _AIM * risk:
@@ -98,6 +96,12 @@ def _round(attempts: Attempts, training: Training) -> Checkup:
     )
     attempts.consider(_candidate(checkup))
     return checkup
+
+
+def _has_room(attempts: Attempts, checkup: Checkup) -> bool:
+    """Whether a network is so safe and cheap, and solves so plentiful, that a smaller one is worth a round."""
+    safe, cheap = checkup.risk <= _SHORT_TEST * attempts.request.risk, (checkup.extra_cost or 0.0) <= _GOOD_COST
+    return safe and cheap and attempts.spare >= 3 * attempts.length(0)
 
 
 def _cheapened(attempts: Attempts, training: Training, safe: Checkup) -> Checkup:
