@@ -11,7 +11,8 @@ import gpcontrol as gpc
 class Rig:
     """`step(x, u, gain)` is the truth, for states (n, runs). `model` is what the user knows.
 
-    `constants` are the true values of its parameters, and `hold` is how many steps each random input lasts.
+    `constants` are the true values of its parameters, and `hold` is how many steps each random input lasts. If there
+    are `levels`, the logs have no other inputs. `loudness(x, rng)` multiplies the process noise.
     """
 
     model: gpc.UncertainPlant
@@ -24,6 +25,8 @@ class Rig:
     unlogged: list = field(default_factory=list)
     constants: dict = field(default_factory=dict)
     hold: int = 8
+    levels: tuple = ()
+    loudness: object = None
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -44,7 +47,8 @@ class Rig:
         states, readings = [x], [x + normal(self.sensor)]
         for t in range(steps):
             u = np.clip(law(t, readings[-1]), limits.low[0], limits.high[0])
-            x = np.array(self.step(x, u, gain)) + offset + normal(self.noise)
+            loudness = self.loudness(x, rng) if self.loudness else 1
+            x = np.array(self.step(x, u, gain)) + offset + loudness * normal(self.noise)
             states.append(x)
             readings.append(x + normal(self.sensor))
         return np.transpose(states, (2, 0, 1)), np.transpose(readings, (2, 0, 1))
@@ -52,6 +56,8 @@ class Rig:
     def record(self, rng, steps):
         """One run's inputs (steps + 1,) and readings (steps + 1, n)."""
         u = self.inputs(rng, steps + 1)[:, 0]
+        if self.levels:
+            u = np.repeat(rng.choice(self.levels, steps), self.hold)[: steps + 1]
         return u, self.simulate(rng, 1, steps, lambda t, y: u[t])[1][0]
 
     def logs(self, seed, runs=6, steps=100):
@@ -364,6 +370,40 @@ MOTOR = Rig(
     offset=[0.0, 0.0],
     constants={"torque": 200, "viscous": 0.8, "resistance": 1.2},
     hold=30,
+)
+
+VALVE_PLANT = gpc.Plant(
+    lambda x, u, p: [x[0] + p[0] * (p[1] * u[0] - x[0])],
+    dt=1.0,
+    states={"flow": (-3, 3)},
+    inputs={"opening": (-1, 1)},
+    parameters={"rate": (0.01, 0.9), "gain": (0.2, 5)},
+)
+VALVE = Rig(
+    gpc.UncertainPlant(VALVE_PLANT, unknown=["rate", "gain"]),
+    lambda x, u, gain: [x[0] + 0.15 * (2 * u - x[0])],
+    x0=[0.0],
+    noise=[0.003],
+    sensor=[0.02],
+    offset=[0.0],
+    constants={"rate": 0.15, "gain": 2},
+    hold=10,
+)
+# Its dead band lies between the five levels that are logged.
+STEPPED_VALVE = VALVE.but(
+    step=lambda x, u, gain: [x[0] + 0.15 * (2 * (u - np.clip(u, -0.1, 0.1)) - x[0])], levels=(-1, -0.5, 0, 0.5, 1)
+)
+# Its noise grows with the forward flow, to thirteen times that at rest.
+TURBULENT_VALVE = VALVE.but(loudness=lambda x, rng: np.hypot(1, 6.5 * np.maximum(x, 0)))
+# One step in a hundred has thirty times the noise.
+KICKED_VALVE = VALVE.but(loudness=lambda x, rng: np.where(rng.random(x.shape) < 0.01, 30, 1))
+# Its supply wanders, over about fifty steps.
+DRIFTING_VALVE = VALVE.but(
+    step=lambda x, u, gain: [x[0] + 0.15 * (2 * u - x[0]) + x[1], 0.98 * x[1]],
+    x0=[0.0, 0.0],
+    noise=[0.003, 0.002],
+    sensor=[0.02, 0],
+    offset=[0.0, 0.0],
 )
 
 # A stiffening spring with no equations, of which only the position is logged, so the model needs lags.

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.loop import Runs, Scenario
-from gpcontrol.model import UncertainPlant
+from gpcontrol.model import WIDE, UncertainPlant
 
 _SLACK = 0.05  # Of the logged range. Going past it by less is no extrapolation worth a warning.
 _SHARE = 0.25  # Of the rollouts. Fewer than this outside at any one step are the tube's own spread.
@@ -37,6 +37,25 @@ def excursions(model: UncertainPlant, scenario: Scenario, runs: Runs) -> list[st
     if 0 < (1 + _SLACK) * posterior.longest < scenario.steps:
         clauses.append(f"the horizon is {scenario.steps:,} steps, and the longest logged run has {posterior.longest:,}")
     return clauses
+
+
+def between_levels(model: UncertainPlant, runs: Runs) -> list[str]:
+    """A sentence for each wide gap between an input's logged levels that the forecast goes into."""
+    if (posterior := model.posterior) is None or (gaps := posterior.gaps) is None:
+        return []
+    sentences, n = [], len(model.plant.states)
+    for signal, (low, high) in zip(gaps.signals, gaps.ends, strict=True):
+        logged = np.ptp(posterior.visited[:, signal])
+        if signal < n or high - low <= WIDE * logged:
+            continue
+        values = runs.inputs[:_LOOKED_AT, :, signal - n]
+        inside = (low + _SLACK * logged < values) & (values < high - _SLACK * logged)
+        if inside.mean(axis=0).max(initial=0) > _SHARE:
+            sentences.append(
+                f"The logs never have {model.plant.inputs.names[signal - n]} between {low:.4g} and {high:.4g}, where "
+                "this forecast takes it, so they cannot show a dead band or a bend there."
+            )
+    return sentences
 
 
 def _reach(values: Array) -> list[tuple[float, float]]:

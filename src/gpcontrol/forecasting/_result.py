@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from gpcontrol import arrays, expr, stats
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.forecasting._range import excursions
+from gpcontrol.forecasting._range import between_levels, excursions
 from gpcontrol.loop import Runs, Scenario, limit_names
 from gpcontrol.model import UncertainPlant
 from gpcontrol.plant import Signals
@@ -221,12 +221,13 @@ class Forecast:
     @property
     def verdict(self) -> str:
         """How far to rely on the forecast: the model's verdict, after a warning if it leaves the logged range."""
+        within = " ".join([self.model.verdict, *between_levels(self.model, self.runs)])
         if not self.outside_logs:
-            return self.model.verdict
+            return within
         failed = ", and its model FAILED a backtest" * (self.model.trust == "failed")
         return (
             f"This forecast leaves the logged range{failed}: {'; '.join(self.outside_logs)}. No data support the tube "
-            f"there. Within the range: {self.model.verdict}"
+            f"there. Within the range: {within}"
         )
 
     def sentences(self) -> list[str]:

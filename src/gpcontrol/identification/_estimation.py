@@ -17,6 +17,7 @@ from gpcontrol.identification._uncertainty import (
     Solved,
     drawable,
     freedom,
+    gaps,
     local_offsets,
     run_to_run,
     standard_errors,
@@ -129,6 +130,7 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         longest=int(fit.runs.places[1].max()) - 1,
         settled=fit.settled,
         local=local_offsets(fitter, points, candidate),
+        gaps=gaps(fitter, fit, points, candidate),
     )
 
     noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise

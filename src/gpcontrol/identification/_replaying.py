@@ -39,7 +39,7 @@ class Replaying:
     def rollouts_for(self, steps: int) -> int:
         """More rollouts give a tighter tube, and short replays can afford them."""
         least = max(1000, 4 * stats.conformal_samples_needed(self.risk, _CONFIDENCE))
-        return self.rollouts or max(least, 2000 * (steps <= _SHORT))
+        return self.rollouts or max(least, 4000 * (steps <= _SHORT))
 
 
 def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, replaying: Replaying) -> Replay:

@@ -150,6 +150,10 @@ class LoggedRuns:
         tables = {name: getattr(self, name)[rows] for name in ("readings", "inputs", "parameters", "guess", "opening")}
         return replace(self, run=run, first=first, **tables)
 
+    def without(self, blind: NDArray[np.bool_]) -> LoggedRuns:
+        """The same rows, with no readings in the `blind` ones, so that a filter runs free over them."""
+        return replace(self, readings=np.where(blind[:, None], np.nan, self.readings))
+
     def excerpt(self, size: int) -> LoggedRuns:
         """About `size` rows in long stretches, spread evenly."""
         if len(self) <= size:

@@ -12,8 +12,9 @@ from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import BREAKDOWNS, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
+from gpcontrol.identification._unevenness import loudest_noise
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
-from gpcontrol.model import LocalOffsets, split
+from gpcontrol.model import Gaps, LocalOffsets, pasts, split
 
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.
@@ -41,10 +42,12 @@ def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> No
     """
     surprise = max(lasting_surprise(fitter, fit, candidate), 1) if candidate.misfit else 1
     noise = candidate.noise.times(np.sqrt(surprise), 1)
-    if not candidate.fit.for_simulation:
-        return noise
-    cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
-    return replace(noise, process=np.maximum(noise.process, cautious.process))
+    if candidate.fit.for_simulation:
+        cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
+        noise = replace(noise, process=np.maximum(noise.process, cautious.process))
+    with contextlib.suppress(*BREAKDOWNS):
+        noise = loudest_noise(fitter, fit, candidate, noise)
+    return noise
 
 
 def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> LocalOffsets | None:
@@ -54,6 +57,14 @@ def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> L
         return None
     std = share * _LOCAL_FAULT * candidate.noise.process * fitter.scales.noisy
     return LocalOffsets.of(points[:, : len(fitter.model.own_states)], std)
+
+
+def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: ModelCandidate) -> Gaps:
+    """Between the inputs' levels among these `points`. A kernel that is kept is the user's word on what lies there."""
+    plant, noise, doubted = fitter.model.plant, candidate.noise.process, "kernel" not in fitter.settings.keep
+    earlier = [past.name for past in pasts(fitter.model.lags) if past.signal in plant.inputs.names]
+    signals = [(plant.states + plant.inputs).index(name) for name in (*plant.inputs.names, *earlier)]
+    return Gaps.of(points, signals, lambda z: doubted * fit.estimate.residual(z, len(noise)), noise)
 
 
 def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, float]:

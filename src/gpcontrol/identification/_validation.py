@@ -157,8 +157,8 @@ def _running_free(
     fitter: Fitter, runs: LoggedRuns, estimate: Estimate, noise: Noise, blind: NDArray[np.bool_], variance: Array
 ) -> Array:
     """The mean squared errors on the `blind` rows, and those expected, over `variance`: `(2, logged outputs)`."""
-    unread = replace(runs, readings=np.where(blind[:, None], np.nan, runs.readings))
-    free, cells = fitter.tracker.track(unread, estimate, noise), (np.flatnonzero(blind)[:, None], runs.logged)
+    free = fitter.tracker.track(runs.without(blind), estimate, noise)
+    cells = np.flatnonzero(blind)[:, None], runs.logged
     seen = np.isfinite(runs.readings[cells])
     with np.errstate(over="ignore", invalid="ignore"):
         shares = np.fmin([(runs.readings - free.expected)[cells] ** 2, free.variance[cells]] / variance, _WORST**2)

@@ -33,12 +33,12 @@ _RATE_SLACK = 1e-7
 
 _DECLARATIONS = """
 typedef struct {
-    long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed, banded;
+    long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed, banded, gaps;
     long watch_first_move, stop_at_limits;
     uintptr_t update;
     const double *low, *high, *floor, *ceiling, *rate_limits, *noise_std, *disturbance, *schedule, *numbers;
-    const double *band_limits, *rarity, *local_std;
-    const int *is_drawn, *read, *told, *driven;
+    const double *band_limits, *rarity, *local_std, *gap_ends, *gap_std;
+    const int *is_drawn, *read, *told, *driven, *gap_signals;
     const double **constants, **factor, **world;
     const double *own, *previous, *drawn, *offset;
     const int64_t *seeds;
@@ -145,6 +145,8 @@ class Simulator:
         )
         if model.posterior is not None and (local := model.posterior.local) is not None:
             self._set(banded=len(local.rarity), band_limits=local.limits, rarity=local.rarity, local_std=local.std)
+        if model.posterior is not None and (gaps := model.posterior.gaps) is not None:
+            self._set(gaps=len(gaps.signals), gap_signals=gaps.signals, gap_ends=gaps.ends, gap_std=gaps.std)
 
     def connect(self, feedback: CompiledFeedback) -> None:
         """Have `run` call this controller."""

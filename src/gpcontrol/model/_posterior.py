@@ -13,6 +13,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.model._effects import Effects, split
+from gpcontrol.model._gaps import Gaps
 from gpcontrol.model._lags import Lags
 from gpcontrol.model._local import LocalOffsets
 from gpcontrol.model._saved import floats
@@ -62,6 +63,7 @@ class FittedPosterior:
         longest: The steps of their longest segment, or 0 if that is not recorded.
         settled: Whether the iteration converged.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
+        gaps: Those that act between the levels at which the logs held an input.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
     """
@@ -80,6 +82,7 @@ class FittedPosterior:
     longest: int
     settled: bool
     local: LocalOffsets | None = None
+    gaps: Gaps | None = None
     start: Array | None = None
 
     @property
@@ -120,6 +123,7 @@ class FittedPosterior:
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
             "inducing": self.inducing,
             "local": self.local and asdict(self.local),
+            "gaps": self.gaps and asdict(self.gaps),
             **{name: getattr(self, name) for name in plain},
         }
 
@@ -155,6 +159,7 @@ class FittedPosterior:
             longest=int(saved.get("longest", 0)),
             settled=bool(saved["settled"]),
             local=LocalOffsets.from_json(saved["local"], n) if saved.get("local") else None,
+            gaps=Gaps.from_json(saved["gaps"], n, len(plant.inputs)) if saved.get("gaps") else None,
         )
 
     def _summary(self) -> list[Constant]:
