@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from gpcontrol.identification._descent import BREAKDOWNS, Fitter
 from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_lags
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
-from gpcontrol.identification._selection import best_candidate
+from gpcontrol.identification._selection import FirstFits, best_candidate
 from gpcontrol.identification._uncertainty import (
     Solved,
     drawable,
@@ -63,42 +64,46 @@ def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
     )
 
 
+class _Form(NamedTuple):
+    """The model with one choice of lags."""
+
+    fitter: Fitter
+    runs: LoggedRuns
+    first: FirstFits
+
+
 def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, ModelCandidate]:
-    """The best candidate, over the lags that are open to choice."""
+    """The best candidate, over the lags that are open to choice.
+
+    Lags are chosen among fits for prediction, and must make the readings likelier as well as lower the error. A fit for
+    simulation would use any further terms to follow a disturbance. Needless lags are not harmless: they nearly cancel
+    each other, so draws of them can be unstable, and a past change can stand in for a run's offset.
+    """
     plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.plant)
 
-    def attempt(lags: Lags, *, simulate: bool = True) -> tuple[Fitter, ModelCandidate]:
+    def form_with(lags: Lags) -> _Form:
         # A kernel that is kept is the user's whole prior, with no linear terms beside it.
-        form = with_lags(model, lags, plain) if lags or (bare and "kernel" not in settings.keep) else model
-        runs = LoggedRuns.stack(form, logs)
-        fitter = Fitter(form, Scales.of(form, runs), settings)
-        return fitter, best_candidate(fitter, runs, no_equations=bare, simulate=simulate)
+        lagged = with_lags(model, lags, plain) if lags or (bare and "kernel" not in settings.keep) else model
+        runs = LoggedRuns.stack(lagged, logs)
+        fitter = Fitter(lagged, Scales.of(lagged, runs), settings)
+        return _Form(fitter, runs, FirstFits.of(fitter, runs, no_equations=bare))
 
-    if settings.lags is not None or not bare or "kernel" in settings.keep:
-        return attempt(settings.lags or {})
-    best, failures = attempt({}), 0
-    for lags in lags_to_try(model, plain):
-        if failures >= (_PATIENCE if best[1].misfit else 1):
-            break
-        try:
-            # Once lags have made a fit for prediction the better one, more of them will not undo that.
-            trial = attempt(lags, simulate=best[1].fit.for_simulation or not best[0].model.lags)
-        except BREAKDOWNS:
-            break
-        best, failures = (trial, 0) if _needs_its_lags(trial, best) else (best, failures + 1)
-    return best
-
-
-def _needs_its_lags(longer: tuple[Fitter, ModelCandidate], shorter: tuple[Fitter, ModelCandidate]) -> bool:
-    """Beside a fit that leaves no misfit, a smaller error may be luck, so the readings must also be likelier.
-
-    Needless lags are not harmless: a past change can stand in for a run's offset, whose spread is then understated.
-    """
-    if not longer[1].improves_on(shorter[1]):
-        return False
-    if shorter[1].misfit or longer[1].fit.for_simulation or shorter[1].fit.for_simulation:
-        return True
-    return longer[0].evidence(longer[1].fit) > shorter[0].evidence(shorter[1].fit)
+    best = form_with(settings.lags or {})
+    if settings.lags is None and bare and "kernel" not in settings.keep:
+        standard, failures = best_candidate(*best, no_equations=True, simulate=False), 0
+        for lags in lags_to_try(model, plain):
+            if failures >= (_PATIENCE if standard.misfit else 1):
+                break
+            try:
+                form = form_with(lags)
+            except BREAKDOWNS:
+                break
+            failures += 1
+            if form.first.evidence > best.first.evidence:
+                candidate = best_candidate(*form, no_equations=True, simulate=False)
+                if candidate.improves_on(standard):
+                    best, standard, failures = form, candidate, 0
+    return best.fitter, best_candidate(*best, no_equations=bare)
 
 
 def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candidate: ModelCandidate) -> UncertainPlant:

@@ -5,6 +5,7 @@ The simpler fit stays unless the other clearly runs better over unseen readings.
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,28 +42,60 @@ class Pair(NamedTuple):
         return simulating if simulating.ratio(predicting) < FAR_BETTER else predicting
 
 
-def best_candidate(fitter: Fitter, runs: LoggedRuns, *, no_equations: bool, simulate: bool = True) -> ModelCandidate:
+class FirstFits(NamedTuple):
+    """One form's fits for prediction, on an excerpt of the logs.
+
+    Attributes:
+        plain: With no GP.
+        rival: With one, unless there is no use for it or it broke down.
+        gain: The log evidence that the GP gained.
+        evidence: The log evidence of the likelier of the two.
+    """
+
+    plain: ModelCandidate
+    rival: Iterate | None
+    gain: float
+    evidence: float
+
+    @classmethod
+    def of(cls, fitter: Fitter, runs: LoggedRuns, *, no_equations: bool) -> FirstFits:
+        plain = judged(fitter, fitter.equations_alone(runs.excerpt(_tuning_rows(runs))))
+        evidence = fitter.evidence(plain.fit)
+        if fitter.settings.residual or (not no_equations and _can_doubt(fitter)):
+            with _unless_kept(fitter):
+                rival = _extended(fitter, plain.fit, anchored=not no_equations)
+                gain = fitter.evidence(rival) - evidence
+                return cls(plain, rival, gain, evidence + max(gain, 0))
+        return cls(plain, None, 0.0, evidence)
+
+
+def _tuning_rows(runs: LoggedRuns) -> int:
+    return _TUNING_READINGS // max(2, len(runs.logged))
+
+
+def _unless_kept(fitter: Fitter) -> contextlib.suppress:
+    """A fit goes on without a GP that has broken down, unless the user asked to keep its kernel."""
+    return contextlib.suppress(*(() if "kernel" in fitter.settings.keep else BREAKDOWNS))
+
+
+def best_candidate(
+    fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, no_equations: bool, simulate: bool = True
+) -> ModelCandidate:
     """The best fit to the `runs`. With `no_equations`, one with a GP counts as the simpler."""
-    keep, rows = fitter.settings.keep, _TUNING_READINGS // max(2, len(runs.logged))
+    keep, rows, rival, gain = fitter.settings.keep, _tuning_rows(runs), first.rival, first.gain
     ample = len(runs) >= _AMPLE
     simulate = simulate and ample and not {"noise_std", "measurement_std"} & set(keep)
-    without = Pair(judged(fitter, fitter.equations_alone(runs.excerpt(rows))))
-    if simulate and without.predicting.misfit:
-        without = _also_simulating(fitter, without.predicting)
-    plain, residual, patterned = without.best, fitter.settings.residual, without.predicting.patterned
-    if not residual and (no_equations or not _can_doubt(fitter)):
+    without = _also_simulating(fitter, first.plain) if simulate and first.plain.misfit else Pair(first.plain)
+    plain, patterned, with_gp = without.best, first.plain.patterned, None
+    if rival is None:
         return plain
-    try:
-        rival = _extended(fitter, without.predicting.fit, anchored=not no_equations)
-        gain = fitter.evidence(rival) - fitter.evidence(without.predicting.fit)
-        if not residual:  # The user vouches for the equations, so they are doubted only on a sign.
-            return replace(plain, rival=rival, gain=gain) if patterned or gain >= SUSPECT else plain
-        if gain < EVIDENT and not (patterned or no_equations or "kernel" in keep):
-            return replace(plain, rival=rival, gain=gain)
+    if not fitter.settings.residual:  # The user vouches for the equations, so they are doubted only on a sign.
+        return replace(plain, rival=rival, gain=gain) if patterned or gain >= SUSPECT else plain
+    if gain < EVIDENT and not (patterned or no_equations or "kernel" in keep):
+        return replace(plain, rival=rival, gain=gain)
+    with _unless_kept(fitter):
         with_gp = _with_gp(fitter, without, rival, simulate=simulate, anchored=not no_equations).best
-    except BREAKDOWNS:
-        if "kernel" in keep:
-            raise
+    if with_gp is None:
         return plain
     if "kernel" in keep:
         kept = True
