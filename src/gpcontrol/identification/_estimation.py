@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from gpcontrol.errors import Error
-from gpcontrol.identification._descent import BREAKDOWNS, Fitter
-from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_lags
+from gpcontrol.identification._descent import Fitter
+from gpcontrol.identification._forms import best_form
 from gpcontrol.identification._runs import LoggedRuns, read_states
-from gpcontrol.identification._scales import Scales
-from gpcontrol.identification._selection import FirstFits, best_candidate
 from gpcontrol.identification._uncertainty import (
     Solved,
     drawable,
@@ -22,13 +19,13 @@ from gpcontrol.identification._uncertainty import (
     local_offsets,
     run_to_run,
     standard_errors,
+    stays_stable,
     widened_noise,
 )
 from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.logs import Log
-from gpcontrol.model import FittedPosterior, Lags, Settings, UncertainPlant, sensors_of
+from gpcontrol.model import FittedPosterior, Settings, UncertainPlant, sensors_of
 
-_PATIENCE = 2  # Longer lags are tried until so many in a row have brought nothing.
 # The equations' faults shift what an unlogged state means, in ways that the logs barely show. So a start that is stated
 # for it may be off by so many standard errors of the fitted one.
 _MEANING = 2.0
@@ -41,7 +38,7 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
-            fitter, candidate = _best_form(_as_logged(model, LoggedRuns.stack(model, logs)), logs, settings)
+            fitter, candidate = best_form(_as_logged(model, LoggedRuns.stack(model, logs)), logs, settings)
             return _fitted(model, logs, fitter, candidate)
         except np.linalg.LinAlgError as error:
             raise Error(
@@ -64,48 +61,6 @@ def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
     )
 
 
-class _Form(NamedTuple):
-    """The model with one choice of lags."""
-
-    fitter: Fitter
-    runs: LoggedRuns
-    first: FirstFits
-
-
-def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, ModelCandidate]:
-    """The best candidate, over the lags that are open to choice.
-
-    Lags are chosen among fits for prediction, and must make the readings likelier as well as lower the error. A fit for
-    simulation would use any further terms to follow a disturbance. Needless lags are not harmless: they nearly cancel
-    each other, so draws of them can be unstable, and a past change can stand in for a run's offset.
-    """
-    plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.plant)
-
-    def form_with(lags: Lags) -> _Form:
-        # A kernel that is kept is the user's whole prior, with no linear terms beside it.
-        lagged = with_lags(model, lags, plain) if lags or (bare and "kernel" not in settings.keep) else model
-        runs = LoggedRuns.stack(lagged, logs)
-        fitter = Fitter(lagged, Scales.of(lagged, runs), settings)
-        return _Form(fitter, runs, FirstFits.of(fitter, runs, no_equations=bare))
-
-    best = form_with(settings.lags or {})
-    if settings.lags is None and bare and "kernel" not in settings.keep:
-        standard, failures = best_candidate(*best, no_equations=True, simulate=False), 0
-        for lags in lags_to_try(model, plain):
-            if failures >= (_PATIENCE if standard.misfit else 1):
-                break
-            try:
-                form = form_with(lags)
-            except BREAKDOWNS:
-                break
-            failures += 1
-            if form.first.evidence > best.first.evidence:
-                candidate = best_candidate(*form, no_equations=True, simulate=False)
-                if candidate.improves_on(standard):
-                    best, standard, failures = form, candidate, 0
-    return best.fitter, best_candidate(*best, no_equations=bare)
-
-
 def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candidate: ModelCandidate) -> UncertainPlant:
     model, effects = fitter.model, fitter.effects
     fit = fitter.carried_to(candidate.fit, LoggedRuns.stack(model, logs))
@@ -119,13 +74,14 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         hyper = replace(hyper, spread=spread)
     solved = Solved.of(fitter, replace(fit, hyper=hyper), gram)
     fit, points = solved.enlarged, solved.points
+    factor = drawable(fitter, fit, solved.factor, candidate)
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
     posterior = FittedPosterior(
         settings=fitter.settings,
         effects=effects,
         bases=fit.estimate.bases,
         mean=fit.estimate.theta,
-        factor=drawable(fitter, fit, solved.factor, candidate),
+        factor=factor,
         errors=standard_errors(fitter, solved, candidate),
         spread=run_to_run(solved.solution, hyper.spread),
         freedom=freedom(len(logs), len(effects.conditions)),
@@ -134,6 +90,7 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
         given={name: (values.min(), values.max()) for name, values in given if name not in model.drawn},
         longest=int(fit.runs.places[1].max()) - 1,
         settled=fit.settled,
+        stable=stays_stable(fitter, fit, factor, candidate),
         local=local_offsets(fitter, points, candidate),
         gaps=gaps(fitter, fit, points, candidate),
     )

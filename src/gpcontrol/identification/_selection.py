@@ -33,11 +33,15 @@ class Pair(NamedTuple):
 
     @property
     def best(self) -> ModelCandidate:
-        """Where errors show a pattern, the fit for simulation is the safer: the other leans on readings."""
+        """Where errors show a pattern, the fit for simulation is the safer: the other leans on readings.
+
+        Not so if it runs away, since the filter then had to keep it with the readings too.
+        """
         predicting, simulating = self
         if simulating is None:
             return predicting
-        if predicting.patterned:
+        runs_away = simulating.error(0) > max(1, predicting.error(0) / FAR_BETTER)
+        if predicting.patterned and not runs_away:
             return predicting if predicting.beats(simulating) else simulating
         return simulating if simulating.ratio(predicting) < FAR_BETTER else predicting
 
@@ -58,12 +62,12 @@ class FirstFits(NamedTuple):
     evidence: float
 
     @classmethod
-    def of(cls, fitter: Fitter, runs: LoggedRuns, *, no_equations: bool) -> FirstFits:
+    def of(cls, fitter: Fitter, runs: LoggedRuns) -> FirstFits:
         plain = judged(fitter, fitter.equations_alone(runs.excerpt(_tuning_rows(runs))))
         evidence = fitter.evidence(plain.fit)
-        if fitter.settings.residual or (not no_equations and _can_doubt(fitter)):
+        if fitter.settings.residual or (not fitter.no_equations and _can_doubt(fitter)):
             with _unless_kept(fitter):
-                rival = _extended(fitter, plain.fit, anchored=not no_equations)
+                rival = _extended(fitter, plain.fit)
                 gain = fitter.evidence(rival) - evidence
                 return cls(plain, rival, gain, evidence + max(gain, 0))
         return cls(plain, None, 0.0, evidence)
@@ -78,10 +82,8 @@ def _unless_kept(fitter: Fitter) -> contextlib.suppress:
     return contextlib.suppress(*(() if "kernel" in fitter.settings.keep else BREAKDOWNS))
 
 
-def best_candidate(
-    fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, no_equations: bool, simulate: bool = True
-) -> ModelCandidate:
-    """The best fit to the `runs`. With `no_equations`, one with a GP counts as the simpler."""
+def best_candidate(fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, simulate: bool = True) -> ModelCandidate:
+    """The best fit to the `runs`. With no equations, one with a GP counts as the simpler."""
     keep, rows, rival, gain = fitter.settings.keep, _tuning_rows(runs), first.rival, first.gain
     ample = len(runs) >= _AMPLE
     simulate = simulate and ample and not {"noise_std", "measurement_std"} & set(keep)
@@ -91,17 +93,17 @@ def best_candidate(
         return plain
     if not fitter.settings.residual:  # The user vouches for the equations, so they are doubted only on a sign.
         return replace(plain, rival=rival, gain=gain) if patterned or gain >= SUSPECT else plain
-    if gain < EVIDENT and not (patterned or no_equations or "kernel" in keep):
+    if gain < EVIDENT and not (patterned or fitter.no_equations or "kernel" in keep):
         return replace(plain, rival=rival, gain=gain)
     with _unless_kept(fitter):
-        with_gp = _with_gp(fitter, without, rival, simulate=simulate, anchored=not no_equations).best
+        with_gp = _with_gp(fitter, without, rival, simulate=simulate).best
     if with_gp is None:
         return plain
     if "kernel" in keep:
         kept = True
     elif not ample:
         kept = with_gp.ratio(plain) < FAR_BETTER
-    elif no_equations:
+    elif fitter.no_equations:
         kept = not plain.beats(with_gp)
     elif (kept := _earns_its_place(with_gp, plain)) and len(runs) > rows:
         # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
@@ -136,12 +138,14 @@ def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
         return Pair(predicting)
 
 
-def _extended(fitter: Fitter, plain: Iterate, *, anchored: bool) -> Iterate:
+def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
     """The `plain` fit with a GP."""
     given = [i for i, kernel in enumerate(fitter.model.kernels) if kernel is not None]
     fit = fitter.with_gp(plain, given or np.flatnonzero(fitter.scales.noisy).tolist())
-    if not (anchored and fitter.effects.drawn):
+    if not fitter.effects.drawn:
         return fit
+    if fitter.no_equations:
+        return fitter.leaving_linear_terms(fit, plain)
     # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
     distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
     if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
@@ -149,7 +153,7 @@ def _extended(fitter: Fitter, plain: Iterate, *, anchored: bool) -> Iterate:
     return fitter.anchored(fit, plain)
 
 
-def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool, anchored: bool) -> Pair:
+def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool) -> Pair:
     """From the `fit` for prediction with a GP. That for simulation goes on from its like `without` one."""
     predicting = judged(fitter, fit)
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):
@@ -157,7 +161,7 @@ def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool, anc
     start = without.simulating or _also_simulating(fitter, without.predicting).simulating
     if start is None:
         return Pair(predicting)
-    best = latest = judged(fitter, _extended(fitter, start.fit, anchored=anchored), predicting.noise)
+    best = latest = judged(fitter, _extended(fitter, start.fit), predicting.noise)
     failures = 0
     for _ in range(_SHARPENINGS):
         latest = judged(fitter, fitter.sharpened(latest.fit), latest.noise)

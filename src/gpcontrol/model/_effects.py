@@ -75,6 +75,14 @@ class Effects:
         mean, std = np.reshape(list(self.conditions.values()), (-1, 2)).T
         return (parameters[:, columns] - mean) / std
 
+    def are_stable(self, effects: Array) -> NDArray[np.bool_]:
+        """Whether the plant's equations, which must be linear, are stable under each of the effects `(count, size)`."""
+        plant, count = self.plant, len(effects)
+        parameters = np.tile(plant.parameters.centre, (count, 1))
+        parameters[:, self.columns] = self.physical(effects)[:, self.parameters]
+        transition = plant.linearise(plant.states.centre, plant.inputs.centre, parameters)[0]
+        return np.abs(np.linalg.eigvals(transition)).max(axis=1) <= 1
+
     def limited(self, effects: Array) -> Array:
         """Effects `(..., size)` with the parameters moved into their limits."""
         limited = effects.copy()

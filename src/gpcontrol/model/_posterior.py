@@ -62,6 +62,7 @@ class FittedPosterior:
         given: The least and greatest value in them of each parameter that is not fitted.
         longest: The steps of their longest segment, or 0 if that is not recorded.
         settled: Whether the iteration converged.
+        stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
@@ -81,6 +82,7 @@ class FittedPosterior:
     given: dict[str, tuple[float, float]]
     longest: int
     settled: bool
+    stable: bool = False
     local: LocalOffsets | None = None
     gaps: Gaps | None = None
     start: Array | None = None
@@ -122,6 +124,7 @@ class FittedPosterior:
             "settings": asdict(self.settings),
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
             "inducing": self.inducing,
+            "stable": self.stable,
             "local": self.local and asdict(self.local),
             "gaps": self.gaps and asdict(self.gaps),
             **{name: getattr(self, name) for name in plain},
@@ -158,6 +161,7 @@ class FittedPosterior:
             given={name: (float(low), float(high)) for name, (low, high) in saved.get("given", {}).items()},
             longest=int(saved.get("longest", 0)),
             settled=bool(saved["settled"]),
+            stable=bool(saved.get("stable")),
             local=LocalOffsets.from_json(saved["local"], n) if saved.get("local") else None,
             gaps=Gaps.from_json(saved["gaps"], n, len(plant.inputs)) if saved.get("gaps") else None,
         )
@@ -218,6 +222,8 @@ class FittedPosterior:
             if held:
                 drawn = self._holding(drawn, conditions, held)
             inside = np.all(np.abs(drawn[:, free]) <= 1, axis=1)
+            if self.stable:
+                inside &= self.effects.are_stable(drawn[:, :size])
             kept[rows[inside]], waiting = drawn[inside], np.setdiff1d(waiting, rows[inside])
         raise Error(
             f"Hardly any draw has all of {list(self.effects.drawn)} within their limits: the logs push them outside, "
