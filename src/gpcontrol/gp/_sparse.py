@@ -53,9 +53,9 @@ class InducingBasis:
 
         return np.asarray(dtrtri(self.factor, lower=True)[0])
 
-    def features(self, z: Array) -> Array:
+    def features(self, z: Array, out: Array | None = None) -> Array:
         """The features (rows, m) at `z` (rows, d)."""
-        return self.kernel(z, self.points) @ self._inverse.T
+        return np.matmul(self.kernel(z, self.points), self._inverse.T, out=out)
 
     def remainder(self, z: Array, features: Array) -> Array:
         """The prior variance (rows,) at `z` that its `features` do not account for."""

@@ -43,7 +43,6 @@ _NEEDED = 0.01  # In log evidence a row. A GP that gains less lowers the errors 
 # A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
 # larger one mostly reflects their misfit, and holding on to such a value would pass that misfit on.
 _WELL_KNOWN = 0.015
-_LEEWAY = 3.0  # Standard errors by which linear terms may move beside a GP. Less would count their evidence twice.
 # The shares of the most likely process noise that a fit for simulation goes through. Each starts the next near its
 # best, which is hard to find from afar.
 _LOOSENING = (1.0, 0.1, 0.01)
@@ -147,18 +146,6 @@ class Fitter:
         Where the GP could imitate a change in them, they then stay. They move only as far as the logs demand it.
         """
         return self.descended(replace(fit, anchor=self._known(plain)), 8)
-
-    def leaving_linear_terms(self, fit: Iterate, plain: Iterate) -> Iterate:
-        """A fit with no equations whose linear terms stay near the `plain` fit's, if that explains the readings as well.
-
-        Otherwise the GP may take over the pull towards rest, which then ends where the logs do.
-        """
-        values = plain.estimate.shared[self.effects.parameters]
-        tied = replace(fit, anchor=Anchor(values, np.minimum(_LEEWAY * self.errors(plain), 1)))
-        linear = self.linearise(fit)
-        gram = Gram(linear, passes(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing)))
-        likelier = self.solve(tied, gram).log_evidence > self.solve(fit, gram).log_evidence
-        return self.descended(tied, 8) if likelier else fit
 
     def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
         """The fit on `runs`, which may hold more than its own, with the kernels and the filter as they are."""

@@ -11,6 +11,7 @@ from gpcontrol.errors import Error
 from gpcontrol.identification._descent import Fitter
 from gpcontrol.identification._forms import best_form
 from gpcontrol.identification._runs import LoggedRuns, read_states
+from gpcontrol.identification._stability import stays_stable
 from gpcontrol.identification._uncertainty import (
     Solved,
     drawable,
@@ -19,7 +20,6 @@ from gpcontrol.identification._uncertainty import (
     local_offsets,
     run_to_run,
     standard_errors,
-    stays_stable,
     widened_noise,
 )
 from gpcontrol.identification._validation import ModelCandidate

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.gp import InducingBasis
-from gpcontrol.identification._kalman import Filtered, kalman_filter, kalman_smooth
+from gpcontrol.identification._kalman import Filtered, Weights, kalman_filter, kalman_smooth
 from gpcontrol.identification._linearise import Estimate, Linearisation, Noise
 
 _BLOCK = 2048
@@ -35,12 +35,12 @@ class WeightBelief:
 class Pass:
     """The filter's result on some rows.
 
-    With it come the features `(rows, m)` of each GP, the variance `(rows, n)` of each row's noise, and the run of each
+    With it come the GPs' features `(gps, rows, m)`, the variance `(rows, n)` of each row's noise, and the run of each
     reading.
     """
 
     filtered: Filtered
-    features: list[Array]
+    features: Array
     process: Array
     run: NDArray[np.intp]
 
@@ -53,27 +53,21 @@ class Pass:
 def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], block: int = _BLOCK) -> Iterator[Pass]:
     """Filter all rows, a block at a time."""
     carry = None
-    _, n, size = linear.sensitivity.shape
-    slopes = size + sum(len(basis.points) for basis in bases.values())
-    width = slopes + size * linear.conditions.shape[1] + 1
+    size, count = linear.sensitivity.shape[2], max((len(basis.points) for basis in bases.values()), default=0)
     for rows in linear.runs.blocks(block):
-        process, inner = linear.process(noise, rows), ~linear.runs.first[rows]
-        drive = np.zeros((len(process), n, width))
-        drive[:, :, :size], drive[:, :, -1] = linear.sensitivity[rows], linear.constant[rows]
-        for k, condition in enumerate(linear.conditions[linear.runs.run[rows]].T):
-            drive[:, :, slopes + k * size : slopes + (k + 1) * size] = condition[:, None, None] * drive[:, :, :size]
-        features = []
-        for k, (i, basis) in enumerate(bases.items()):
-            own = basis.features(linear.points[rows])
+        process, first, points = linear.process(noise, rows), linear.runs.first[rows], linear.points[rows]
+        effects = linear.sensitivity[rows]
+        slopes = [condition[:, None, None] * effects for condition in linear.conditions[linear.runs.run[rows]].T]
+        drive = np.concatenate([effects, *slopes, linear.constant[rows, :, None]], axis=2)
+        features = np.empty((len(bases), len(process), count))
+        for own, (i, basis) in zip(features, bases.items(), strict=True):
+            basis.features(points, out=own)
             # What the inducing points leave out counts as noise (the FITC approximation).
-            process[:, i] += inner * basis.remainder(linear.points[rows], own)
-            own[~inner] = 0
-            drive[:, i, size + k * own.shape[1] : size + (k + 1) * own.shape[1]] = own
-            features.append(own)
-        readings = linear.deviations[rows]
-        filtered = kalman_filter(
-            linear.transition[rows], drive, process, linear.observation[rows], readings, noise.measurement**2, carry
-        )
+            process[:, i] += ~first * basis.remainder(points, own)
+        features[:, first] = 0
+        readings, weights = linear.deviations[rows], Weights(size, list(bases), features)
+        sensors = linear.observation[rows], readings, noise.measurement**2
+        filtered = kalman_filter(linear.transition[rows], drive, process, *sensors, weights, carry)
         carry = filtered.carry
         yield Pass(filtered, features, process, np.repeat(linear.runs.run[rows], np.isfinite(readings).sum(axis=1)))
 
@@ -195,14 +189,14 @@ def evidence_gradient(
     for run, rows in whole.by_run():
         np.matmul(whole.filtered.innovation[rows], maps[run], out=innovation[rows])
     adjoint, by_process, by_measurement = kalman_smooth(
-        linear.transition, linear.observation, linear.deviations, whole.filtered, innovation
+        linear.transition, linear.observation, linear.deviations, whole.filtered, innovation, list(bases)
     )
     by_process[linear.runs.first] = 0
     parts = [2 * noise.process**2 * by_process.sum(axis=0), 2 * noise.measurement**2 * by_measurement]
     parts.append(solution.by_log_spread(linear.conditions.shape[1]))
     for k, ((i, basis), features) in enumerate(zip(bases.items(), whole.features, strict=True)):
         weights = maps[0][size + k * features.shape[1] : size + (k + 1) * features.shape[1]]
-        by_features = adjoint[:, i] @ weights.T
+        by_features = adjoint[k] @ weights.T
         by_features[linear.runs.first] = 0
         parts.append(basis.gradient(linear.points, features, by_features, by_process[:, i]))
     return solution.log_evidence, parts

@@ -21,7 +21,8 @@ from gpcontrol.logs import Log
 from gpcontrol.model import Settings, UncertainPlant
 
 _PATIENCE = 2  # Under a misfit, longer lags are tried until so many in a row have brought nothing.
-# In log evidence a row. Lags that gain so much lower the errors of single steps by a tenth, and need only run free as well.
+# In log evidence a row. Lags that gain so much cut the errors of single steps by a tenth, and need only run free as
+# well as before.
 _TELLING = 0.1
 
 

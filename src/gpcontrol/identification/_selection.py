@@ -13,6 +13,7 @@ import numpy as np
 
 from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._runs import LoggedRuns
+from gpcontrol.identification._stability import steadied
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
 MOST_GPS = 12
@@ -145,7 +146,7 @@ def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
     if not fitter.effects.drawn:
         return fit
     if fitter.no_equations:
-        return fitter.leaving_linear_terms(fit, plain)
+        return steadied(fitter, fit, plain)
     # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
     distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
     if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):

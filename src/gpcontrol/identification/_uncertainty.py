@@ -19,8 +19,6 @@ from gpcontrol.model import Gaps, LocalOffsets, pasts, split
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.
 _NARROWINGS = 7
-_STABILITY_DRAWS = 400
-_LEAST_STABLE = 0.1  # If fewer of those are stable, the logs speak against it.
 _ENOUGH_RUNS = 5  # With fewer, simulated tubes fall short of their level if the imagined run counts.
 # The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
 # records have shown errors up to about this many times larger.
@@ -101,6 +99,7 @@ class Solved(NamedTuple):
     @classmethod
     def of(cls, fitter: Fitter, fit: Iterate, gram: Gram) -> Solved:
         # Beside a GP, anchored constants might as well be where it would take them, so their posterior has no anchor.
+        # Linear terms keep theirs, since they have no true values.
         free = replace(fit, anchor=None) if fit.hyper.kernels and not fitter.no_equations else fit
         solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
         return cls(fit, solution, points, *fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution)))
@@ -157,20 +156,6 @@ def freedom(runs: int, conditions: int) -> int:
     Beside enough real runs, the imagined one counts too. From a single run the covariance is given, not estimated.
     """
     return max(1, runs - 1 - conditions + (runs >= _ENOUGH_RUNS)) if runs > 1 else 1000
-
-
-def stays_stable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> bool:
-    """Whether to rule out draws whose linear terms are unstable: with no equations, if the fit runs free well.
-
-    A normal law reaches such terms where lags nearly cancel, or where the GP could do their work. Those draws would
-    blow up, which the plant did not do under the logged inputs.
-    """
-    effects = fitter.effects
-    if not (fitter.no_equations and effects.drawn) or candidate.horizon_against(candidate) > 0:
-        return False
-    normals = np.random.default_rng(0).standard_normal((_STABILITY_DRAWS, factor.shape[1]))
-    draws = fit.estimate.shared[: effects.size] + normals @ factor[: effects.size].T
-    return bool(np.mean(effects.are_stable(draws)) >= _LEAST_STABLE)
 
 
 def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> Array:

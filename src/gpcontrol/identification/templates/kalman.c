@@ -6,55 +6,51 @@
  * with n states and q outputs. Every mean is affine in theta, so it is a row of w numbers, the last
  * of which is the constant. Readings are taken one at a time, and those that are NaN are left out. */
 
-{% include "condition.c" %}
+{% include "covariance.c" %}
 
-/* out = A in, or A' in, for an n by n matrix A. Tiny values are flushed: subnormals are slow. */
-static void multiply(count n, count w, const double *A, count row, count column,
-                     const double *restrict in, double *restrict out)
+/* Subnormal numbers are slow, so every few rows those on their way there are set to zero. */
+static inline void flush(count t, count size, double *values)
 {
-    for (count i = 0; i < n; i++) {
-        double *o = out + i * w;
-        for (count c = 0; c < w; c++) o[c] = 0.0;
-        for (count j = 0; j < n; j++) {
-            const double factor = A[i * row + j * column];
-            if (factor == 0.0) continue;
-            for (count c = 0; c < w; c++) o[c] += factor * in[j * w + c];
-        }
-        for (count c = 0; c < w; c++) o[c] = __builtin_fabs(o[c]) < 1e-100 ? 0.0 : o[c];
-    }
+    if (t % 8) return;
+    for (count c = 0; c < size; c++) values[c] = __builtin_fabs(values[c]) < 1e-100 ? 0.0 : values[c];
 }
 
-/* S = A S A', or A' S A, for a symmetric S. */
-static void sandwich(count n, const double *A, count row, count column, double *S, double *work)
+static inline void add(count w, const double *restrict in, double *restrict out)
 {
-    multiply(n, n, A, row, column, S, work);
-    for (count i = 0; i < n; i++)
-        for (count j = 0; j <= i; j++) {
-            double sum = 0.0;
-            for (count k = 0; k < n; k++) sum += work[i * n + k] * A[j * row + k * column];
-            S[i * n + j] = S[j * n + i] = sum;
-        }
+    for (count c = 0; c < w; c++) out[c] += in[c];
 }
 
-/* `mean` and `P` carry the state in and out. Each reading gets a row of `innovation` (divided by
- * its standard deviation), of `gain` and of `std`. */
-void kalman_filter(count rows, count n, count q, count w, const double *A, const double *U, const double *Q,
+/* U is given in two parts. `dense` (rows, n, w - gps * m) lacks the columns of the weights, which begin at `split`. Of
+ * those, GP k has m, and only in the row of its state, `owners[k]`: `features` is (gps, rows, m).
+ *
+ * `mean` and `P` carry the state in and out. Each reading gets a row of `innovation` (divided by its standard
+ * deviation), of `gain` and of `std`. */
+void kalman_filter(count rows, count n, count q, count w, count split, count gps, count m, const int *owners,
+                   const double *A, const double *dense, const double *features, const double *Q,
                    const double *H, const double *y, const double *R, double *mean, double *P,
                    double *innovation, double *gain, double *std, double *work)
 {
-    for (count t = 0; t < rows; t++, A += n * n, U += n * w, Q += n) {
-        multiply(n, w, A, n, 1, mean, work);
-        for (count c = 0; c < n * w; c++) mean[c] = work[c] + U[c];
+    const count rest = w - gps * m - split;
+    double *const carried = mean, *spare = work + n * n;
+    for (count t = 0; t < rows; t++, A += n * n, Q += n) {
+        double *const before = mean;
+        multiply(n, w, A, n, 1, before, mean = spare), spare = before;
+        flush(t, n * w, mean);
+        for (count i = 0; i < n; i++, dense += split + rest) {
+            add(split, dense, mean + i * w);
+            add(rest, dense + split, mean + (i + 1) * w - rest);
+        }
+        for (count k = 0; k < gps; k++) add(m, features + (k * rows + t) * m, mean + owners[k] * w + split + k * m);
         sandwich(n, A, n, 1, P, work);
+        flush(t, n * n, P);
         for (count i = 0; i < n; i++) P[i * n + i] += Q[i];
         for (count o = 0; o < q; o++, H += n, y++) {
             if (*y != *y) continue;
             double *restrict e = innovation, variance = R[o];
             for (count c = 0; c < w; c++) e[c] = 0.0;
             e[w - 1] = *y;
+            apply(n, P, H, gain);
             for (count i = 0; i < n; i++) {
-                gain[i] = 0.0;
-                for (count j = 0; j < n; j++) gain[i] += P[i * n + j] * H[j];
                 if (H[i] == 0.0) continue;
                 variance += H[i] * gain[i];
                 for (count c = 0; c < w; c++) e[c] -= H[i] * mean[i * w + c];
@@ -71,30 +67,34 @@ void kalman_filter(count rows, count n, count q, count w, const double *A, const
             innovation += w, gain += n, std++;
         }
     }
+    for (count c = 0; c < n * w; c++) carried[c] = mean[c];
 }
 
 static double squared_norm(count w, const double *v)
 {
-    double lane[4] = {0.0, 0.0, 0.0, 0.0};
+    double lane[16] = {0.0};
     count c = 0;
-    for (; c + 4 <= w; c += 4)
-        for (count k = 0; k < 4; k++) lane[k] += v[c + k] * v[c + k];
-    for (; c < w; c++) lane[0] += v[c] * v[c];
-    return lane[0] + lane[1] + lane[2] + lane[3];
+    for (; c + 16 <= w; c += 16)
+        for (count k = 0; k < 16; k++) lane[k] += v[c + k] * v[c + k];
+    for (count k = 0; c + k < w; k++) lane[k] += v[c + k] * v[c + k];
+    for (count half = 8; half; half /= 2) add(half, lane + half, lane);
+    return lane[0];
 }
 
 /* The columns of `innovation` must belong to independent standard normal variables, the constant
- * last. Then dQ and dR are the derivatives of the log evidence, and `adjoint` (rows, n, w), zero on
- * entry, is its derivative by U[t] [theta; 1]. `N` (n, n) and dR are zero on entry. */
-void kalman_smooth(count rows, count readings, count n, count q, count w, const double *A, const double *H,
-                   const double *y, const double *innovation, const double *gain, const double *std,
-                   double *adjoint, double *dQ, double *dR, double *N, double *work)
+ * last. Then dQ and dR are the derivatives of the log evidence, and `adjoint` (gps, rows, w) is its derivative by
+ * U[t] [theta; 1] in the rows of the `owners`. `N` (n, n), dR and `work` are zero on entry. */
+void kalman_smooth(count rows, count readings, count n, count q, count w, count gps, const int *owners,
+                   const double *A, const double *H, const double *y, const double *innovation, const double *gain,
+                   const double *std, double *adjoint, double *dQ, double *dR, double *N, double *work)
 {
+    double *r = work + n * n + w, *spare = r + n * w;
     for (count t = rows - 1; t >= 0; t--) {
-        double *r = adjoint + t * n * w;
         if (t < rows - 1) {
-            multiply(n, w, A + (t + 1) * n * n, 1, n, r + n * w, r);
+            double *const after = r;
+            multiply(n, w, A + (t + 1) * n * n, 1, n, after, r = spare), spare = after;
             sandwich(n, A + (t + 1) * n * n, 1, n, N, work);
+            flush(t, n * w, r), flush(t, n * n, N);
         }
         for (count o = q - 1; o >= 0; o--) {
             if (y[t * q + o] != y[t * q + o]) continue;
@@ -109,15 +109,14 @@ void kalman_smooth(count rows, count readings, count n, count q, count w, const 
                     for (count c = 0; c < w; c++) r[i * w + c] += h[i] * u[c];
             const double square = squared_norm(w, u);
             double D = scale * scale;
-            for (count j = 0; j < n; j++) {
-                u[j] = 0.0;
-                for (count l = 0; l < n; l++) u[j] += N[j * n + l] * k[l];
-                D += k[j] * u[j];
-            }
+            apply(n, N, k, u);
+            for (count j = 0; j < n; j++) D += k[j] * u[j];
             for (count i = 0; i < n; i++)
                 for (count j = 0; j < n; j++) N[i * n + j] += D * h[i] * h[j] - h[i] * u[j] - u[i] * h[j];
             dR[o] += 0.5 * (square - D);
         }
         for (count i = 0; i < n; i++) dQ[t * n + i] = 0.5 * (squared_norm(w, r + i * w) - N[i * n + i]);
+        for (count k = 0; k < gps; k++)
+            for (count c = 0; c < w; c++) adjoint[(k * rows + t) * w + c] = r[owners[k] * w + c];
     }
 }

@@ -6,13 +6,13 @@ typedef void Step(const double *x, const double *u, const double *p, const doubl
 typedef void Sense(const double *x, const double *numbers, double *table);
 typedef void Residual(const double *z, const double *points, long long count, const double *numbers, double *sum);
 
-{% include "condition.c" %}
+{% include "covariance.c" %}
 
 static int finite(count size, const double *values)
 {
-    double zero = 0.0;
-    for (count i = 0; i < size; i++) zero += values[i] * 0.0;
-    return zero == 0.0;
+    count faults = 0;
+    for (count i = 0; i < size; i++) faults += values[i] * 0.0 != 0.0;
+    return !faults;
 }
 
 /* `box` holds n lower bounds and then n upper ones. */
@@ -50,16 +50,7 @@ static int predict(const Track *job, count t, double *x, double *P, double *work
     }
     for (count i = 0; i < n; i++) x[i] = work[i];
 
-    for (count c = 0; c < n * n; c++) work[c] = 0.0;
-    for (count i = 0; i < n; i++)
-        for (count k = 0; k < n; k++)
-            for (count j = 0; j < n; j++) work[i * n + j] += table[i * width + 1 + k] * P[k * n + j];
-    for (count i = 0; i < n; i++)
-        for (count j = 0; j <= i; j++) {
-            double sum = 0.0;
-            for (count k = 0; k < n; k++) sum += work[i * n + k] * table[j * width + 1 + k];
-            P[i * n + j] = P[j * n + i] = sum;
-        }
+    sandwich(n, table + 1, width, 1, P, work);
     return 1;
 }
 
@@ -77,9 +68,8 @@ static void correct(const Track *job, count t, double *x, double *P, double *wor
     for (count o = 0; o < outputs; o++) {
         const double *H = table + o * (1 + n) + 1;
         double expected = H[-1], variance = job->measurement[o];
+        apply(n, P, H, spread);
         for (count i = 0; i < n; i++) {
-            spread[i] = 0.0;
-            for (count j = 0; j < n; j++) spread[i] += P[i * n + j] * H[j];
             expected += H[i] * (x[i] - z[i]);
             variance += H[i] * spread[i];
         }
