@@ -69,3 +69,37 @@ def test_stable_draws_are_saved(tmp_path):
     model, _ = fitted(*record(1)[:2])
     model.save(tmp_path / "box.gpc")
     assert gpc.load(tmp_path / "box.gpc").posterior.stable
+
+
+@pytest.fixture(scope="module")
+def lagged():
+    return fitted(*record(2)[:2], lags={"y": 1, "u": 3})[0]
+
+
+def test_an_mpc_that_saturates_stays_feasible_on_its_own_past_inputs(lagged):
+    mpc = gpc.MPC(lagged.mean_plant, horizon=10, Q={"y": 1}, R=[0.01], equilibrium={"y": 1.0}, margin=0.03)
+    result = gpc.forecast(lagged, mpc, x0=[-1.5], steps=8, rollouts=100, workers=1)
+    assert np.allclose(result.runs.inputs[:, :2], 1, atol=1e-4)
+    assert result.violation.count == 0
+
+
+def test_starts_have_stood_still_unless_they_name_a_past_value(lagged, tmp_path):
+    lagged.save(tmp_path / "box.gpc")
+    plant = gpc.load(tmp_path / "box.gpc").mean_plant
+
+    def starts(**box):
+        return gpc.MPC(plant, horizon=5, Q={"y": 1}, R=[1], start=box).draw(np.random.default_rng(0), 200).T
+
+    y, before, *inputs = starts(y=(1, 2))
+    assert np.array_equal(y, before)
+    assert 1 <= y.min() < 1.1
+    assert not np.ptp(inputs, axis=0).any()
+    assert 0.9 < np.abs(inputs).max() <= 1
+    assert np.ptp(starts(**{"y": (1, 2), "y[-1]": (0, 1)})[:2], axis=0).min() > 0
+
+
+def test_the_first_reading_tells_the_observer_of_the_past_too(lagged):
+    mpc = gpc.MPC(lagged.mean_plant, horizon=5, Q={"y": 1}, R=[1])
+    run = gpc.distill(mpc, model=lagged, risk=0.05, confidence=0.9, workers=1).start()
+    run([-2.0])
+    assert run.argument[:2] == pytest.approx([-2, -2], abs=0.1)

@@ -12,7 +12,8 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop import Scenario
-from gpcontrol.model import UncertainPlant, at_rest
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import at_rest
 
 Starts = ArrayLike | Mapping[str, Any] | Callable[[np.random.Generator, int], Any]
 
@@ -36,7 +37,7 @@ def starts_of(model: UncertainPlant, x0: Starts, scenario: Scenario, rng: np.ran
     if states.shape[-1] == len(names):
         return states
     before = scenario.previous if scenario.previous_is_given else _holding_input(model, states, scenario)
-    return at_rest(model.plant, model.lags, states, before)
+    return at_rest(model.plant, states, before)
 
 
 def start_doubt(model: UncertainPlant, x0: Array) -> Array:
@@ -60,7 +61,7 @@ def _holding_input(model: UncertainPlant, x: Array, scenario: Scenario) -> Array
     inputs, p = plant.inputs, scenario.schedule[0, [scenario.names.index(name) for name in plant.parameters.names]]
 
     def motion(u: Array) -> Array:
-        return (plant.step(at_rest(plant, model.lags, x, u), u, p)[..., :own] - x) / plant.states.radius[:own]
+        return (plant.step(at_rest(plant, x, u), u, p)[..., :own] - x) / plant.states.radius[:own]
 
     u, nudges = np.tile(inputs.centre, (*x.shape[:-1], 1)), 1e-4 * np.diag(inputs.radius)
     for _ in range(_SEARCH_STEPS):

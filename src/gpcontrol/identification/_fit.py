@@ -18,8 +18,9 @@ from gpcontrol.identification._replaying import Replaying
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
 from gpcontrol.identification._selection import MOST_GPS
 from gpcontrol.logs import Log
-from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Lags, Settings, UncertainPlant
+from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
+from gpcontrol.plant import Lags
 from gpcontrol.progress import Progress
 
 

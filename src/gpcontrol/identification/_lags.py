@@ -20,14 +20,17 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.identification._runs import LoggedRuns, read_states
-from gpcontrol.model import Lags, Past, UncertainPlant, pasts, sensors_of
-from gpcontrol.plant import Plant
+from gpcontrol.model import UncertainPlant, sensors_of
+from gpcontrol.plant import Lags, Past, Plant, Signals, pasts
 
 MOST_PASTS = 30
 _MOST_TERMS = 200
 _ORDERS = (1, 2, 3, 4, 6)
 _LONGEST_DEAD_TIME = 12
 _READINGS_PER_TERM = 10
+# A past value's limits, in half-ranges of its signal. Nothing can change the past, so they must not bind a plan, even
+# with a margin or an estimate that is a little off.
+_ROOM = 1.5
 
 
 def has_no_equations(plant: Plant) -> bool:
@@ -85,7 +88,8 @@ def with_lags(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainP
         widths |= {f"{name} drift": own} if bare else {}
         factors |= {key: (-reach * width, reach * width) for key, width in widths.items()}
 
-    states = plant.states.limits | {each.name: present.limits[each.signal] for each in past}
+    roomy = Signals(present.names, present.centre - _ROOM * present.radius, present.centre + _ROOM * present.radius)
+    states = plant.states.limits | {each.name: roomy.limits[each.signal] for each in past}
     x, u, p = ca.SX.sym("x", len(states)), ca.SX.sym("u", len(plant.inputs)), ca.SX.sym("p", k + len(factors))
     signal = dict(zip([*states, *plant.inputs.names], ca.vertsplit(ca.vertcat(x, u)), strict=True))
     factor = dict(zip([*plant.parameters.names, *factors], ca.vertsplit(p), strict=True))
@@ -114,8 +118,7 @@ def with_lags(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainP
     )
     sizes = ("noise_std", "start_std", "offset_std")
     return model.replace(
-        plant=extended,
-        lags=dict(lags),
+        plant=extended.with_lags(lags),
         unknown=(*model.unknown, *factors),
         kernels=(*(kernel and _skipping(kernel, plant, len(past)) for kernel in model.kernels), *[None] * len(past)),
         **{name: np.pad(getattr(model, name), (0, len(past))) for name in sizes},

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.logs import Log
-from gpcontrol.model import UncertainPlant, at_rest
-from gpcontrol.plant import Plant
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Plant, at_rest
 
 _MAX_VALUES = 40_000_000  # In one linearisation, of which a fit holds up to four: about 1.3 GB.
 MIN_STEPS = 10
@@ -113,7 +113,7 @@ class LoggedRuns:
         for output, state in read_states(plant, readings).items():
             known = np.isfinite(readings[:, output])
             guess[:, state] = np.interp(rows, rows[known], readings[known, output])
-        guess = at_rest(plant, model.lags, guess, inputs)
+        guess = at_rest(plant, guess, inputs)
         reach = np.array([np.fmin(plant.states.low, guess.min(axis=0)), np.fmax(plant.states.high, guess.max(axis=0))])
         run = np.repeat(np.arange(len(logs)), lengths)
         return cls(readings, inputs, parameters[held], guess, run, (place <= plant.delay) | opening, opening, reach)

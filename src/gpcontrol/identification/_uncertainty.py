@@ -14,7 +14,8 @@ from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
 from gpcontrol.identification._unevenness import loudest_noise
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
-from gpcontrol.model import Gaps, LocalOffsets, pasts, split
+from gpcontrol.model import Gaps, LocalOffsets, split
+from gpcontrol.plant import pasts
 
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.

@@ -118,9 +118,6 @@ class Simulator:
         states, inputs, steps = plant.states, plant.inputs, scenario.steps
         points = _aligned((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
         points[: anchors.size * lanes] = np.repeat(anchors.ravel(), lanes)
-        # A past value has been judged when it was the present one.
-        exempt = np.zeros(len(states) + len(inputs))
-        exempt[len(model.own_states) : len(states)] = np.inf
         self._set(
             steps=steps,
             anchors=len(anchors),
@@ -131,8 +128,8 @@ class Simulator:
             disturbed=bool(scenario.disturbance.any()),
             watch_first_move=scenario.previous_is_given,
             stop_at_limits=stop_at_limits,
-            low=(states + inputs).low - exempt,
-            high=(states + inputs).high + exempt,
+            low=(states + inputs).low,
+            high=(states + inputs).high,
             floor=states.centre - DIVERGED * states.radius,
             ceiling=states.centre + DIVERGED * states.radius,
             rate_limits=plant.rate_limits + _RATE_SLACK * inputs.radius,

@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from gpcontrol.model._effects import Effects, split
     from gpcontrol.model._files import load_model, model_text
     from gpcontrol.model._gaps import WIDE, Gaps
-    from gpcontrol.model._lags import Lags, Past, at_rest, pasts
     from gpcontrol.model._local import BANDS, LocalOffsets
     from gpcontrol.model._model import UncertainPlant
     from gpcontrol.model._observer_design import design_observer

@@ -16,13 +16,12 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.logs import Log
-from gpcontrol.model._lags import Lags, pasts
 from gpcontrol.model._posterior import FittedPosterior
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows, as_text
 from gpcontrol.model._verdict import Backtest
 from gpcontrol.model._worlds import Worlds
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Lags, Plant, pasts
 
 KIND, VERSION = "model", 2
 """Of the file. Format 1 lacks the keys that are read with a default."""
@@ -69,7 +68,6 @@ class UncertainPlant:
             learns how the varying parameters and the offsets follow their values at the start of a run.
 
     Attributes:
-        lags: How many past values of each signal a fit has added to `plant`, as further states.
         origin: The model as it was before a fit, which a backtest fits again.
         start_factor: `(n_states, k)`. The starting state is off by this times standard normals, besides `start_std`.
     """
@@ -84,7 +82,6 @@ class UncertainPlant:
     unknown: tuple[str, ...]
     varying: tuple[str, ...]
     conditions: tuple[str, ...]
-    lags: Lags
     data: Residuals | None = None
     inducing: Array | None = None
     start_factor: Array | None = None
@@ -122,9 +119,7 @@ class UncertainPlant:
         for name, size in sizes.items():
             signals = plant.outputs if name in ("measurement_std", "sensor_offset_std") else plant.states
             fields[name] = arrays.magnitudes(name, 0.0 if size is None else size, signals.names)
-        fields.update(
-            plant=plant, lags={}, kernels=_kernels(kernel, plant), varying=_parameters("varying", varying, plant)
-        )
+        fields.update(plant=plant, kernels=_kernels(kernel, plant), varying=_parameters("varying", varying, plant))
         fields["unknown"] = tuple(name for name in _parameters("unknown", unknown, plant) if name not in self.varying)
         fields["conditions"] = _parameters("conditions", conditions, plant)
         if both := [name for name in self.conditions if name in self.drawn]:
@@ -136,6 +131,11 @@ class UncertainPlant:
     def drawn(self) -> tuple[str, ...]:
         """The parameters that each rollout draws. A forecast is given the others."""
         return self.unknown + self.varying
+
+    @property
+    def lags(self) -> Lags:
+        """How many past values of each signal a fit has added to `plant`, as further states."""
+        return dict(self.plant.lags)
 
     @property
     def own_states(self) -> tuple[str, ...]:
@@ -288,7 +288,7 @@ class UncertainPlant:
         """The inverse of `_settings`."""
         kernels = [kernel and Kernel.from_json(kernel) for kernel in saved["kernels"]]
         model = cls(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, *_NAMES)})
-        model = model.replace(lags=dict(saved.get("lags", [])))
+        model = model.replace(plant=plant.with_lags(dict(saved.get("lags", []))))
         if (*model.own_states, *(past.name for past in pasts(model.lags))) != plant.states.names:
             raise ValueError("its lags are not among its states")
         if (data := saved["data"]) is None:

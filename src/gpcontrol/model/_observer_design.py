@@ -24,7 +24,7 @@ from gpcontrol.model._observability import unobservable
 from gpcontrol.model._observer import Observer
 from gpcontrol.model._observer_factors import Factors, advanced, measured
 from gpcontrol.model._observer_model import expected
-from gpcontrol.plant import Signals, Signature
+from gpcontrol.plant import Past, Plant, Signals, Signature
 
 MAX_ESTIMATES = 32
 
@@ -38,6 +38,7 @@ _REACH, _DEVIATIONS = 3.0, 6.0
 # A scaled slope beyond this is that of a singularity, such as a root at zero, and is taken as zero.
 _STEEPEST = 1e6
 _PLACES = 16
+_MOVING = 0.1  # Of the spread of a start. By about so much its past values differ from each other.
 
 
 def design_observer(
@@ -88,12 +89,31 @@ def design_observer(
     prior = Signals(plant.states.names, *np.transpose([bounds[name] for name in plant.states.names]))
     spread = model.start_std**2 + (0 if model.start_factor is None else np.sum(model.start_factor**2, axis=1))
     first = np.append(prior.centre, [model.typical_parameters[name] for name in estimated])
-    doubt = np.append(prior.radius**2 / 3 + spread, parameter_variance[[model.drawn.index(name) for name in estimated]])
+    drawn = [model.drawn.index(name) for name in estimated]
+    doubt, links = _starting_doubt(plant, prior)
+    doubt = np.append(doubt + spread, parameter_variance[drawn])
+    linked = [links.get(pair, 0.0) for pair in kalman.pairs]
     idle = plant.idle_input[[plant.inputs.index(name) for name in signature.inputs.names]]
-    initial = np.concatenate([first, doubt / box.radius**2, np.zeros(len(kalman.pairs)), np.tile(idle, plant.delay)])
+    initial = np.concatenate([first, doubt / box.radius**2, linked, np.tile(idle, plant.delay)])
     graphs = kalman.correct(), kalman.predict(), kalman.advance(np.maximum(noise, _LEAST_PROCESS_NOISE**2))
     names = plant.states.names, tuple(estimated)
     return Observer(signature, plant.outputs, parameters, *names, plant.delay, initial, *graphs)
+
+
+def _starting_doubt(plant: Plant, prior: Signals) -> tuple[Array, dict[tuple[int, int], float]]:
+    """Factors of the covariance of a start in the box `prior`: `D` (n_states,) in the user's units, and entries of `U`.
+
+    A signal and its past values are nearly one unknown, which the oldest carries. Taken as unrelated, they would be
+    blamed for the first errors, and leave their limits.
+    """
+    doubt, links, states = prior.radius**2 / 3, dict[tuple[int, int], float](), plant.states
+    for signal, count in plant.lags.items():
+        ages = range(signal not in states.names, count + 1)
+        *newer, oldest = chain = [states.index(Past(signal, age).name) for age in ages]
+        shared = doubt[chain].min()
+        doubt[newer], doubt[oldest] = _MOVING**2 * shared, shared
+        links |= {(i, oldest): states.radius[oldest] / states.radius[i] for i in newer}
+    return doubt, links
 
 
 class _Filter:

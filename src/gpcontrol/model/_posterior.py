@@ -14,12 +14,11 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.model._effects import Effects, split
 from gpcontrol.model._gaps import Gaps
-from gpcontrol.model._lags import Lags
 from gpcontrol.model._local import LocalOffsets
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows
 from gpcontrol.model._worlds import JITTER, Worlds
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Lags, Plant
 
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std")
 MOST_INDUCING = 256

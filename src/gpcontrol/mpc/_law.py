@@ -18,8 +18,8 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.loop import Feedback, PythonFeedback
-from gpcontrol.mpc._task import Draw, drawn_starts, fixed_starts, traced_goal
-from gpcontrol.plant import Limits, Plant, Signature
+from gpcontrol.mpc._task import Draw, drawn_starts, fixed_starts, standing_box, standing_starts, traced_goal
+from gpcontrol.plant import Limits, Plant, Signature, pasts
 
 Goal = Callable[..., Any] | Literal[False] | None
 
@@ -67,7 +67,7 @@ class Law(ABC):
         tolerance_stated: Whether the user gave it, or gave what determines it.
         disturbance: The bound (n_states,) on what is added to each state at each step.
         start: A box that holds every start. Claims are about the starts that `draw` gives.
-        custom_start: Whether those come from a function of the user's, and not uniformly from that box.
+        custom_start: Whether those come from a function, and not uniformly from that box.
         horizon: The number of steps in a plan, which is 1 for a law that has none.
         goal_stated: Whether the user gave `goal=`, as a function or as False.
         has_rest: Whether the law holds the plant at a steady state. It need not if the user stated the goal.
@@ -100,11 +100,14 @@ class Law(ABC):
         self.disturbance = arrays.magnitudes(
             "disturbance", 0 if disturbance is None else disturbance, plant.states.names
         )
-        self.start, self.custom_start = self.signature.arguments, callable(start)
-        self._draw = start if callable(start) else None
-        self._fixed_starts = fixed_starts(start, self.start) if callable(start) else None
+        self.start, self._draw = self.signature.arguments, start if callable(start) else None
         if start is not None and not callable(start):
             self.start = self.start.within("start", start)
+        if plant.lags and not callable(start) and not set(start or ()) & {past.name for past in pasts(plant.lags)}:
+            self.start = standing_box(plant, self.start)
+            self._draw = functools.partial(standing_starts, plant, self.start)
+        self.custom_start = self._draw is not None
+        self._fixed_starts = None if self._draw is None else fixed_starts(self._draw, self.start)
         self.goal_stated = goal is not None
         self._goal = None if goal is None else traced_goal(goal, self.signature)
 

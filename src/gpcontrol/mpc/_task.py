@@ -11,7 +11,7 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph, trace
-from gpcontrol.plant import Signals, Signature
+from gpcontrol.plant import Plant, Signals, Signature, at_rest, pasts
 
 Draw = Callable[[np.random.Generator, int], Any]
 
@@ -40,6 +40,22 @@ def drawn_starts(draw: Draw, limits: Signals, rng: np.random.Generator, count: i
     for start in starts[~limits.contains(starts)][:1]:
         raise Error(f"start= drew {limits.describe(start)}. Each start must lie within the limits {limits.limits}.")
     return rng.permutation(starts)
+
+
+def standing_box(plant: Plant, box: Signals) -> Signals:
+    """The `box` of starts, with each past value where its signal may be."""
+    limits = box.limits | plant.inputs.limits
+    return box.within("start", {past.name: limits[past.signal] for past in pasts(plant.lags)})
+
+
+def standing_starts(plant: Plant, box: Signals, rng: np.random.Generator, count: int) -> Array:
+    """Starts in the `box` of a plant with lags that has stood still, under any one input.
+
+    Past values drawn each by itself would describe leaps that no plant makes.
+    """
+    starts, n = box.sample(rng, count), len(plant.states)
+    starts[:, :n] = at_rest(plant, starts[:, : n - sum(plant.lags.values())], plant.inputs.sample(rng, count))
+    return starts
 
 
 def fixed_starts(draw: Draw, limits: Signals) -> Array:

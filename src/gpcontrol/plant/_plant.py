@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import casadi as ca
@@ -44,7 +45,10 @@ class Plant:
         rate_limits: Shape (n_inputs,), infinite where there is none.
         collocation: For an implicit step, the function of `(x, u, p, nodes)` that is zero at the right nodes. The nodes
             are state vectors, stacked in order of time, and the last is the next state. Otherwise None.
+        lags: How many past values of each signal a fit has added, as the last states.
     """
+
+    lags: Mapping[str, int] = MappingProxyType({})
 
     def __init__(
         self,
@@ -216,6 +220,12 @@ class Plant:
                 x, u, _, *nodes = function.sx_in()
                 result = ca.densify(function(x, u, p, *nodes))
                 setattr(plant, name, ca.Function(function.name(), [x, u, rest, *nodes], [result]))
+        return plant
+
+    def with_lags(self, lags: Mapping[str, int]) -> Plant:
+        """This plant, with the knowledge that its last states are these past values."""
+        plant = self._copy()
+        plant.lags = dict(lags)
         return plant
 
     def _copy(self) -> Plant:
