@@ -98,6 +98,11 @@ class Rig:
         return [(fitted[name].value - value) / fitted[name].std for name, value in self.constants.items()]
 
 
+def altered(model, **fields):
+    """A fitted model with other fields in its posterior, such as one of its safeguards taken away."""
+    return model.replace(posterior=replace(model.posterior, **fields))
+
+
 TANK_SIGNALS = {"dt": 1.0, "states": {"level": (0, 4)}, "inputs": {"pump": (0.2, 1)}}
 TANK_PLANT = gpc.Plant(
     lambda x, u, p: [x[0] + p[1] * u[0] - p[0] * np.sqrt(x[0])],

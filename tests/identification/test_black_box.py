@@ -1,9 +1,8 @@
 """Models from inputs and outputs alone, on random linear plants whose output has a slow disturbance."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from identification.rigs import altered
 from scipy import signal
 
 import gpcontrol as gpc
@@ -45,7 +44,7 @@ def test_the_forecast_errs_by_little_more_than_the_disturbance(seed):
 def test_needless_lags_do_not_make_draws_of_a_stable_plant_blow_up():
     u, y, _ = record(1)
     model, log = fitted(u, y, lags=4)
-    unrestricted = model.replace(posterior=replace(model.posterior, stable=False))
+    unrestricted = altered(model, stable=False)
     assert np.abs(run_free(model, log, u).runs.states).max() < 20
     assert not np.abs(run_free(unrestricted, log, u).runs.states).max() < 20
 

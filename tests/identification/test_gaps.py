@@ -1,18 +1,12 @@
 """Forecasts at inputs that lie between the levels in the logs."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from identification.rigs import OVEN, STEPPED_VALVE, VALVE
+from identification.rigs import OVEN, STEPPED_VALVE, VALVE, altered
 from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol.model import Gaps
-
-
-def with_gaps(model, gaps):
-    return model.replace(posterior=replace(model.posterior, gaps=gaps))
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +16,18 @@ def valve():
 
 def test_a_dead_band_between_the_logged_levels_stays_in_the_tube(valve):
     assert STEPPED_VALVE.trial(valve, 0, profiles=4)[0] > 0.9
-    assert STEPPED_VALVE.trial(with_gaps(valve, None), 0, profiles=4)[0] < 0.6
+    assert STEPPED_VALVE.trial(altered(valve, gaps=None), 0, profiles=4)[0] < 0.6
 
 
 def test_at_the_logged_levels_the_tube_is_no_wider(valve):
     u = np.repeat(STEPPED_VALVE.levels, 8)[:, None]
-    one, other = (gpc.forecast(m, u, x0=[0.0], rollouts=200, workers=1) for m in (valve, with_gaps(valve, None)))
+    one, other = (gpc.forecast(m, u, x0=[0.0], rollouts=200, workers=1) for m in (valve, altered(valve, gaps=None)))
     assert np.allclose(one.upper, other.upper)
 
 
 def test_a_smooth_plant_keeps_its_narrow_tube():
     oven = OVEN.model.fit(OVEN.logs(0, runs=4, steps=200), backtest=False)
-    assert OVEN.coverage(oven, 0)[1] < 1.05 * OVEN.coverage(with_gaps(oven, None), 0)[1]
+    assert OVEN.coverage(oven, 0)[1] < 1.05 * OVEN.coverage(altered(oven, gaps=None), 0)[1]
 
 
 def test_gaps_are_saved(valve, tmp_path):
@@ -58,7 +52,9 @@ def test_the_offset_is_normal_lasts_and_fades_towards_the_levels():
     u = np.random.default_rng(0).uniform(0, 8, 50)
     log = gpc.read_log({"x": np.roll(u, 1), "u": u}, plant, period=1.0)
     model = gpc.UncertainPlant(plant).fit(log, residual=False).replace(noise_std=np.zeros(1), start_std=np.zeros(1))
-    model = with_gaps(model, Gaps(np.array([1, 1], np.int32), np.array([[1.0, 3], [5, 6]]), np.array([[0.01], [0.02]])))
+    model = altered(
+        model, gaps=Gaps(np.array([1, 1], np.int32), np.array([[1.0, 3], [5, 6]]), np.array([[0.01], [0.02]]))
+    )
 
     inputs = np.array([2.0, 1.2, 5.5, 1.0, 4.0])
     states = gpc.forecast(model, inputs[:, None], x0=[0.0], rollouts=4000, workers=1).runs.states

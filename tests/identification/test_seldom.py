@@ -1,18 +1,12 @@
 """What logs barely show: places that they only pass through, and the meaning of a state that they lack."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from identification.rigs import EXACT_TANK, FAN, TWO_TANKS
+from identification.rigs import EXACT_TANK, FAN, TWO_TANKS, altered
 from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol.model import BANDS, LocalOffsets
-
-
-def with_local(model, local):
-    return model.replace(posterior=replace(model.posterior, local=local))
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +23,7 @@ def test_a_run_that_stays_where_the_logs_only_passed_stays_in_its_tube(fan):
         return np.mean(np.all((result.lower <= truth) & (truth <= result.upper), axis=(1, 2)))
 
     assert coverage(fan) > 0.95
-    assert coverage(with_local(fan, None)) < 0.5
+    assert coverage(altered(fan, local=None)) < 0.5
 
 
 def test_local_offsets_are_saved(fan, tmp_path):
@@ -49,7 +43,7 @@ def test_local_offsets_are_normal_and_last_while_a_run_stays_in_its_band():
     rarity = np.zeros((1, BANDS))
     rarity[0, [3, 9]] = 1.0, 0.5
     model = gpc.UncertainPlant(plant).fit(log, residual=False).replace(noise_std=np.zeros(1), start_std=np.zeros(1))
-    model = with_local(model, LocalOffsets(np.array([[0.0], [BANDS]]), rarity, np.array([0.01])))
+    model = altered(model, local=LocalOffsets(np.array([[0.0], [BANDS]]), rarity, np.array([0.01])))
 
     places = np.array([3.5, 3.5, 9.5, 5.5, 3.5, 17.5, 0.0])
     runs = gpc.forecast(model, places[1:, None], x0=places[:1], rollouts=4000, workers=1).runs
@@ -73,7 +67,7 @@ def test_right_equations_keep_their_narrow_tubes():
     ratios = []
     for seed in range(8):
         model = EXACT_TANK.model.fit(EXACT_TANK.logs(seed, runs=1, steps=300), backtest=False)
-        ratios.append(EXACT_TANK.coverage(model, seed)[1] / EXACT_TANK.coverage(with_local(model, None), seed)[1])
+        ratios.append(EXACT_TANK.coverage(model, seed)[1] / EXACT_TANK.coverage(altered(model, local=None), seed)[1])
     assert np.mean(ratios) < 1.1
 
 
