@@ -96,7 +96,7 @@ def test_random_features_follow_the_posterior_of_prior_data(blank):
 def test_a_posterior_at_inducing_points_keeps_the_uncertainty_between_them(blank, sampler):
     class Posterior:
         def __init__(self):
-            self.constants, self.local = {}, None
+            self.constants, self.local, self.gaps = {}, None, None
 
         def draw(self, rng, count, given):
             values = np.array([1.0, -1.0]) + 0.3 * rng.standard_normal((count, 2, 2))
