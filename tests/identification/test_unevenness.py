@@ -32,3 +32,9 @@ def test_a_sensors_lone_outliers_are_not_taken_for_kicks():
         log = gpc.read_log({"flow": readings[:, 0], "opening": u}, VALVE.model.plant, period=1.0)
         levels.append(VALVE.model.fit(log, backtest=False).noise_std[0])
     assert np.mean(levels) < 3 * VALVE.noise[0]
+
+
+@pytest.mark.parametrize("seed", [0, 8, 39])
+def test_a_gp_is_not_kept_for_a_drift(seed):
+    """On these logs a GP gains over 25 in log evidence, and forecasts new runs 40% worse or more."""
+    assert not any(DRIFTING_VALVE.model.fit(DRIFTING_VALVE.logs(seed, runs=1, steps=500), backtest=False).kernels)

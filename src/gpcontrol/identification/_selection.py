@@ -21,6 +21,7 @@ _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many
 # Fewer rows hold out too little to size the uncertainty of a fit for simulation, or to show a GP's smaller gains.
 _AMPLE = 100
 _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
+_DECISIVE = 0.5  # A GP that leaves no more of the error has not done so by chance.
 _IMITATING = 5.0  # A GP that multiplies the standard error of a constant by this much can imitate it.
 # A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
 _SHARPENINGS, _PATIENCE = 5, 2
@@ -124,7 +125,11 @@ def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
 
     One for prediction that leaves a pattern needs a large gain. Under feedback the inputs react to what is still
     missing, and it may have learnt that reaction, which is no law of the plant.
+
+    One that is still suspect may have learnt a slow disturbance by the states that it led to. That fails in some fold.
     """
+    if with_gp.suspect and with_gp.wins(plain) < 1 and with_gp.ratio(plain) > _DECISIVE:
+        return False
     if with_gp.fit.for_simulation:
         return with_gp.beats(plain)
     if with_gp.patterned:

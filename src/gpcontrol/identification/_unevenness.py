@@ -19,8 +19,8 @@ from gpcontrol.identification._validation import ModelCandidate
 _PARTS = 4  # The rows are sorted by each signal in turn, and cut into so many parts.
 _TAIL = 0.997  # This quantile of the errors decides whether a whole run stays in its tube. Normal ones have 3 there.
 # Signs that a right model seldom gives: a part's mean square of one-step errors, in standard errors above that of all
-# rows; that quantile; and a candidate's `surprise`.
-_LOUD_PART, _HEAVY_TAIL, _SURPRISE = 2.7, 3.8, 1.5
+# rows, and that quantile.
+_LOUD_PART, _HEAVY_TAIL = 2.7, 3.8
 # What the noise is then raised to leave of the loudest part's RMS error, and of that quantile. Both are below the
 # figures of normal noise, since they rest on few rows, and a part has a louder end.
 _PART_LEFT, _TAIL_LEFT = 0.8, 2.4
@@ -39,8 +39,7 @@ def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise
     squares, counts = _mean_squares(single[:, fit.runs.logged], parts)
     excess = (squares / (squares.mean(axis=0) + 1e-300) - 1) * np.sqrt(counts / 2)
     errors = _lasting_errors(fitter, fit, noise, horizon)
-    misfit = candidate.misfit or candidate.surprise > _SURPRISE
-    if not misfit and excess.max() < _LOUD_PART and _tail(errors) < _HEAVY_TAIL:
+    if not candidate.suspect and excess.max() < _LOUD_PART and _tail(errors) < _HEAVY_TAIL:
         return noise
     for _ in range(_RAISES):
         loudness = max(np.sqrt(_mean_squares(errors, parts)[0].max()) / _PART_LEFT, _tail(errors) / _TAIL_LEFT)

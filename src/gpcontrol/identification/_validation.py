@@ -30,7 +30,8 @@ _SHORTEST = 4  # The shortest horizon on which fits are compared.
 _INFORMATIVE = 0.6  # Fits are compared on the longest horizon where the better errs less than this, of the variation.
 _WORST = 10.0  # An error counts as at most this many times the variation, so that a run that diverges stays a number.
 _LUCKY = 4.0  # Squared errors this many times below what the noise explains are not believed.
-_SURPRISING = 2.0  # Squared errors of forecasts, relative to what the noise explains, that show a misfit.
+# Squared errors of forecasts, over what the noise explains, that a right model seldom has, and that show a misfit.
+_UNUSUAL, _SURPRISING = 1.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,11 @@ class ModelCandidate:
         """Whether the model cannot be quite right."""
         return self.patterned or self.surprise > _SURPRISING
 
+    @property
+    def suspect(self) -> bool:
+        """Whether there is any sign of that."""
+        return self.patterned or self.surprise > _UNUSUAL
+
     def error(self, horizon: int) -> float:
         """The relative RMS error at the horizon with this index.
 
@@ -90,11 +96,15 @@ class ModelCandidate:
         horizon = self.horizon_against(other)
         return (self.error(horizon) + 1e-9) / (other.error(horizon) + 1e-9)
 
+    def wins(self, other: ModelCandidate) -> float:
+        """The share of the folds in which it errs less."""
+        horizon = self.horizon_against(other)
+        return float(np.mean(self.errors[horizon].mean(axis=1) < other.errors[horizon].mean(axis=1)))
+
     def beats(self, other: ModelCandidate) -> bool:
         """Whether it is clearly better than a simpler one."""
-        horizon, ratio = self.horizon_against(other), self.ratio(other)
-        wins = np.mean(self.errors[horizon].mean(axis=1) < other.errors[horizon].mean(axis=1))
-        return ratio < FAR_BETTER or (ratio < _BETTER and bool(wins > 0.5))
+        ratio = self.ratio(other)
+        return ratio < FAR_BETTER or (ratio < _BETTER and self.wins(other) > 0.5)
 
     def improves_on(self, other: ModelCandidate) -> bool:
         """Whether it beats a simpler one, or runs free as well and is clearly better over the first few steps."""
