@@ -33,13 +33,9 @@ def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise
     """The `noise`, with as much process noise as the loudest part of the logs needs if they are uneven."""
     fit = replace(fit, hyper=replace(fit.hyper, noise=candidate.noise))
     horizon = candidate.horizons[candidate.horizon_against(candidate)]
-    tracked = fitter.track(fit)
-    parts = np.array_split(np.argsort(tracked.points, axis=0, kind="stable").T, _PARTS, axis=1)
-    single = np.where(fit.runs.first[:, None], np.nan, tracked.errors(fit.runs.readings))
-    squares, counts = _mean_squares(single[:, fit.runs.logged], parts)
-    excess = (squares / (squares.mean(axis=0) + 1e-300) - 1) * np.sqrt(counts / 2)
+    parts, excess = _loudest_part(fitter, fit)
     errors = _lasting_errors(fitter, fit, noise, horizon)
-    if not candidate.suspect and excess.max() < _LOUD_PART and _tail(errors) < _HEAVY_TAIL:
+    if not candidate.suspect and excess < _LOUD_PART and _tail(errors) < _HEAVY_TAIL:
         return noise
     for _ in range(_RAISES):
         loudness = max(np.sqrt(_mean_squares(errors, parts)[0].max()) / _PART_LEFT, _tail(errors) / _TAIL_LEFT)
@@ -48,6 +44,15 @@ def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise
         noise = noise.times(loudness, 1)
         errors = _lasting_errors(fitter, fit, noise, horizon)
     return noise
+
+
+def _loudest_part(fitter: Fitter, fit: Iterate) -> tuple[list[NDArray[np.intp]], float]:
+    """Each part's rows `(signals, rows)`, and by how many standard errors the loudest one's single steps stand out."""
+    tracked = fitter.track(fit)
+    parts = np.array_split(np.argsort(tracked.points, axis=0, kind="stable").T, _PARTS, axis=1)
+    single = np.where(fit.runs.first[:, None], np.nan, tracked.errors(fit.runs.readings))
+    squares, counts = _mean_squares(single[:, fit.runs.logged], parts)
+    return parts, float(np.max((squares / (squares.mean(axis=0) + 1e-300) - 1) * np.sqrt(counts / 2)))
 
 
 def _lasting_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizon: int) -> Array:
@@ -64,6 +69,7 @@ def _lasting_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizon: int) ->
         free = fitter.tracker.track(runs.without(blind), fit.estimate, noise)
         variance = free.variance - (1 - _AFTER_MEDIAN) * noise.measurement**2
         errors[blind] = ((runs.readings - free.expected) / np.sqrt(variance + 1e-300))[blind]
+        del free  # A second one beside it would set the peak of a long log's memory.
     for column in errors.T:
         known = np.isfinite(column)
         column[known] = median_filter(column[known], 3)
