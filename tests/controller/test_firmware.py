@@ -157,7 +157,7 @@ def test_the_fourth_root_is_as_good_as_it_says():
     assert np.abs((1 + r) * (np.polyval(np.float32(FOURTH_ROOT[::-1]), r) ** -4 - np.exp(-r))).max() < 2e-7
 
 
-@pytest.mark.parametrize("name", ["points", "ridges"])
+@pytest.mark.parametrize("name", ["points", "rational", "ridges"])
 def test_stored_files_of_format_2_give_their_recorded_bits(name):
     stored = gpc.load(Path(__file__).with_name(f"format-2-{name}.gpc"))
     assert stored.compiled.reproduces(stored.vectors)

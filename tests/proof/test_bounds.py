@@ -32,7 +32,7 @@ GIVEN = (
 )
 
 
-def kernel_law(kernel=None, count=37):
+def kernel_law(kernel=None, count=37, rational=False):
     """Points from narrow to wide, in close pairs whose large weights cancel."""
     rng, signature = np.random.default_rng(0), ridge_law(PLANT).signature
     pairs = np.arange(count) // 2
@@ -40,7 +40,7 @@ def kernel_law(kernel=None, count=37):
     metrics = np.triu(rng.normal(size=(count, 3, 3)) * 10 ** rng.uniform(-0.5, 2, (count, 1, 1)))[pairs]
     weights = 100 * rng.normal(size=count)[pairs] * (-1) ** np.arange(count)
     surface = Surface(rng.normal(0, 30, 4), weights, centres, None if kernel else metrics, kernel)
-    return KernelLaw(signature, signature.arguments, (surface,))
+    return KernelLaw(signature, signature.arguments, (surface,), rational)
 
 
 def network():
@@ -49,7 +49,8 @@ def network():
 
 
 LAWS = {
-    "points": (kernel_law, 2),
+    "rational points": (lambda: kernel_law(rational=True), 2),
+    "Matérn points": (kernel_law, 2),
     "points of format 1": (kernel_law, 1),
     "given kernel": (lambda: kernel_law(GIVEN), 2),
     "ridges": (network, 2),

@@ -32,7 +32,7 @@ def kernel_controller(plant, weights=(0.5, -0.3, 0.0), kernel=None):
     signature = ridge_law(plant).signature
     centres, metrics = np.array([[0.5, 0.5], [0.6, -0.4], [0, 0]]), np.multiply.outer([9, 12, 3000], np.eye(2))
     surface = Surface(np.array([10, 9, 4.0]), np.array(weights), centres, None if kernel else metrics, kernel)
-    return controller_of(formula_of(plant, KernelLaw(signature, signature.arguments, (surface,))))
+    return controller_of(formula_of(plant, KernelLaw(signature, signature.arguments, (surface,), rational=not kernel)))
 
 
 @pytest.fixture(scope="module")

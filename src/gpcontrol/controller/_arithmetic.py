@@ -30,8 +30,8 @@ from gpcontrol.controller._sums import total
 from gpcontrol.controller._surfaces import KernelLaw, Surface
 from gpcontrol.expr import Builder, Value
 
-# The roundings of one point's kernel, given its distance, and of the last additions. Format 2 in float32 needs most:
-# 8 for P, so 35 for P⁴, then 4 for the quotient and 5 for the additions. Format 1's exp is good to 8.
+# The roundings of one point's kernel, given its distance, and of the last additions. A Matérn point of format 2 in
+# float32 needs most: 8 for P, so 35 for P⁴, then 4 for the quotient and 5 for the additions. Format 1's exp is good to 8.
 _KERNEL_ROUNDINGS = 44
 # A bound on the error of format 2's (1 + r) / P(r)⁴. A test proves it for every r.
 FIT_ERROR = 2.2e-7
@@ -44,7 +44,7 @@ _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """`Σ weights[j] k(|metrics[j] (z - centres[j])|)` with `k(r) = (1 + r) exp(-r)`, for m points in d dimensions.
+    """`Σ weights[j] k(|metrics[j] (z - centres[j])|)` for m points in d dimensions, with the `k` of their `KernelLaw`.
 
     The C's sum is off by at most `floor + Σ |weights[j]| errors[j] k(rⱼ)`. `reaches` (m,) bound each `rⱼ` in the box.
     """
@@ -204,11 +204,12 @@ class _Kernels:
         # The error of the C's distance: d + 1 roundings in each row of the metric, d/2 + 1 in the norm, and underflow.
         underflow = math.sqrt(np.finfo(self.precision).tiny) * 4 * d
         shift = (1.5 * d + 2) * rounding * reaches + underflow * (1 + np.abs(metrics).sum(axis=(1, 2)))
-        # The kernel's slope is less than the kernel, which grows by at most exp(shift) over that shift.
+        # Either kernel's slope is at most the kernel, which therefore grows by at most exp(shift) over that shift.
         with np.errstate(over="ignore"):
             errors = _SECOND_ORDER * (shift + (_KERNEL_ROUNDINGS + len(weights) / 8) * rounding) * np.exp(shift)
         fit = FIT_ERROR if self.local and self.precision == "float32" else 0
-        floors = np.abs(weights) * (fit + (1 + _FARTHEST + reaches) * math.exp(-_FARTHEST)) + underflow
+        cut_short = 0 if self.law.rational else fit + (1 + _FARTHEST + reaches) * math.exp(-_FARTHEST)
+        floors = np.abs(weights) * cut_short + underflow
         return Points(weights, centres, metrics, reaches, errors, _SECOND_ORDER * float(floors.sum()))
 
 

@@ -18,8 +18,8 @@ class Surface:
     """One input: `affine · (z, 1) + Σ weights[j] k_j`.
 
     `z` is the argument scaled to the frame, and `centres` (m, d) are in those coordinates. With the user's `kernel`,
-    `k_j` is that kernel between the argument and point `j`, in the user's units. Otherwise it is a Matérn 3/2 function
-    of `metrics[j] (z - centres[j])`, with upper triangular `metrics` (m, d, d): each point has its own length scales.
+    `k_j` is that kernel between the argument and point `j`, in the user's units. Otherwise it is a function of
+    `r = |metrics[j] (z - centres[j])|`, with upper triangular `metrics` (m, d, d): each point has its own length scales.
     """
 
     affine: Array
@@ -47,11 +47,16 @@ class Surface:
 
 @dataclass(frozen=True, eq=False)
 class KernelLaw:
-    """A surface for each input. `frame` is the box of arguments that is scaled to ±1."""
+    """A surface for each input. `frame` is the box of arguments that is scaled to ±1.
+
+    Points with their own length scales are `1 / (1 + r²)` if `rational`, which is what training makes. Stored files
+    can also hold the Matérn function `(1 + r) exp(-r)`.
+    """
 
     signature: Signature
     frame: Signals
     surfaces: tuple[Surface, ...]
+    rational: bool = False
 
     @property
     def size(self) -> int:
@@ -75,17 +80,20 @@ class KernelLaw:
                     similarity = surface.kernel.expression(argument, point)
                 elif surface.metrics is not None:
                     offset = ca.mtimes(surface.metrics[j], z - surface.centres[j])
-                    similarity = kernels.Matern(lengthscale=np.sqrt(3)).expression(offset, 0 * point)
+                    matern = kernels.Matern(lengthscale=np.sqrt(3)).expression(offset, 0 * point)
+                    similarity = 1 / (1 + ca.sumsqr(offset)) if self.rational else matern
                 value += float(surface.weights[j]) * similarity
             inputs.append(value)
         return ca.vertcat(*inputs)
 
     def to_json(self) -> dict[str, Any]:
-        return {"frame": self.frame.to_json(), "surfaces": [surface.to_json() for surface in self.surfaces]}
+        content = {"frame": self.frame.to_json(), "surfaces": [surface.to_json() for surface in self.surfaces]}
+        return content | ({"rational": True} if self.rational else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], signature: Signature) -> KernelLaw:
         frame = Signals.from_json(content["frame"])
         if frame.names != signature.arguments.names or len(content["surfaces"]) != len(signature.inputs):
             raise ValueError("its parts disagree about the signals")
-        return cls(signature, frame, tuple(Surface.from_json(surface, frame.names) for surface in content["surfaces"]))
+        surfaces = tuple(Surface.from_json(surface, frame.names) for surface in content["surfaces"])
+        return cls(signature, frame, surfaces, bool(content.get("rational")))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
-from gpcontrol.controller import ROUNDING, Arithmetic, Formula, Points
+from gpcontrol.controller import ROUNDING, Arithmetic, Formula, KernelLaw, Points
 from gpcontrol.mpc import Law
 from gpcontrol.proof._cells import Tree
 from gpcontrol.proof._curves import MOST_NODES, Curve
@@ -80,6 +80,7 @@ class Flow:
             nu=nu,
             previous=law.signature.previous,
             basis="ridges" if arithmetic.layers else "kernels",
+            rational=isinstance(formula.law, KernelLaw) and formula.law.rational,
             lanes=_LANES,
             ridge_constant=ROUNDING,
             calls=arithmetic.calls,

@@ -18,8 +18,8 @@ from gpcontrol.plant import Signals
 Index = NDArray[np.intp]
 Floats = NDArray[Any]
 
-# Distances stop here, where a function is nothing but is not yet a subnormal number, which would be very slow.
-_FAR = 40.0
+# Slopes stop at this share of a function's top. That keeps their products clear of subnormal numbers, which are slow.
+_FAINT = 5e-4
 # Of finite differences: the error of a longer one is curvature, and of a shorter one rounding.
 _STEP = 1e-6
 # The widths, in half-ranges, and the ratios of length to width, that a new point tries. The descent refines them.
@@ -30,7 +30,7 @@ _MOST_STRETCH, _MOST_SHARED_STRETCH = 2, 1
 
 @dataclass(frozen=True)
 class LocalBasis:
-    """Matérn 3/2 functions of `metrics[j] (z - centres[j])`. A law's kinks are long and thin, and so can these be.
+    """`1 / (1 + |metrics[j] (z - centres[j])|²)`. A law's kinks are long and thin, and so can these functions be.
 
     A step is measured in each point's own metric, so one damping suits wide and narrow functions alike.
     """
@@ -57,28 +57,26 @@ class LocalBasis:
         return type(self)(np.vstack([self.centres, other.centres]), np.vstack([self.metrics, other.metrics]))
 
     def _offsets(self, z: Floats) -> tuple[Floats, Floats]:
-        """From each centre in its own metric, (m, d, n), and their lengths (m, n)."""
+        """From each centre in its own metric, (m, d, n), and the functions' values there (m, n)."""
         m, d = self.centres.shape
         t = (self.metrics.reshape(-1, d).astype(np.float32) @ z).reshape(m, d, z.shape[1])
         t -= (self.metrics @ self.centres[:, :, None]).astype(np.float32)
-        return t, np.minimum(np.sqrt(np.einsum("mdn,mdn->mn", t, t)), _FAR)
+        return t, 1 / (1 + np.einsum("mdn,mdn->mn", t, t))
 
     def values(self, z: Floats) -> Floats:
         """Shape (m, n)."""
-        r = self._offsets(z)[1]
-        return (1 + r) * np.exp(-r)
+        return self._offsets(z)[1]
 
     def slopes(self, z: Floats, weights: Array, stride: Array) -> Floats:
         """The weighted sum's derivatives: m rows by the weights, in units of `stride`, then by a step's entries."""
         m, d = self.centres.shape
-        t, r = self._offsets(z)
-        # Cutting off the far tail keeps products of these clear of subnormal numbers, which are very slow.
-        decay = np.where(r < _FAR / 2, np.exp(-r), 0)
+        t, values = self._offsets(z)
+        values[values < _FAINT] = 0
         slopes = np.empty((m * (1 + self.freedom), z.shape[1]), dtype=np.float32)
         by_weight, by_shape = np.split(slopes, [m])
         by_shift, by_stretch = np.hsplit(by_shape.reshape(m, self.freedom, -1), [d])
-        by_weight[:] = (1 + r) * decay * stride[:, None].astype(np.float32)
-        np.multiply(t, (decay * -weights[:, None].astype(np.float32))[:, None], out=by_shift)
+        by_weight[:] = values * stride[:, None].astype(np.float32)
+        np.multiply(t, (values**2 * (-2 * weights[:, None]).astype(np.float32))[:, None], out=by_shift)
         for entry, (row, column) in enumerate(zip(*np.triu_indices(d), strict=True)):
             np.multiply(by_shift[:, row], t[:, column], out=by_stretch[:, entry])
         return slopes

@@ -170,7 +170,7 @@ class Student:
             basis = fit.basis
             surfaces.append(Surface(affine, fit.weights * self.scale[i], basis.centres, basis.metrics, basis.kernel))
         return Formula.of(
-            KernelLaw(law.signature, law.start, tuple(surfaces)),
+            KernelLaw(law.signature, law.start, tuple(surfaces), rational=self.fits[0].basis.kernel is None),
             law.plant,
             precision=precision,
             box=Signals(whole.names, low, high),
