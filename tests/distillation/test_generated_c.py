@@ -138,7 +138,7 @@ def test_fast_math_does_not_compile(flag, tmp_path):
 def test_the_selftest_notices_other_arithmetic(tmp_path):
     (tmp_path / "main.c").write_text('#include "c.h"\nint main(void) { return c_selftest(); }')
     source = distilled().export_c(tmp_path, name="c")[0]
-    source.write_text(source.read_text().replace("even + (r * odd)", "even + ((double)r * odd)"))
+    source.write_text(source.read_text().replace("(v0 * v0)", "((double)v0 * v0)"))
     subprocess.run(["gcc", "main.c", "c.c", "c_selftest.c", "-lm"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"]).returncode > 0
 

@@ -64,10 +64,11 @@ def test_a_plant_that_only_feedback_held_is_not_taken_to_be_stable():
     assert gpc.forecast(model, np.zeros((20, 1)), x0=[0.2], rollouts=200, workers=1).mean[-1, 0] > 0.4
 
 
-def test_stable_draws_are_saved(tmp_path):
+def test_stable_draws_are_saved_and_a_forecast_names_them(tmp_path):
     model, _ = fitted(*record(1)[:2])
     model.save(tmp_path / "box.gpc")
-    assert gpc.load(tmp_path / "box.gpc").posterior.stable
+    result = gpc.forecast(gpc.load(tmp_path / "box.gpc"), np.zeros((5, 1)), x0=[0.2], rollouts=200, workers=1)
+    assert "only stable linear terms were drawn" in str(result)
 
 
 @pytest.fixture(scope="module")
@@ -97,8 +98,12 @@ def test_starts_have_stood_still_unless_they_name_a_past_value(lagged, tmp_path)
     assert np.ptp(starts(**{"y": (1, 2), "y[-1]": (0, 1)})[:2], axis=0).min() > 0
 
 
-def test_the_first_reading_tells_the_observer_of_the_past_too(lagged):
+def test_a_controller_says_what_was_drawn_and_its_first_reading_tells_of_the_past_too(lagged):
     mpc = gpc.MPC(lagged.mean_plant, horizon=5, Q={"y": 1}, R=[1])
-    run = gpc.distill(mpc, model=lagged, risk=0.05, confidence=0.9, workers=1).start()
+    controller = gpc.distill(mpc, model=lagged, risk=0.05, confidence=0.9, workers=1)
+    assert "has stood still" in str(controller.certificate)
+    assert "start function" not in str(controller.certificate)
+    assert "only stable linear terms" in str(controller.certificate)
+    run = controller.start()
     run([-2.0])
     assert run.argument[:2] == pytest.approx([-2, -2], abs=0.1)

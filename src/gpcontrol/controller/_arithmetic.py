@@ -31,7 +31,8 @@ from gpcontrol.controller._surfaces import KernelLaw, Surface
 from gpcontrol.expr import Builder, Value
 
 # The roundings of one point's kernel, given its distance, and of the last additions. A Matérn point of format 2 in
-# float32 needs most: 8 for P, so 35 for P⁴, then 4 for the quotient and 5 for the additions. Format 1's exp is good to 8.
+# float32 needs most: 8 for P, so 35 for P⁴, then 4 for the quotient and 5 for the additions.
+# Format 1's exp is good to 8, and a rational point needs fewer still.
 _KERNEL_ROUNDINGS = 44
 # A bound on the error of format 2's (1 + r) / P(r)⁴. A test proves it for every r.
 FIT_ERROR = 2.2e-7

@@ -39,6 +39,7 @@ class Certificate:
         solves, training_solves: All of the teacher's solves, and those that were neither trials nor measurements.
         tolerance: The error, by input, that the `error` claim is about. If the law had none, it was `measured`.
         start, custom_start: The box from which the trials were drawn, and whether the user's function drew them.
+        standing_start: Whether their past values are those of a plant with lags that has stood still.
         steps, goal: Each run had this many steps to end `goal`, which is empty if the task has none.
         failed_solves: Trials on which the teacher gave no verdict. They are among the failures.
         failed_at: Where the failed trials started, by claim.
@@ -80,6 +81,7 @@ class Certificate:
     match: str = "inputs"
     training_solves: int | None = None
     custom_start: bool = False
+    standing_start: bool = False
     model: dict[str, Any] | None = None
     check_risk: float | None = None
     accepted_share: float | None = None
@@ -105,7 +107,7 @@ class Certificate:
             verdict = f"{UNCERTIFIED}. {self.reason} {self._held_to}"
         box = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in self.start.items())
         if self.feasible_share is not None:
-            whole = "its draws" if self.custom_start else "that box"
+            whole = "its draws" if self.custom_start else "such starts" if self.standing_start else "that box"
             box += f", which is about {100 * self.feasible_share:.3g}% of {whole}"
         if self.rest is not None:
             box += f". {self._resting(self.rest)}"
@@ -118,6 +120,8 @@ class Certificate:
         )
         trained = "" if self.training_solves is None else f", {self.training_solves:,} of them for training"
         drawn = "by the teacher's start function" if self.custom_start else "uniformly"
+        if self.standing_start:
+            drawn += ", with the past of a plant that has stood still,"
         claims = sorted(self.claims, key=lambda claim: self.match == "runs" and claim.name == "error")
         lines = [
             verdict,

@@ -20,7 +20,7 @@ from gpcontrol.controller._surfaces import KernelLaw, Surface
 FOURTH_ROOT = (1.0, 0.25, 0.031248739, 0.00260738749, 0.00015992824, 9.26190751e-06, 1.2554051e-07, 2.99420755e-08)
 """P, from its constant up: the minimax fit for which the kernel is off by at most 2e-7 at any distance."""
 
-# Further Matérn points count as this far. That keeps results clear of subnormal numbers, which some targets flush to zero.
+# Further Matérn points count as this far. That avoids subnormal numbers, which some targets flush to zero.
 _FARTHEST = {"float32": 40.0, "float64": 200.0}
 _LANES = 8
 

@@ -19,7 +19,7 @@ class Surface:
 
     `z` is the argument scaled to the frame, and `centres` (m, d) are in those coordinates. With the user's `kernel`,
     `k_j` is that kernel between the argument and point `j`, in the user's units. Otherwise it is a function of
-    `r = |metrics[j] (z - centres[j])|`, with upper triangular `metrics` (m, d, d): each point has its own length scales.
+    `r = |metrics[j] (z - centres[j])|`, with upper triangular `metrics` (m, d, d): its own length scales.
     """
 
     affine: Array

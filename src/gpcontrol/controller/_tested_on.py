@@ -28,6 +28,7 @@ def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, f
         "given": list(observer.parameters.names),
         "gp": [name for name, kernel in zip(plant.states.names, model.kernels, strict=True) if kernel],
         "sampler": sampler,
+        "stable": model.draws_stable,
         "noise_std": sizes(plant.states.names, model.noise_std),
         "offset_std": sizes(plant.states.names, model.offset_std),
         "measurement_std": sizes(plant.outputs.names, model.measurement_std),
@@ -43,6 +44,7 @@ def model_paragraphs(facts: Mapping[str, Any]) -> list[str]:
     parts = [f"its own {', '.join(facts['drawn'])}"] * bool(facts["drawn"])
     gp = "random features that approximate a GP" if facts.get("sampler") == "features" else "a GP"
     parts += [f"its own unknown dynamics ({gp}) in {', '.join(facts['gp'])}"] * bool(facts["gp"])
+    parts += ["only stable linear terms"] * bool(facts.get("stable"))
     kinds = {
         "noise_std": "process noise",
         "offset_std": "offsets",

@@ -97,6 +97,7 @@ def facts(bench: Bench, pool: LabelPool, results: TrialResults | None) -> dict[s
     failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
     return bench.facts(1 if results is None else results.design.steps) | {
         "custom_start": law.custom_start,
+        "standing_start": law.standing_start,
         "feasible_share": pool.feasible_share,
         "rest": rest and dict(zip(law.start.names, rest, strict=False)),
         "disturbance": dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),

@@ -262,6 +262,8 @@ class Forecast:
             lines.append(self.sensing)
         if self.uncertified:
             lines.append("The distilled controller is NOT certified. The forecast describes it as it is.")
+        if self.model.draws_stable:
+            lines.append("The model ran free over its logs, so only stable linear terms were drawn.")
         if self.sampler == "features":
             lines.append("The unknown dynamics were drawn as random features, which approximate the Gaussian process.")
         return lines

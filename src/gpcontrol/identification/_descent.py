@@ -18,7 +18,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.gp import choose_inducing
 from gpcontrol.identification._correlation import persistence
-from gpcontrol.identification._evidence import Gram, Solution, passes
+from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._hyperparameters import Anchor, Hyperparameters, Hyperprior, Prior
 from gpcontrol.identification._linearise import Estimate, Linearisation, Noise, NotFiniteError, Tracked, Tracker
 from gpcontrol.identification._runs import LoggedRuns
@@ -205,7 +205,7 @@ class Fitter:
     def evidence(self, fit: Iterate, linear: Linearisation | None = None) -> float:
         """The log marginal likelihood of the readings, by the `linear` model or else by the fit's own."""
         linear = linear or self.linearise(fit)
-        gram = Gram(linear, passes(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing)))
+        gram = Gram.of(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing))
         return self.solve(replace(fit, anchor=None), gram).log_evidence
 
     def discounted(self, fit: Iterate) -> Gram:
@@ -218,7 +218,7 @@ class Fitter:
             factor = np.sqrt(max(persistence(column[np.isfinite(column)]) for column in errors))
             noise = noise.times(factor, factor)
         linear = self.tracker.linearise(fit.runs, fit.estimate, tracked)
-        return Gram(linear, passes(linear, noise, fit.estimate.bases))
+        return Gram.of(linear, noise, fit.estimate.bases)
 
     def solve(self, fit: Iterate, gram: Gram) -> Solution:
         solution = Solution(gram, self.prior(fit)(fit.hyper))
@@ -276,7 +276,7 @@ class Fitter:
                 fit.hyper, linear, self.prior(replace(fit, anchor=None)), fit.inducing, noise=not fit.for_simulation
             )
             if len(fit.runs.spans) > 1 and hyper.kernels:
-                gram = Gram(linear, passes(linear, hyper.noise, hyper.bases(fit.inducing)))
+                gram = Gram.of(linear, hyper.noise, hyper.bases(fit.inducing))
                 hyper = hyperprior.with_spread_from(hyper, gram, self.prior(fit), len(self.effects.conditions))
             fit = replace(fit, hyper=hyper)
             fit, move = self._step(fit, self.linearise(fit))
@@ -305,7 +305,7 @@ class Fitter:
         Also returns what the move gains in log posterior, according to the linear model.
         """
         noise, bases = fit.hyper.noise, fit.hyper.bases(fit.inducing)
-        gram = Gram(linear, passes(linear, noise, bases))
+        gram = Gram.of(linear, noise, bases)
         target = self.solve(fit, gram).estimate(bases, linear.conditions)
         errors, log_std = linear.innovations([fit.estimate.towards(target, 0), target], gram.process, noise)
         here, move = errors[:, 0], errors[:, 1] - errors[:, 0]

@@ -98,6 +98,10 @@ class Gram:
         self.total[np.diag_indices(len(self.total) - 1)] *= 1 + _ROUNDING
         self.by_run[:, range(size), range(size)] *= 1 + _ROUNDING
 
+    @classmethod
+    def of(cls, linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis]) -> Gram:
+        return cls(linear, passes(linear, noise, bases))
+
 
 class Solution:
     """The posterior after the readings in `gram`, from the `prior`.

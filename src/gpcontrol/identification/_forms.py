@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpcontrol.identification._descent import BREAKDOWNS, Fitter
-from gpcontrol.identification._lags import has_no_equations, lags_to_try, with_lags
+from gpcontrol.identification._lags import has_no_equations, lagged_model, lags_to_try
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._scales import Scales
 from gpcontrol.identification._selection import FirstFits, best_candidate
@@ -43,7 +43,7 @@ def best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) ->
 
     @functools.cache
     def form(choice: int) -> Form:
-        lagged = with_lags(model, choices[choice], plain) if choices[choice] or linear else model
+        lagged = lagged_model(model, choices[choice], plain) if choices[choice] or linear else model
         runs = LoggedRuns.stack(lagged, logs)
         fitter = Fitter(lagged, Scales.of(lagged, runs), settings, no_equations=bare)
         return Form(fitter, runs, FirstFits.of(fitter, runs))

@@ -67,7 +67,7 @@ def lags_to_try(model: UncertainPlant, runs: LoggedRuns) -> Iterator[Lags]:
             yield lags
 
 
-def with_lags(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainPlant:
+def lagged_model(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainPlant:
     """The `model` on a plant with these lags and linear terms. The `runs` give the terms their centres and limits."""
     plant, past = model.plant, pasts(lags)
     present, n, k = plant.states + plant.inputs, len(plant.states), len(plant.parameters)

@@ -27,7 +27,7 @@ def one_step_errors(posterior: FittedPosterior, noise: Noise, runs: LoggedRuns) 
     tracked = tracker.track(runs, estimate, noise)
     linear = tracker.linearise(runs, estimate, tracked)
     for _ in range(2):
-        better = Solution(Gram(linear, passes(linear, noise, bases)), belief).estimate(bases, conditions)
+        better = Solution(Gram.of(linear, noise, bases), belief).estimate(bases, conditions)
         retracked = tracker.track(runs, better, noise)
         if retracked.cost(runs.readings) < tracked.cost(runs.readings):
             tracked, linear = retracked, tracker.linearise(runs, better, retracked)

@@ -138,6 +138,11 @@ class LoggedRuns:
         """The outputs that have readings."""
         return np.flatnonzero(np.isfinite(self.readings).any(axis=0))
 
+    def in_turns(self, length: int, lead: int) -> list[NDArray[np.bool_]]:
+        """Two sets of rows, which take turns of this `length` after the `lead` rows of each segment."""
+        place = self.places[0] - lead
+        return [(place >= 0) & (place // length % 2 == turn) for turn in (0, 1)]
+
     def blocks(self, size: int) -> Iterator[slice]:
         """Yield the rows, at most `size` at a time."""
         for start in range(0, len(self), size):

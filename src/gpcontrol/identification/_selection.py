@@ -14,6 +14,7 @@ import numpy as np
 from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.identification._stability import steadied
+from gpcontrol.identification._unevenness import is_uneven
 from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
 
 MOST_GPS = 12
@@ -22,6 +23,8 @@ _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many
 _AMPLE = 100
 _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
 _DECISIVE = 0.5  # A GP that leaves no more of the error has not done so by chance.
+# Evidence counts on errors that are independent and alike. Where they are not, a GP can gain 40 by following them.
+_EVIDENT_ANYWAY = 50.0
 _IMITATING = 5.0  # A GP that multiplies the standard error of a constant by this much can imitate it.
 # A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
 _SHARPENINGS, _PATIENCE = 5, 2
@@ -107,6 +110,8 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, simula
         kept = with_gp.ratio(plain) < FAR_BETTER
     elif fitter.no_equations:
         kept = not plain.beats(with_gp)
+    elif gain < _EVIDENT_ANYWAY and _may_be_luck(fitter, with_gp, plain):
+        kept = False
     elif (kept := _earns_its_place(with_gp, plain)) and len(runs) > rows:
         # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
         more = runs.excerpt(_CONFIRMING * rows)
@@ -118,6 +123,12 @@ def best_candidate(fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, simula
 def _can_doubt(fitter: Fitter) -> bool:
     """Whether a GP that will not be kept can still show how far off the constants may be."""
     return bool(fitter.effects.drawn) and fitter.scales.noisy.sum() <= MOST_GPS
+
+
+def _may_be_luck(fitter: Fitter, with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
+    """Whether the GP can have won by following a slow disturbance or a few loud readings."""
+    lasting = with_gp.patterned or with_gp.fit.for_simulation
+    return with_gp.ratio(plain) > _DECISIVE and (lasting or is_uneven(fitter, with_gp))
 
 
 def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import Fitter, Iterate
-from gpcontrol.identification._evidence import Gram, passes
+from gpcontrol.identification._evidence import Gram
 from gpcontrol.identification._hyperparameters import Anchor
 from gpcontrol.identification._validation import ModelCandidate
 
@@ -29,7 +29,7 @@ def steadied(fitter: Fitter, fit: Iterate, plain: Iterate) -> Iterate:
     The readings must be as likely so. Terms that are surely stable are left alone, since they extrapolate better.
     """
     linear = fitter.linearise(fit)
-    gram = Gram(linear, passes(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing)))
+    gram = Gram.of(linear, fit.hyper.noise, fit.hyper.bases(fit.inducing))
     free = fitter.solve(fit, gram)
     if _stable_share(fitter, fit, 2 * free.factor) >= _NEARLY_ALL:
         return fit

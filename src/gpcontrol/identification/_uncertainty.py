@@ -46,9 +46,7 @@ def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> No
     if candidate.fit.for_simulation:
         cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
         noise = replace(noise, process=np.maximum(noise.process, cautious.process))
-    with contextlib.suppress(*BREAKDOWNS):
-        noise = loudest_noise(fitter, fit, candidate, noise)
-    return noise
+    return loudest_noise(fitter, fit, candidate, noise)
 
 
 def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> LocalOffsets | None:

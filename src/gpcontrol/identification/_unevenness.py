@@ -6,13 +6,14 @@ narrow wherever the plant is louder. So at a sign of such unevenness, the level 
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._descent import Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, Fitter, Iterate
 from gpcontrol.identification._linearise import Noise
 from gpcontrol.identification._validation import ModelCandidate
 
@@ -24,6 +25,13 @@ _LOUD_PART, _HEAVY_TAIL = 2.7, 3.8
 # What the noise is then raised to leave of the loudest part's RMS error, and of that quantile. Both are below the
 # figures of normal noise, since they rest on few rows, and a part has a louder end.
 _PART_LEFT, _TAIL_LEFT = 0.8, 2.4
+# A kick leaves one-step errors of one sign, each about this share of the last, until the filter has caught up.
+_FADING = 0.6
+_LONE = 5.0  # An error counts as at most so many median ones, so that a sensor's outlier cannot pass for a kick.
+_FALSE_KICK = 0.02  # The chance that normal errors pass for a kick.
+# Few kicks cannot show how large the next may be. So with kicks, the quantile counts for more by this share over
+# the root of the number of rows beyond it, and at most doubles. That covers 0.95 after five kicks of normal size.
+_KICK_DOUBT = 0.8
 _RAISES = 4  # Each falls short by what the measurement noise makes up of the errors.
 _LEAD = 3  # Rows of a segment that place the state.
 _AFTER_MEDIAN = 0.45  # The share of white noise's variance that is left in the median of three.
@@ -32,27 +40,64 @@ _AFTER_MEDIAN = 0.45  # The share of white noise's variance that is left in the 
 def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise: Noise) -> Noise:
     """The `noise`, with as much process noise as the loudest part of the logs needs if they are uneven."""
     fit = replace(fit, hyper=replace(fit.hyper, noise=candidate.noise))
-    horizon = candidate.horizons[candidate.horizon_against(candidate)]
-    parts, excess = _loudest_part(fitter, fit)
-    errors = _lasting_errors(fitter, fit, noise, horizon)
-    if not candidate.suspect and excess < _LOUD_PART and _tail(errors) < _HEAVY_TAIL:
+    parts, single = _single_steps(fitter, fit)
+    horizons = candidate.horizons[candidate.horizon_against(candidate) :]
+    errors = _longest_errors(fitter, fit, noise, horizons)
+    kicked = _has_kicks(single) or _tail(errors) >= _HEAVY_TAIL
+    if not (kicked or candidate.suspect or candidate.gain >= EVIDENT or _has_loud_part(single, parts)):
         return noise
+    doubt = 1 + kicked * min(_KICK_DOUBT / np.sqrt((1 - _TAIL) * len(errors)), 1)
     for _ in range(_RAISES):
-        loudness = max(np.sqrt(_mean_squares(errors, parts)[0].max()) / _PART_LEFT, _tail(errors) / _TAIL_LEFT)
+        loudest = np.sqrt(_mean_squares(errors, parts)[0].max())
+        loudness = max(loudest / _PART_LEFT, doubt * _tail(errors) / _TAIL_LEFT)
         if loudness <= 1:
             break
         noise = noise.times(loudness, 1)
-        errors = _lasting_errors(fitter, fit, noise, horizon)
+        errors = _longest_errors(fitter, fit, noise, horizons)
     return noise
 
 
-def _loudest_part(fitter: Fitter, fit: Iterate) -> tuple[list[NDArray[np.intp]], float]:
-    """Each part's rows `(signals, rows)`, and by how many standard errors the loudest one's single steps stand out."""
+def is_uneven(fitter: Fitter, candidate: ModelCandidate) -> bool:
+    """Whether its errors of single steps have a loud part or kicks."""
+    fit = replace(candidate.fit, hyper=replace(candidate.fit.hyper, noise=candidate.noise))
+    parts, single = _single_steps(fitter, fit)
+    return _has_loud_part(single, parts) or _has_kicks(single)
+
+
+def _single_steps(fitter: Fitter, fit: Iterate) -> tuple[list[NDArray[np.intp]], Array]:
+    """Each part's rows `(signals, rows)`, and the standardised errors `(rows, logged outputs)` of single steps."""
     tracked = fitter.track(fit)
     parts = np.array_split(np.argsort(tracked.points, axis=0, kind="stable").T, _PARTS, axis=1)
-    single = np.where(fit.runs.first[:, None], np.nan, tracked.errors(fit.runs.readings))
-    squares, counts = _mean_squares(single[:, fit.runs.logged], parts)
-    return parts, float(np.max((squares / (squares.mean(axis=0) + 1e-300) - 1) * np.sqrt(counts / 2)))
+    return parts, np.where(fit.runs.first[:, None], np.nan, tracked.errors(fit.runs.readings))[:, fit.runs.logged]
+
+
+def _has_loud_part(single: Array, parts: list[NDArray[np.intp]]) -> bool:
+    squares, counts = _mean_squares(single, parts)
+    return bool(np.max((squares / (squares.mean(axis=0) + 1e-300) - 1) * np.sqrt(counts / 2)) >= _LOUD_PART)
+
+
+def _has_kicks(single: Array) -> bool:
+    """Whether some errors in a row add up to more than chance allows, beside the size of the others."""
+    from scipy.ndimage import correlate1d
+    from scipy.special import ndtri
+
+    for column in single.T:
+        known = column[np.isfinite(column)]
+        if not len(known):
+            continue
+        most = _LONE * np.median(np.abs(known))
+        sums = correlate1d(np.clip(known, -most, most), _FADING ** np.arange(6), mode="constant")
+        if np.abs(sums).max() > -ndtri(_FALSE_KICK / 2 / single.size) * np.sqrt(np.mean(sums**2)):
+            return True
+    return False
+
+
+def _longest_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizons: list[int]) -> Array:
+    """`_lasting_errors` over the first of these `horizons` on which no run diverges, or else over single steps."""
+    for horizon in horizons:
+        with contextlib.suppress(*BREAKDOWNS):
+            return _lasting_errors(fitter, fit, noise, horizon)
+    return _lasting_errors(fitter, fit, noise, 1)
 
 
 def _lasting_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizon: int) -> Array:
@@ -62,10 +107,9 @@ def _lasting_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizon: int) ->
     """
     from scipy.ndimage import median_filter
 
-    runs, place = fit.runs, fit.runs.places[0] - _LEAD
+    runs = fit.runs
     errors = np.full(runs.readings.shape, np.nan)
-    for turn in (0, 1):
-        blind = (place >= 0) & (place // horizon % 2 == turn)
+    for blind in runs.in_turns(horizon, _LEAD):
         free = fitter.tracker.track(runs.without(blind), fit.estimate, noise)
         variance = free.variance - (1 - _AFTER_MEDIAN) * noise.measurement**2
         errors[blind] = ((runs.readings - free.expected) / np.sqrt(variance + 1e-300))[blind]

@@ -140,11 +140,10 @@ def lasting_surprise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) ->
 
     A fault that lasts adds up faster than noise does, so the excerpt of a long log shows only part of it.
     """
-    (place, length), found = fit.runs.places, [candidate.surprise]
-    horizon = int(length.max()) // _FEWEST_STRETCHES
+    horizon, found = int(fit.runs.places[1].max()) // _FEWEST_STRETCHES, [candidate.surprise]
     while horizon > candidate.horizons[0]:
         with contextlib.suppress(*BREAKDOWNS):
-            turns = ((place >= horizon) & (place // horizon % 2 == turn) for turn in (0, 1))
+            turns = fit.runs.in_turns(horizon, lead=horizon)
             arguments = fitter, fit.runs, fit.estimate, candidate.noise
             errors, expected = np.sum([_running_free(*arguments, blind, candidate.variance) for blind in turns], axis=0)
             found.append(float(np.max(errors / (expected + 1e-300))))

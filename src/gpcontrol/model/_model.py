@@ -140,8 +140,12 @@ class UncertainPlant:
     @property
     def own_states(self) -> tuple[str, ...]:
         """The states that the user wrote down. Any others hold the past values in `lags`."""
-        names = self.plant.states.names
-        return names[: len(names) - sum(self.lags.values())]
+        return self.plant.own_states
+
+    @property
+    def draws_stable(self) -> bool:
+        """Whether a fit with no equations has ruled out plants whose linear terms are unstable."""
+        return self.posterior is not None and self.posterior.stable
 
     def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any] | None = None) -> Worlds:
         """Independent draws of what stays constant within a run.

@@ -68,6 +68,7 @@ class Law(ABC):
         disturbance: The bound (n_states,) on what is added to each state at each step.
         start: A box that holds every start. Claims are about the starts that `draw` gives.
         custom_start: Whether those come from a function, and not uniformly from that box.
+        standing_start: Whether they are those of a plant with lags that has stood still.
         horizon: The number of steps in a plan, which is 1 for a law that has none.
         goal_stated: Whether the user gave `goal=`, as a function or as False.
         has_rest: Whether the law holds the plant at a steady state. It need not if the user stated the goal.
@@ -103,10 +104,11 @@ class Law(ABC):
         self.start, self._draw = self.signature.arguments, start if callable(start) else None
         if start is not None and not callable(start):
             self.start = self.start.within("start", start)
-        if plant.lags and not callable(start) and not set(start or ()) & {past.name for past in pasts(plant.lags)}:
+        self.custom_start, past = callable(start), {past.name for past in pasts(plant.lags)}
+        self.standing_start = bool(past) and not callable(start) and not set(start or ()) & past
+        if self.standing_start:
             self.start = standing_box(plant, self.start)
             self._draw = functools.partial(standing_starts, plant, self.start)
-        self.custom_start = self._draw is not None
         self._fixed_starts = None if self._draw is None else fixed_starts(self._draw, self.start)
         self.goal_stated = goal is not None
         self._goal = None if goal is None else traced_goal(goal, self.signature)

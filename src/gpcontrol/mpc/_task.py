@@ -54,7 +54,7 @@ def standing_starts(plant: Plant, box: Signals, rng: np.random.Generator, count:
     Past values drawn each by itself would describe leaps that no plant makes.
     """
     starts, n = box.sample(rng, count), len(plant.states)
-    starts[:, :n] = at_rest(plant, starts[:, : n - sum(plant.lags.values())], plant.inputs.sample(rng, count))
+    starts[:, :n] = at_rest(plant, starts[:, : len(plant.own_states)], plant.inputs.sample(rng, count))
     return starts
 
 

@@ -222,6 +222,11 @@ class Plant:
                 setattr(plant, name, ca.Function(function.name(), [x, u, rest, *nodes], [result]))
         return plant
 
+    @property
+    def own_states(self) -> tuple[str, ...]:
+        """The names of the states that hold no past value."""
+        return self.states.names[: len(self.states) - sum(self.lags.values())]
+
     def with_lags(self, lags: Mapping[str, int]) -> Plant:
         """This plant, with the knowledge that its last states are these past values."""
         plant = self._copy()
