@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from identification.rigs import AXIS, EXACT_TANK, FAN, LAG, SERVO, TANK, Rig
+from identification.rigs import AXIS, EXACT_TANK, FAN, LAG, OVEN, SERVO, TANK, TWO_TANKS, Rig
 
 import gpcontrol as gpc
 
@@ -14,6 +14,9 @@ def test_a_servo_keeps_its_mass_and_owns_up_to_its_friction():
     assert np.abs(SERVO.standard_scores(model)).max() < 3
     assert mass.std < 4
     assert viscous.std < 40
+    # The fit for simulation would steer the run with a false speed at its start, and then take that error for noise.
+    assert model.posterior.starts["speed"].value == pytest.approx(0, abs=1e-3)
+    assert model.noise_std[1] < 3e-4
 
 
 def test_a_gp_that_is_not_kept_still_shows_how_far_off_the_constants_may_be():
@@ -80,21 +83,41 @@ def test_segments_that_start_in_motion_do_not_raise_the_noise():
 
 
 def test_doubt_of_a_gps_size_reaches_the_standard_errors(monkeypatch):
-    logs = TANK.logs(0)
-    doubted = TANK.model.fit(logs, backtest=False).posterior.constants["gain"]
+    logs = OVEN.logs(0, runs=4, steps=200)
+    doubted = OVEN.model.fit(logs, backtest=False).posterior.constants["gain"]
     monkeypatch.setattr("gpcontrol.identification._uncertainty._MOST_DOUBT", 1.0)
-    trusted = TANK.model.fit(logs, backtest=False).posterior.constants["gain"]
+    trusted = OVEN.model.fit(logs, backtest=False).posterior.constants["gain"]
     assert doubted.std > 1.1 * trusted.std
 
 
-def test_a_gp_that_shifts_an_unlogged_state_widens_its_stated_start():
+def test_a_start_that_absorbed_a_fault_is_corrected_and_doubted():
     """The equations lack a source of heat. The GP puts it in the temperature, and the fit without one in the start."""
     kernel = gpc.kernels.SquaredExponential(lengthscale=2.0, std=0.01)
     shifting = gpc.UncertainPlant(LAG.model.plant, unknown=["slow", "fast"], kernel=[kernel, None])
     sunlit = LAG.but(step=lambda x, u, gain: np.array(LAG.step(x, u, gain)) + np.array([[0.03], [0]]))
     right, shifted = (
-        shifting.fit(rig.logs(0, runs=1, steps=300), keep="kernel", backtest=False).start_std[1]
-        for rig in (LAG, sunlit)
+        shifting.fit(rig.logs(0, runs=1, steps=300), keep="kernel", backtest=False) for rig in (LAG, sunlit)
     )
-    assert right < 0.15
-    assert shifted > 0.3
+    plain = LAG.model.fit(LAG.logs(0, runs=1, steps=300), residual=False, backtest=False)
+    assert right.start_std[1] < 1.25 * plain.start_std[1]
+    assert shifted.posterior.starts["heat"].value == pytest.approx(LAG.x0[1], abs=0.1)
+    assert shifted.start_std[1] > 0.3
+
+
+@pytest.mark.parametrize("seed", [12, 28, 42])
+def test_a_gp_leaves_an_unlogged_state_its_meaning(seed):
+    """Left free, these GPs rescale the upper level, and forecasts from a stated one err two to four times as much."""
+    logs = TWO_TANKS.logs(seed, runs=1, steps=800)
+    default, plain = (TWO_TANKS.model.fit(logs, backtest=False, residual=residual) for residual in (True, False))
+    assert any(default.kernels)
+    assert default.posterior.starts["upper"].value == pytest.approx(plain.posterior.starts["upper"].value, abs=0.1)
+    errors = [TWO_TANKS.trial(model, seed, steps=150, profiles=3)[2] for model in (default, plain)]
+    assert errors[0] < 1.1 * errors[1]
+
+
+@pytest.mark.parametrize("seed", [15, 25])
+def test_a_constant_that_the_gp_moves_far_is_in_doubt(seed):
+    """These logs often rest, where the friction is highest. The GP then takes the smaller friction in motion."""
+    model = FAN.model.fit(FAN.logs(seed, runs=3, steps=400), backtest=False)
+    assert model.typical_parameters["dry"] > 13
+    assert np.abs(FAN.standard_scores(model)).max() < 3

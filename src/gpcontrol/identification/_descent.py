@@ -43,6 +43,8 @@ _NEEDED = 0.01  # In log evidence a row. A GP that gains less lowers the errors 
 # A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
 # larger one mostly reflects their misfit, and holding on to such a value would pass that misfit on.
 _WELL_KNOWN = 0.015
+_PINNED = 0.2  # The width of the prior that pins a start, as a share of its standard error. It then moves by 4%.
+_REFUTED = 5.0  # A start that a GP moves by so many standard errors had been made to absorb what the equations miss.
 # The shares of the most likely process noise that a fit for simulation goes through. Each starts the next near its
 # best, which is hard to find from afar.
 _LOOSENING = (1.0, 0.1, 0.01)
@@ -97,12 +99,13 @@ class Fitter:
             fit = self.descended(replace(fit, hyper=replace(fit.hyper, noise=noise)), 20)
             noise = self._distrusting(fit)
         fit = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
-        if not self.effects.drawn:
+        if not self.effects.constants.stop:
             return fit
         # Single steps show some constants far better than slow drifts do, such as a mass. Those keep their values,
         # unless the simulation speaks against them.
-        (known, widths), parameters = self._known(predicting), self.effects.parameters
-        agrees = np.abs(known - fit.estimate.shared[parameters]) < 2 * self.errors(fit)
+        known, widths = self._known(predicting)
+        agrees = np.abs(known - fit.estimate.shared[self.effects.constants]) < 2 * self.errors(fit)
+        agrees[self.effects.starts] = True  # It always speaks against a start, with which it would steer a whole run.
         return self.descended(replace(fit, anchor=Anchor(known * agrees, np.where(agrees, widths, 1))), 8)
 
     def sharpened(self, fit: Iterate) -> Iterate:
@@ -147,6 +150,21 @@ class Fitter:
         """
         return self.descended(replace(fit, anchor=self._known(plain)), 8)
 
+    def pinned(self, fit: Iterate, plain: Iterate) -> Iterate:
+        """A fit with a GP, whose unlogged states start where they do in the `plain` fit without one.
+
+        A GP and the constants together can rescale such a state, and the readings hardly tell. It would then mean
+        something else than in the user's equations, and a forecast from a stated start would begin in the wrong place.
+        """
+        starts, size = self.effects.starts, self.effects.constants.stop
+        if not len(self.effects.hidden):
+            return fit
+        mean, std = np.array(fit.anchor or (np.zeros(size), np.ones(size)))
+        errors, theirs = self.errors(fit)[starts], plain.estimate.shared[starts]
+        unclear = np.abs(fit.estimate.shared[starts] - theirs) < _REFUTED * errors
+        mean[starts][unclear], std[starts][unclear] = theirs[unclear], _PINNED * errors[unclear]
+        return self.descended(replace(fit, anchor=Anchor(mean, std)), 8)
+
     def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
         """The fit on `runs`, which may hold more than its own, with the kernels and the filter as they are."""
         steps = 6 if fit.for_simulation else 3
@@ -177,7 +195,7 @@ class Fitter:
         With `caution`, they are set high where they are uncertain.
         """
         hyper, none = Hyperparameters(start, 0 * fit.hyper.spread, {}), fit.inducing[:0]
-        hyperprior = self.hyperprior(fit.runs)
+        hyperprior, fit = self.hyperprior(fit.runs), self.under(fit, start)
         for _ in range(3):
             linear = self.linearise(replace(fit, hyper=hyper)).given(fit.estimate)
             prior = self.prior(replace(fit, inducing=none))
@@ -185,6 +203,17 @@ class Fitter:
             if gain < _SETTLED:
                 break
         return hyper.noise
+
+    def under(self, fit: Iterate, noise: Noise) -> Iterate:
+        """The fit under other `noise` levels, to see what errors it leaves.
+
+        A fit for simulation uses an unlogged start to steer a whole run. The first readings would then seem far off,
+        and set the noise levels. So they place those states instead, as after a gap.
+        """
+        fit = replace(fit, hyper=replace(fit.hyper, noise=noise))
+        if not (fit.for_simulation and len(self.effects.hidden) and fit.runs.opening.any()):
+            return fit
+        return self._located(replace(fit, runs=replace(fit.runs, opening=np.zeros_like(fit.runs.opening))))
 
     def hyperprior(self, runs: LoggedRuns, gp: Collection[int] = ()) -> Hyperprior:
         return Hyperprior.of(self.model, self.scales, runs, self.settings.keep, gp)
@@ -199,8 +228,8 @@ class Fitter:
         return self.tracker.linearise(fit.runs, fit.estimate, self.track(fit))
 
     def errors(self, fit: Iterate) -> Array:
-        """The standard errors of the parameters, in their half-ranges."""
-        return np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[self.effects.parameters], axis=1)
+        """The standard errors of the parameters and the starts, in their half-ranges."""
+        return np.linalg.norm(self.solve(fit, self.discounted(fit)).factor[self.effects.constants], axis=1)
 
     def evidence(self, fit: Iterate, linear: Linearisation | None = None) -> float:
         """The log marginal likelihood of the readings, by the `linear` model or else by the fit's own."""
@@ -259,12 +288,12 @@ class Fitter:
         return replace(fit, runs=self.tracker.located(fit.runs, fit.estimate, fit.hyper.noise))
 
     def _known(self, fit: Iterate) -> Anchor:
-        """A prior that holds the parameters which this fit knows well, and leaves the others free."""
-        effects, parameters = self.effects, self.effects.parameters
-        errors = self.errors(fit)
-        values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[parameters]
+        """A prior that holds the parameters and starts which this fit knows well, and leaves the others free."""
+        effects, errors = self.effects, self.errors(fit)
+        values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[effects.constants]
+        values[effects.starts] = 1  # A start of zero is as well known as any other, so its range stands in.
         widths = errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2)
-        return Anchor(fit.estimate.shared[parameters], np.minimum(widths, 1))
+        return Anchor(fit.estimate.shared[effects.constants], np.minimum(widths, 1))
 
     def _rounds(self, fit: Iterate, most: int) -> Iterate:
         hyperprior = self.hyperprior(fit.runs, fit.hyper.kernels)

@@ -101,10 +101,6 @@ def _fitted(origin: UncertainPlant, logs: Sequence[Log], fitter: Fitter, candida
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
     start_std[effects.hidden] = _MEANING * (effects.unit * posterior.errors)[effects.starts]
-    if candidate.rival is not None and fitter.scales.reads_hidden[list(bases)].any():
-        # Such a GP shifts that meaning itself, by as much as it moved the fitted start.
-        shift = effects.unit * (fit.estimate.shared - candidate.rival.estimate.shared)[: effects.size]
-        start_std[effects.hidden] = np.maximum(start_std[effects.hidden], np.abs(shift[effects.starts]))
     return model.replace(
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),

@@ -28,7 +28,7 @@ _REACH = 3.0  # How far one search may move a logarithm, since the linearisation
 
 
 class Anchor(NamedTuple):
-    """A prior for the parameters: the mean and the standard deviation of each."""
+    """A prior for the parameters and the unlogged starts: the mean and the standard deviation of each."""
 
     mean: Array
     std: Array
@@ -64,7 +64,7 @@ class Hyperparameters:
         std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
         mean = np.zeros(len(std))
         if anchor is not None:
-            mean[effects.parameters], std[effects.parameters] = anchor
+            mean[effects.constants], std[effects.constants] = anchor
         return WeightBelief(mean, np.diag(std), np.diag(self.spread))
 
 

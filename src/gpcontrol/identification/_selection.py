@@ -164,7 +164,7 @@ def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
     if fitter.no_equations:
         return steadied(fitter, fit, plain)
     # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
-    distinct = np.all(fitter.errors(fit) < _IMITATING * fitter.errors(plain))
+    distinct = np.all((fitter.errors(fit) < _IMITATING * fitter.errors(plain))[fitter.effects.parameters])
     if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
         return fit
     return fitter.anchored(fit, plain)
@@ -172,13 +172,13 @@ def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
 
 def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool) -> Pair:
     """From the `fit` for prediction with a GP. That for simulation goes on from its like `without` one."""
-    predicting = judged(fitter, fit)
+    predicting = judged(fitter, fitter.pinned(fit, without.best.fit))
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):
         return Pair(predicting)
     start = without.simulating or _also_simulating(fitter, without.predicting).simulating
     if start is None:
         return Pair(predicting)
-    best = latest = judged(fitter, _extended(fitter, start.fit), predicting.noise)
+    best = latest = judged(fitter, fitter.pinned(_extended(fitter, start.fit), without.best.fit), predicting.noise)
     failures = 0
     for _ in range(_SHARPENINGS):
         latest = judged(fitter, fitter.sharpened(latest.fit), latest.noise)

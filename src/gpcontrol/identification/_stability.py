@@ -33,7 +33,7 @@ def steadied(fitter: Fitter, fit: Iterate, plain: Iterate) -> Iterate:
     free = fitter.solve(fit, gram)
     if _stable_share(fitter, fit, 2 * free.factor) >= _NEARLY_ALL:
         return fit
-    values = plain.estimate.shared[fitter.effects.parameters]
+    values = plain.estimate.shared[fitter.effects.constants]
     tied = replace(fit, anchor=Anchor(values, np.minimum(_LEEWAY * fitter.errors(plain), 1)))
     return fitter.descended(tied, 8) if fitter.solve(tied, gram).log_evidence > free.log_evidence else fit
 

@@ -12,6 +12,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import BREAKDOWNS, SUSPECT, Fitter, Iterate
 from gpcontrol.identification._evidence import Gram, Solution
 from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
+from gpcontrol.identification._scales import blank
 from gpcontrol.identification._unevenness import loudest_noise
 from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
 from gpcontrol.model import Gaps, LocalOffsets, split
@@ -19,6 +20,7 @@ from gpcontrol.plant import pasts
 
 _PROBES = 12  # Draws that test the linear model,
 _PROBED_ROWS = 4000  # and the rows that they are tried on.
+_TRIED = 400  # Of so many, since those with parameters past their limits are left out, as in a forecast.
 _NARROWINGS = 7
 _ENOUGH_RUNS = 5  # With fewer, simulated tubes fall short of their level if the imagined run counts.
 # The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
@@ -33,6 +35,7 @@ _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
 _RIVAL_ROWS = 30_000
 # A fault where the logs seldom were, in process noises. A larger one widens more tubes, and would seldom go unnoticed.
 _LOCAL_FAULT = 3.0
+_LARGEST_FAULT = 0.5  # The most that it may be of a typical step, however loud the noise.
 
 
 def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
@@ -54,16 +57,17 @@ def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> L
     share = 1.0 if candidate.fit.hyper.kernels or candidate.misfit else min(candidate.gain / SUSPECT, 1.0)
     if share <= 0 or {"kernel", "offset_std"} & set(fitter.settings.keep):
         return None
-    std = share * _LOCAL_FAULT * candidate.noise.process * fitter.scales.noisy
-    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], std)
+    std = np.minimum(_LOCAL_FAULT * candidate.noise.process, _LARGEST_FAULT * fitter.effects.change)
+    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], share * std * fitter.scales.noisy)
 
 
 def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: ModelCandidate) -> Gaps:
     """Between the inputs' levels among these `points`. A kernel that is kept is the user's word on what lies there."""
-    plant, noise, doubted = fitter.model.plant, candidate.noise.process, "kernel" not in fitter.settings.keep
+    plant, noise = fitter.model.plant, candidate.noise.process
     earlier = [past.name for past in pasts(fitter.model.lags) if past.signal in plant.inputs.names]
     signals = [(plant.states + plant.inputs).index(name) for name in (*plant.inputs.names, *earlier)]
-    return Gaps.of(points, signals, lambda z: doubted * fit.estimate.residual(z, len(noise)), noise)
+    doubted = fit.estimate if "kernel" not in fitter.settings.keep else blank(fitter.effects, fit.runs)
+    return Gaps.of(points, signals, lambda z: doubted.residual(z, len(noise)), noise)
 
 
 def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, float]:
@@ -107,37 +111,44 @@ class Solved(NamedTuple):
 def standard_errors(fitter: Fitter, solved: Solved, candidate: ModelCandidate) -> Array:
     """Of the effects, for the fit to all rows.
 
-    The equations' faults pull on the constants whether or not a GP is kept. One that was dropped has still measured
-    how large those faults may be, even if it found none. So the errors are at least those beside it, and at least how
-    far it moved the constants. That distance also counts for a GP that is kept on an unlogged state, which it can
-    rescale.
+    The equations' faults pull on the constants whether or not a GP is kept, and the logs seldom tell which part of a
+    fault is a constant's. So the errors are at least the distance between the fits with a GP and without. One that was
+    dropped has still measured how large the faults may be, even if it found none, so they are also at least those
+    beside it.
 
     Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
     """
-    fit, size, rival, folds = solved.fit, fitter.effects.size, candidate.rival, candidate.folds
-    errors = [_own_errors(solved, size, with_pull=fit.anchor is not None)]
-    if rival is not None and (rival.hyper.kernels or np.isin(fitter.effects.hidden, list(fit.hyper.kernels)).any()):
+    fit, effects, rival, folds = solved.fit, fitter.effects, candidate.rival, candidate.folds
+    size, leaning = effects.size, _leaning(solved)
+    own = np.linalg.norm(solved.factor[:size], axis=1)
+    # What an anchor holds back. A start is pinned to keep a meaning, so no fault that leans one way adds to its part.
+    pull = np.abs(solved.solution.mean - fit.estimate.theta)[:size] * (fit.anchor is not None)
+    pull[effects.starts] /= leaning
+    errors = [leaning * np.hypot(own, pull)]
+    if rival is not None and not fitter.no_equations:
         with contextlib.suppress(*BREAKDOWNS):
             rival = fitter.carried_to(rival, fit.runs.excerpt(_RIVAL_ROWS))
-        errors.append(_own_errors(Solved.of(fitter, rival, fitter.discounted(rival)), size, with_pull=False))
-        errors.append(np.abs(fit.estimate.shared - rival.estimate.shared)[:size])
+        means = [rival.estimate.shared]
+        if rival.hyper.kernels:
+            beside = Solved.of(fitter, rival, fitter.discounted(rival))
+            errors.append(_leaning(beside) * np.linalg.norm(beside.factor[:size], axis=1))
+            means.append(beside.solution.mean)  # Where it would take them without an anchor.
+        errors += [np.abs(fit.estimate.shared[:size] - mean[:size]) for mean in means]
     if candidate.misfit and len(folds) > 1:
         errors.append(np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[:size])
     return np.asarray(np.max(errors, axis=0))
 
 
-def _own_errors(solved: Solved, size: int, *, with_pull: bool) -> Array:
-    """One fit's standard errors of its `size` effects. `with_pull` adds what its anchor holds back.
+def _leaning(solved: Solved) -> float:
+    """How many times larger than the posterior's the errors are beside its GPs.
 
     A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
     constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
-    The pull is then up to √N times larger, and so are these errors.
+    The pull is then up to √N times larger.
     """
-    fit, points = solved.fit, solved.points[:: 1 + len(solved.points) // _SPREAD_OUT]
-    factor = np.column_stack([solved.factor, (solved.solution.mean - fit.estimate.theta) * with_pull])
-    covariances = (kernel(points, points) for kernel in fit.hyper.kernels.values())
-    independent = max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)
-    return np.asarray(np.linalg.norm(factor[:size], axis=1) * np.sqrt(independent))
+    points = solved.points[:: 1 + len(solved.points) // _SPREAD_OUT]
+    covariances = (kernel(points, points) for kernel in solved.fit.hyper.kernels.values())
+    return float(np.sqrt(max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)))
 
 
 def run_to_run(solution: Solution, sizes: Array) -> Array:
@@ -171,7 +182,7 @@ def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandid
     if fit.for_simulation:
         unseen = _FLATTERY**2 * candidate.errors[0].mean(axis=0) * candidate.variance
         factor = factor * min(1, np.sqrt(np.max(unseen / (probe.scatter(factor) + 1e-300))))
-    _, lengths, directions = np.linalg.svd(factor[: fitter.effects.starts.stop], full_matrices=False)
+    _, lengths, directions = np.linalg.svd(factor[fitter.effects.constants], full_matrices=False)
     narrowed = factor
     for longest in lengths.max(initial=0) * 0.5 ** np.arange(1, _NARROWINGS):
         if not longest or probe.is_linear(narrowed):
@@ -191,7 +202,7 @@ class _Probe:
         self._linear = self._tracker.linearise(self._runs, self._centre, tracked)
         self._seen = np.isfinite(self._runs.readings)
         self._size = np.sqrt(tracked.variance[self._seen])
-        self._normals = np.random.default_rng(0).standard_normal((_PROBES, len(self._centre.theta)))
+        self._normals = np.random.default_rng(0).standard_normal((_TRIED, len(self._centre.theta)))
 
     def scatter(self, factor: Array) -> Array:
         """The variance `(logged outputs,)` of the draws' predictions, according to the linear model."""
@@ -214,7 +225,9 @@ class _Probe:
     def _draws(self, factor: Array) -> list[Estimate]:
         centre, conditions, layout = self._centre, self._linear.conditions, self._tracker.effects
         deviations = centre.effects - split(centre.theta, layout.size, conditions)[0]
-        draws = (Estimate.of(centre.theta + factor @ z, deviations, centre.bases, conditions) for z in self._normals)
+        thetas = centre.theta + self._normals @ factor.T
+        within = np.argsort(np.abs(thetas[:, layout.parameters]).max(axis=1, initial=1), kind="stable")[:_PROBES]
+        draws = (Estimate.of(theta, deviations, centre.bases, conditions) for theta in thetas[within])
         return [replace(draw, effects=layout.limited(draw.effects)) for draw in draws]
 
     def _promised(self, estimates: list[Estimate]) -> Array:

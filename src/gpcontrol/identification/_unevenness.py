@@ -7,7 +7,6 @@ narrow wherever the plant is louder. So at a sign of such unevenness, the level 
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +38,7 @@ _AFTER_MEDIAN = 0.45  # The share of white noise's variance that is left in the 
 
 def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise: Noise) -> Noise:
     """The `noise`, with as much process noise as the loudest part of the logs needs if they are uneven."""
-    fit = replace(fit, hyper=replace(fit.hyper, noise=candidate.noise))
+    fit = fitter.under(fit, candidate.noise)
     parts, single = _single_steps(fitter, fit)
     horizons = candidate.horizons[candidate.horizon_against(candidate) :]
     errors = _longest_errors(fitter, fit, noise, horizons)
@@ -59,7 +58,7 @@ def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise
 
 def is_uneven(fitter: Fitter, candidate: ModelCandidate) -> bool:
     """Whether its errors of single steps have a loud part or kicks."""
-    fit = replace(candidate.fit, hyper=replace(candidate.fit.hyper, noise=candidate.noise))
+    fit = fitter.under(candidate.fit, candidate.noise)
     parts, single = _single_steps(fitter, fit)
     return _has_loud_part(single, parts) or _has_kicks(single)
 

@@ -177,7 +177,7 @@ def _running_free(
 def is_patterned(fitter: Fitter, fit: Iterate, noise: Noise) -> bool:
     """Whether a fit's errors of single steps follow their own past or the inputs, beyond chance."""
     runs = fit.runs
-    errors = fitter.tracker.track(runs, fit.estimate, noise).errors(runs.readings)
+    errors = fitter.track(fitter.under(fit, noise)).errors(runs.readings)
     errors, inputs = np.where(runs.first[:, None], np.nan, errors), np.roll(runs.inputs, 1, axis=0)
     for column in errors.T[runs.logged]:
         known = column[np.isfinite(column)]

@@ -44,6 +44,11 @@ class Effects:
         return slice(len(self.drawn), len(self.drawn) + len(self.hidden))
 
     @property
+    def constants(self) -> slice:
+        """The parameters and the starts."""
+        return slice(0, self.starts.stop)
+
+    @property
     def offsets(self) -> slice:
         return slice(self.starts.stop, self.size)
 
