@@ -18,6 +18,7 @@ from gpcontrol.identification._history import filter_noise
 from gpcontrol.identification._one_step import one_step_errors
 from gpcontrol.identification._replaying import Replaying, replay
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
+from gpcontrol.identification._spikes import Despiked, despiked
 from gpcontrol.logs import Log
 from gpcontrol.model import Backtest, Calibration, Replay, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
@@ -68,7 +69,7 @@ def backtest(
     Args:
         risk: That of the tubes.
         steps: The most steps to replay of a run.
-        rollouts: For each tube; 1,000, or 2,000 for a short replay, unless the risk takes more.
+        rollouts: For each tube; 1,000, or 4,000 for a short replay, unless the risk takes more.
     """
     if not isinstance(model, UncertainPlant):
         raise Error(f"backtest takes a gpc.UncertainPlant, not {type(model).__name__}.")
@@ -79,8 +80,9 @@ def backtest(
             return leave_out(model, logs, Settings(), replaying, pool, progress)
         if any(log.digest in posterior.runs for log in logs):
             return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
-        groups = [[part] for part in _whole_runs(logs)]
-        return _run(_HeldOutRuns(model, logs, None, replaying), groups, pool, progress)
+        # Spikes of a sensor that had none count against the model.
+        trials = _HeldOutRuns(model, despiked(logs, posterior.spikes), None, replaying)
+        return _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
 
 
 def leave_out(
@@ -100,7 +102,8 @@ def leave_out(
         small = len(logs) <= _FEW_RUNS and sum(log.steps for log in logs) <= _FEW_STEPS
         count = len(logs) if small else min(len(logs), _GROUPS)
         groups = [_whole_runs(logs)[i::count] for i in range(count)]
-    return _run(_HeldOutRuns(model, logs, settings, replaying), groups, pool, progress)
+    trials = _HeldOutRuns(model, despiked(logs, settings.despiked(model.plant)), settings, replaying)
+    return _run(trials, logs, groups, pool, progress)
 
 
 def can_leave_out(logs: list[Log]) -> bool:
@@ -125,7 +128,7 @@ class _HeldOutRuns:
     """Tests some parts of the logs. With `settings`, the model is first fitted to all the rest."""
 
     model: UncertainPlant
-    logs: list[Log]
+    cleaned: Despiked
     settings: Settings | None
     replaying: Replaying
 
@@ -137,14 +140,14 @@ class _HeldOutRuns:
             hidden = dict(held_out)
             rest = (
                 log.only(np.setdiff1d(range(len(log.time)), hidden[i])) if i in hidden else log
-                for i, log in enumerate(self.logs)
+                for i, log in enumerate(self.cleaned.logs)
             )
             model = estimate(model, [log for log in rest if log.segments], self.settings)
         with threadpool_limits(1):
             return [self._trial(model, part) for part in held_out]
 
     def _trial(self, model: UncertainPlant, part: Part) -> Trial:
-        log, posterior = self.logs[part.number], model.posterior
+        log, posterior = self.cleaned.logs[part.number], model.posterior
         assert posterior is not None
         runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)
@@ -157,8 +160,10 @@ class _HeldOutRuns:
         )
 
 
-def _run(trials: _HeldOutRuns, groups: list[list[Part]], pool: Workers, progress: bool | None) -> Backtest:
-    model, logs = trials.model, trials.logs
+def _run(
+    trials: _HeldOutRuns, logs: list[Log], groups: list[list[Part]], pool: Workers, progress: bool | None
+) -> Backtest:
+    model = trials.model
     logged = [np.flatnonzero(np.isfinite(log.columns(model.plant.outputs.names)).any(axis=0)).tolist() for log in logs]
     names = tuple(model.plant.outputs.names[i] for i in logged[0])
     if any(own != logged[0] for own in logged) or (model.backtest is not None and model.backtest.states != names):
@@ -183,6 +188,7 @@ def _run(trials: _HeldOutRuns, groups: list[list[Part]], pool: Workers, progress
         runs=max(len(logs), len(parts)),
         digests=tuple(log.digest for log in logs),
         stretches=len(parts) > len(logs),
+        spikes=sum(trials.cleaned.counts.values()),
     )
 
 

@@ -115,6 +115,11 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
         cautions.append("One run shows nothing of how runs differ, so only the spreads that were given are included.")
         if 0 < posterior.longest < LONG_RECORD:
             cautions.append(f"It has only {posterior.longest} steps in a row, so the tube may be far too narrow.")
+    for name, count in posterior.spikes.items():
+        cautions.append(
+            f"The fit took lone spikes of {name} ({count:,}) for faults of the sensor, and counts them only in its "
+            'noise. If the plant really does that, fit with keep="readings".'
+        )
     if not posterior.settled:
         cautions.append("The fit did not settle, so a better one may exist.")
     for name, value in zip(effects.drawn, posterior.mean, strict=False):

@@ -211,7 +211,8 @@ class UncertainPlant:
             lags: The past values that the model may use: one number for all logged states and inputs, or numbers by
                 name. By default there are none if the plant has equations, and else they are chosen from the logs.
             inducing: The most inducing points of the sparse GP, 64 by default.
-            keep: Which of "kernel", "noise_std", "measurement_std" and "offset_std" stay as given.
+            keep: Which of "kernel", "noise_std", "measurement_std" and "offset_std" stay as given. With "readings",
+                a sensor's lone spikes are fitted like any other reading.
             risk, steps, rollouts, seed, workers, executor, progress: As for `gpc.backtest`.
         """
         from gpcontrol import identification

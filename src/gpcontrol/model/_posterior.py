@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from gpcontrol.model._tables import Rows
 from gpcontrol.model._worlds import JITTER, Worlds
 from gpcontrol.plant import Lags, Plant
 
-KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std")
+KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std", "readings")
 MOST_INDUCING = 256
 _REDRAWS = 1000
 # The logs rule out a held value that is more standard deviations than this from the fitted one, so it describes a
@@ -36,6 +36,10 @@ class Settings:
     inducing: int = 64
     keep: tuple[str, ...] = ()
     lags: Lags | None = None
+
+    def despiked(self, plant: Plant) -> tuple[str, ...]:
+        """The outputs whose spikes are left out."""
+        return () if "readings" in self.keep else plant.outputs.names
 
 
 class Constant(NamedTuple):
@@ -64,6 +68,7 @@ class FittedPosterior:
         stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
+        spikes: How many readings of an output were left out as faults of its sensor.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
     """
@@ -84,6 +89,7 @@ class FittedPosterior:
     stable: bool = False
     local: LocalOffsets | None = None
     gaps: Gaps | None = None
+    spikes: dict[str, int] = field(default_factory=dict)
     start: Array | None = None
 
     @property
@@ -124,6 +130,7 @@ class FittedPosterior:
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
             "inducing": self.inducing,
             "stable": self.stable,
+            "spikes": self.spikes,
             "local": self.local and asdict(self.local),
             "gaps": self.gaps and asdict(self.gaps),
             **{name: getattr(self, name) for name in plain},
@@ -163,6 +170,7 @@ class FittedPosterior:
             stable=bool(saved.get("stable")),
             local=LocalOffsets.from_json(saved["local"], n) if saved.get("local") else None,
             gaps=Gaps.from_json(saved["gaps"], n, len(plant.inputs)) if saved.get("gaps") else None,
+            spikes={name: arrays.count("spikes", count) for name, count in saved.get("spikes", {}).items()},
         )
 
     def _summary(self) -> list[Constant]:

@@ -40,6 +40,7 @@ class Backtest:
         runs: The number of runs and stretches, of which very many are only sampled.
         digests: Of the logs.
         stretches: Whether some replays are parts of one record.
+        spikes: How many readings were left out as faults of their sensor.
     """
 
     states: tuple[str, ...]
@@ -50,6 +51,7 @@ class Backtest:
     runs: int
     digests: tuple[str, ...] = ()
     stretches: bool = False
+    spikes: int = 0
 
     def __add__(self, later: Backtest) -> Backtest:
         """The evidence of both, which must be on the same outputs. The risk is the mean over the tubes."""
@@ -63,6 +65,7 @@ class Backtest:
             self.runs + later.runs,
             self.digests + later.digests,
             self.stretches or later.stretches,
+            self.spikes + later.spikes,
         )
 
     @property
@@ -193,6 +196,8 @@ class Backtest:
             found.append(f"The other {self.runs - count} runs were not replayed.")
         if replayed < logged:
             found.append(f"The replays cover {replayed:,} of those runs' {logged:,} steps.")
+        if self.spikes:
+            found.append(f"It leaves out the sensors' lone spikes ({self.spikes:,}), which no such tube holds.")
         return found
 
     def tables(self) -> list[Rows]:
@@ -230,6 +235,7 @@ class Backtest:
             saved["runs"],
             tuple(saved.get("digests", ())),
             bool(saved.get("stretches")),
+            int(saved.get("spikes", 0)),
         )
 
 

@@ -1,0 +1,120 @@
+"""Lone readings that only a fault of the sensor explains, such as a glitch on a bus.
+
+A fit takes its errors to be normal, so a few of these would set the noise levels and hide all finer detail. They are
+told from real events by the readings alone: a plant with any memory cannot leap away and be back at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.identification._correlation import largest_correlation
+from gpcontrol.logs import Log
+
+_LONGEST = 3  # Readings in a row that can be a spike.
+_AROUND = 2 * _LONGEST + 1  # A median of so many readings passes over them.
+_FEWEST = 30  # Readings of a segment, to show how rough it usually is.
+# A spike is more than so many times the roughness of nine readings in ten: 7.5 standard deviations of normal noise.
+_OVER_MOST = 3.0
+_OVER_FINEST = 3.5  # And so many times the smallest step, since the last digit of a reading may flicker.
+# And so many times the sharpest bend that is left nearby without it. At a segment's ends one side is missing.
+_OVER_BENDS, _AT_ENDS = 2.0, 15.0
+_MEMORY = 0.5  # The share of a real leap that must be left a step later. In a faster plant, it would look like a spike.
+_CAUSED = 0.5  # Leaps that have this correlation with earlier changes of an input are the plant's response to them.
+
+
+class Despiked(NamedTuple):
+    """The `logs` with no readings where they had spikes, and how many those were, by output.
+
+    `variance` is what the spikes add to each such output's noise, on average over all its readings.
+    """
+
+    logs: list[Log]
+    counts: dict[str, int]
+    variance: dict[str, float]
+
+
+def despiked(logs: Sequence[Log], outputs: Collection[str]) -> Despiked:
+    """Take the spikes out of these `outputs`."""
+    logs, counts, variance = list(logs), {}, {}
+    for name in outputs:
+        readings = [log.columns([name])[:, 0] for log in logs]
+        heights = [_heights(own, log.segments) for own, log in zip(readings, logs, strict=True)]
+        spikes = [np.abs(own) > 0 for own in heights]
+        if not any(map(np.any, spikes)):
+            continue
+        readings = [np.where(spiked, np.nan, own) for own, spiked in zip(readings, spikes, strict=True)]
+        inputs = [log.inputs for log in logs]
+        if _memory(readings, inputs) > _MEMORY and not _follow_inputs(heights, inputs):
+            logs = [_with_readings(log, name, own) for log, own in zip(logs, readings, strict=True)]
+            counts[name], variance[name] = int(sum(map(np.sum, spikes))), float(np.nanmean(np.hstack(heights) ** 2))
+    return Despiked(logs, counts, variance)
+
+
+def _heights(readings: Array, segments: Sequence[slice]) -> Array:
+    """How far each of one run's readings that leaps out lies from its neighbours' course, and 0 for the others."""
+    heights = 0 * readings
+    for segment in segments:
+        rows = segment.start + np.flatnonzero(np.isfinite(readings[segment]))
+        if len(rows) >= _FEWEST and np.ptp(readings[rows]) > 0:
+            heights[rows] = _leaps(readings[rows])
+    return heights
+
+
+def _leaps(readings: Array) -> Array:
+    """`_heights`, for readings with no gap."""
+    from scipy.interpolate import CubicSpline
+    from scipy.ndimage import convolve1d, maximum_filter1d, median_filter
+
+    # A median keeps an edge, so neither a change of slope nor a jump that lasts stands out.
+    steps = np.diff(readings)
+    rough = np.append(0, steps - median_filter(steps, _AROUND, mode="mirror"))
+    level = np.cumsum(rough)
+    least = max(_OVER_MOST * np.quantile(np.abs(rough), 0.9), _OVER_FINEST * np.abs(steps[steps != 0]).min())
+    calm = np.abs(level - median_filter(level, _AROUND, mode="mirror")) <= least
+    if calm.all():
+        return 0 * readings
+
+    course = np.where(calm, readings, CubicSpline(np.flatnonzero(calm), readings[calm])(np.arange(len(calm))))
+    bends = maximum_filter1d(np.pad(np.abs(np.diff(course, 2)), 1), _AROUND + 2)
+    margin = np.pad(np.full(len(calm) - 2 * _LONGEST, _OVER_BENDS), _LONGEST, constant_values=_AT_ENDS)
+    heights = readings - course
+    leaps = np.abs(heights) > np.maximum(margin * bends, least)
+    # The course is less sure across several leaps, and many of them are a plant that rings.
+    crowd = convolve1d(1 * leaps, np.ones(2 * _AROUND - 1), mode="constant")
+    return np.where(leaps & (np.abs(heights) > crowd * _OVER_BENDS * bends) & (crowd <= _LONGEST), heights, 0)
+
+
+def _memory(readings: list[Array], inputs: list[Array]) -> float:
+    """The weight of each reading in a linear prediction of the next, beside the inputs. Noise lowers it."""
+    tables = []
+    for own, sent in zip(readings, inputs, strict=True):
+        rows = np.flatnonzero(np.isfinite(own))
+        tables.append(np.column_stack([own[rows[1:]], own[rows[:-1]], sent[rows[:-1]]]))
+    table = np.vstack(tables)
+    table = table[np.isfinite(table).all(axis=1)]
+    table -= table.mean(axis=0)
+    return float(np.linalg.lstsq(table[:, 1:], table[:, 0])[0][0])
+
+
+def _follow_inputs(heights: list[Array], inputs: list[Array]) -> bool:
+    """Whether the leaps come a fixed few steps after an input changes. A controller's answer to one comes later."""
+    sizes = [np.nan_to_num(np.abs(own)) for own in heights]
+    for columns in zip(*(sent.T for sent in inputs), strict=True):
+        changes = [np.nan_to_num(np.abs(np.diff(column, prepend=column[0]))) for column in columns]
+        if largest_correlation(sizes, changes, first_lag=1) > _CAUSED:
+            return True
+    return False
+
+
+def _with_readings(log: Log, name: str, readings: Array) -> Log:
+    if name in log.derived:
+        return replace(log, derived=log.derived | {name: readings})
+    states = log.states.copy()
+    states[:, log.signals[0].index(name)] = readings
+    return replace(log, states=states)

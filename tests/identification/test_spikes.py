@@ -1,0 +1,105 @@
+"""A sensor's lone spikes are left out of a fit, and real events are not."""
+
+import numpy as np
+import pytest
+from identification.rigs import AXIS, DRIFTING_VALVE, KICKED_VALVE, MOTOR, OVEN, SPRING, TURBULENT_VALVE, VALVE
+from scipy.signal import lfilter
+
+import gpcontrol as gpc
+from gpcontrol.identification._spikes import despiked
+
+
+def log_of(rig, u, readings):
+    plant = rig.model.plant
+    table = {plant.states.names[0]: readings, plant.inputs.names[0]: u}
+    return gpc.read_log(table, plant, period=plant.dt, unlogged=rig.unlogged)
+
+
+def record(rig, seed, steps):
+    u, readings = rig.record(np.random.default_rng(seed), steps)
+    return u, readings[:, 0]
+
+
+def left_out(u, readings):
+    (cleaned,) = despiked([log_of(VALVE, u, readings)], ["flow"]).logs
+    return np.flatnonzero(np.isnan(cleaned.states[:, 0])).tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("rows", [[0], [500], [40, 41, 42], [100, 102], [7, 200, 333, 334]])
+def test_spikes_are_found_wherever_they_lie(seed, rows):
+    u, readings = record(VALVE, seed, 500)
+    readings[rows] += np.random.default_rng(seed).choice([-6, 6])
+    assert left_out(u, readings) == rows
+
+
+@pytest.mark.parametrize("rig", [VALVE, KICKED_VALVE, TURBULENT_VALVE, DRIFTING_VALVE, SPRING, MOTOR, OVEN, AXIS])
+def test_a_sound_sensor_has_none(rig):
+    logs = rig.logs(0, runs=12, steps=300)
+    assert despiked(logs, rig.model.plant.outputs.names).counts == {}
+
+
+def test_real_events_are_no_spikes():
+    u, readings = record(VALVE, 0, 500)
+    kicks = np.zeros(501)
+    kicks[[57, 224, 388]] = 2
+    assert left_out(u, readings + kicks) == [57, 224, 388]
+    assert left_out(u, readings + np.cumsum(kicks) / 3) == []
+    assert left_out(u, readings + lfilter([1], [1, -0.85], kicks)) == []
+    assert left_out(u, readings + lfilter([1], [1, 1.2, 0.7], kicks)) == []  # It rings.
+    # A plant that settles within a step is back at once after a real kick too.
+    assert left_out(u, np.roll(u, 1) + np.random.default_rng(0).normal(0, 0.02, 501) + kicks) == []
+
+
+def test_a_leap_after_each_change_of_the_input_is_the_plants():
+    u, readings = record(VALVE.but(hold=50), 0, 500)
+    assert left_out(u, readings + 2 * np.roll(np.diff(u, prepend=u[0]), 2)) == []
+
+
+def test_a_last_digit_that_flickers_is_no_spike():
+    u, readings = record(VALVE.but(hold=100), 0, 500)
+    assert left_out(u, np.round(readings / 0.2) * 0.2) == []
+
+
+@pytest.mark.parametrize(("rig", "steps", "height"), [(OVEN, 800, 100), (AXIS, 4000, 0.1)])
+def test_spikes_do_not_spoil_the_fit(rig, steps, height):
+    u, readings = record(rig, 0, steps)
+    spiked = readings + height * (np.arange(steps + 1) % 190 == 100)
+    clean, default, kept = (
+        rig.model.fit(log_of(rig, u, y), backtest=False, keep=keep)
+        for y, keep in ((readings, ()), (spiked, ()), (spiked, "readings"))
+    )
+    (_, width, error), (covered, own_width, own_error) = rig.trial(clean, 0), rig.trial(default, 0)
+    assert covered > 0.95
+    assert own_width < 1.2 * width
+    assert own_error < 1.2 * error
+    assert rig.trial(kept, 0)[1] > 3 * width
+    assert kept.posterior.spikes == {}
+    # A controller would still read them.
+    assert default.measurement_std[0] == pytest.approx(np.sqrt(np.mean((spiked - readings) ** 2)), rel=0.05)
+
+
+def test_the_verdict_and_the_file_say_what_was_left_out(tmp_path):
+    def spiked(seed):
+        u, readings = record(VALVE, seed, 500)
+        readings[[80, 310]] -= 3
+        return log_of(VALVE, u, readings)
+
+    VALVE.model.fit(spiked(1), workers=1).save(tmp_path / "valve.gpc")
+    model = gpc.load(tmp_path / "valve.gpc")
+    assert model.trust == "passed"
+    assert model.posterior.spikes == {"flow": 2}
+    assert "lone spikes of flow (2)" in model.verdict
+    assert model.backtest.half_width["flow"] < 0.15
+    checked = model.check(spiked(2), workers=1)
+    assert (checked.backtest.held, checked.backtest.spikes) == (5, 4)
+    assert "lone spikes (4)" in checked.verdict
+    with pytest.raises(gpc.Error, match="was fitted to"):
+        model.check(spiked(1))
+
+
+def test_spikes_of_a_sensor_that_had_none_count_against_the_model():
+    model = VALVE.model.fit(VALVE.logs(0, runs=1, steps=500), backtest=False)
+    u, readings = record(VALVE, 1, 500)
+    readings[80] -= 3
+    assert model.check(log_of(VALVE, u, readings), workers=1).backtest.held == 0
