@@ -12,13 +12,13 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.identification._cleaning import Cleaned, cleaned
 from gpcontrol.identification._correlation import correlations
 from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._history import filter_noise
 from gpcontrol.identification._one_step import one_step_errors
 from gpcontrol.identification._replaying import Replaying, replay
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
-from gpcontrol.identification._spikes import Despiked, despiked
 from gpcontrol.logs import Log
 from gpcontrol.model import Backtest, Calibration, Replay, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
@@ -80,8 +80,8 @@ def backtest(
             return leave_out(model, logs, Settings(), replaying, pool, progress)
         if any(log.digest in posterior.runs for log in logs):
             return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
-        # Spikes of a sensor that had none count against the model.
-        trials = _HeldOutRuns(model, despiked(logs, posterior.spikes), None, replaying)
+        # Faults of a sensor that had none count against the model.
+        trials = _HeldOutRuns(model, cleaned(logs, posterior.cleaned), None, replaying)
         return _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
 
 
@@ -102,7 +102,7 @@ def leave_out(
         small = len(logs) <= _FEW_RUNS and sum(log.steps for log in logs) <= _FEW_STEPS
         count = len(logs) if small else min(len(logs), _GROUPS)
         groups = [_whole_runs(logs)[i::count] for i in range(count)]
-    trials = _HeldOutRuns(model, despiked(logs, settings.despiked(model.plant)), settings, replaying)
+    trials = _HeldOutRuns(model, cleaned(logs, settings.to_clean(model.plant)), settings, replaying)
     return _run(trials, logs, groups, pool, progress)
 
 
@@ -128,7 +128,7 @@ class _HeldOutRuns:
     """Tests some parts of the logs. With `settings`, the model is first fitted to all the rest."""
 
     model: UncertainPlant
-    cleaned: Despiked
+    clean: Cleaned
     settings: Settings | None
     replaying: Replaying
 
@@ -140,14 +140,14 @@ class _HeldOutRuns:
             hidden = dict(held_out)
             rest = (
                 log.only(np.setdiff1d(range(len(log.time)), hidden[i])) if i in hidden else log
-                for i, log in enumerate(self.cleaned.logs)
+                for i, log in enumerate(self.clean.logs)
             )
             model = estimate(model, [log for log in rest if log.segments], self.settings)
         with threadpool_limits(1):
             return [self._trial(model, part) for part in held_out]
 
     def _trial(self, model: UncertainPlant, part: Part) -> Trial:
-        log, posterior = self.cleaned.logs[part.number], model.posterior
+        log, posterior = self.clean.logs[part.number], model.posterior
         assert posterior is not None
         runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)
@@ -188,7 +188,7 @@ def _run(
         runs=max(len(logs), len(parts)),
         digests=tuple(log.digest for log in logs),
         stretches=len(parts) > len(logs),
-        spikes=sum(trials.cleaned.counts.values()),
+        spikes=sum(trials.clean.spikes.values()),
     )
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.errors import Error
+from gpcontrol.identification._cleaning import Cleaned, cleaned
 from gpcontrol.identification._descent import Fitter
 from gpcontrol.identification._forms import best_form
 from gpcontrol.identification._runs import LoggedRuns, read_states
-from gpcontrol.identification._spikes import Despiked, despiked
 from gpcontrol.identification._stability import stays_stable
 from gpcontrol.identification._uncertainty import (
     Solved,
@@ -36,12 +36,12 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     """Return `model`, which must not be fitted yet, fitted to `logs`. It depends on nothing else."""
     from threadpoolctl import threadpool_limits
 
-    cleaned = despiked(logs, settings.despiked(model.plant))
+    clean = cleaned(logs, settings.to_clean(model.plant))
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
-            fitter, candidate = best_form(_as_logged(model, LoggedRuns.stack(model, logs)), cleaned.logs, settings)
-            return _fitted(model, logs, cleaned, fitter, candidate)
+            fitter, candidate = best_form(_as_logged(model, LoggedRuns.stack(model, logs)), clean.logs, settings)
+            return _fitted(model, logs, clean, fitter, candidate)
         except np.linalg.LinAlgError as error:
             raise Error(
                 "The fit broke down numerically, which happens when the dynamics blow up within one step for "
@@ -64,10 +64,10 @@ def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
 
 
 def _fitted(
-    origin: UncertainPlant, logs: Sequence[Log], cleaned: Despiked, fitter: Fitter, candidate: ModelCandidate
+    origin: UncertainPlant, logs: Sequence[Log], clean: Cleaned, fitter: Fitter, candidate: ModelCandidate
 ) -> UncertainPlant:
     model, effects = fitter.model, fitter.effects
-    fit = fitter.carried_to(candidate.fit, LoggedRuns.stack(model, cleaned.logs))
+    fit = fitter.carried_to(candidate.fit, LoggedRuns.stack(model, clean.logs))
     gram, bases = fitter.discounted(fit), fit.estimate.bases
     hyperprior = fitter.hyperprior(fit.runs, fit.hyper.kernels)
     hyper = hyperprior.with_spread_from(fit.hyper, gram, fitter.prior(fit), len(effects.conditions))
@@ -97,7 +97,8 @@ def _fitted(
         stable=stays_stable(fitter, fit, factor, candidate),
         local=local_offsets(fitter, points, candidate),
         gaps=gaps(fitter, fit, points, candidate),
-        spikes=cleaned.counts,
+        periods=clean.periods,
+        spikes=clean.spikes,
     )
 
     noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
@@ -106,7 +107,7 @@ def _fitted(
     for output, state in read_states(model.plant, fit.runs.readings).items():
         start_std[state] = measurement[output]
     if "measurement_std" not in fitter.settings.keep:  # A controller will meet the spikes too.
-        measurement = np.sqrt(measurement**2 + [cleaned.variance.get(name, 0) for name in model.plant.outputs.names])
+        measurement = np.sqrt(measurement**2 + [clean.variance.get(name, 0) for name in model.plant.outputs.names])
     start_std[effects.hidden] = _MEANING * (effects.unit * posterior.errors)[effects.starts]
     return model.replace(
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),

@@ -115,6 +115,16 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
         cautions.append("One run shows nothing of how runs differ, so only the spreads that were given are included.")
         if 0 < posterior.longest < LONG_RECORD:
             cautions.append(f"It has only {posterior.longest} steps in a row, so the tube may be far too narrow.")
+        elif posterior.longest:  # A rarer event is absent from so many steps at least one time in twenty.
+            cautions.append(
+                f"It may lack a disturbance that comes less than once in {posterior.longest // 3:,} steps, and for "
+                "that the tube would be far too narrow."
+            )
+    for name, period in posterior.periods.items():
+        cautions.append(
+            f"The logs hold each reading of {name} for about {period} steps, so the repeats were left out. In a "
+            "forecast, a controller gets a new reading at every step."
+        )
     for name, count in posterior.spikes.items():
         cautions.append(
             f"The fit took lone spikes of {name} ({count:,}) for faults of the sensor, and counts them only in its "

@@ -6,9 +6,7 @@ told from real events by the readings alone: a plant with any memory cannot leap
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,32 +26,15 @@ _MEMORY = 0.5  # The share of a real leap that must be left a step later. In a f
 _CAUSED = 0.5  # Leaps that have this correlation with earlier changes of an input are the plant's response to them.
 
 
-class Despiked(NamedTuple):
-    """The `logs` with no readings where they had spikes, and how many those were, by output.
-
-    `variance` is what the spikes add to each such output's noise, on average over all its readings.
-    """
-
-    logs: list[Log]
-    counts: dict[str, int]
-    variance: dict[str, float]
-
-
-def despiked(logs: Sequence[Log], outputs: Collection[str]) -> Despiked:
-    """Take the spikes out of these `outputs`."""
-    logs, counts, variance = list(logs), {}, {}
-    for name in outputs:
-        readings = [log.columns([name])[:, 0] for log in logs]
-        heights = [_heights(own, log.segments) for own, log in zip(readings, logs, strict=True)]
-        spikes = [np.abs(own) > 0 for own in heights]
-        if not any(map(np.any, spikes)):
-            continue
-        readings = [np.where(spiked, np.nan, own) for own, spiked in zip(readings, spikes, strict=True)]
-        inputs = [log.inputs for log in logs]
-        if _memory(readings, inputs) > _MEMORY and not _follow_inputs(heights, inputs):
-            logs = [_with_readings(log, name, own) for log, own in zip(logs, readings, strict=True)]
-            counts[name], variance[name] = int(sum(map(np.sum, spikes))), float(np.nanmean(np.hstack(heights) ** 2))
-    return Despiked(logs, counts, variance)
+def spike_heights(readings: list[Array], logs: Sequence[Log]) -> list[Array]:
+    """For one output's `readings` in each of the `logs`, the height of each spike, and 0 for each other reading."""
+    heights = [_heights(own, log.segments) for own, log in zip(readings, logs, strict=True)]
+    if not np.any(np.abs(np.hstack(heights)) > 0):
+        return heights
+    calm = [np.where(height == 0, own, np.nan) for own, height in zip(readings, heights, strict=True)]
+    inputs = [log.inputs for log in logs]
+    may_be_real = _memory(calm, inputs) <= _MEMORY or _follow_inputs(heights, inputs)
+    return [0 * own for own in readings] if may_be_real else heights
 
 
 def _heights(readings: Array, segments: Sequence[slice]) -> Array:
@@ -110,11 +91,3 @@ def _follow_inputs(heights: list[Array], inputs: list[Array]) -> bool:
         if largest_correlation(sizes, changes, first_lag=1) > _CAUSED:
             return True
     return False
-
-
-def _with_readings(log: Log, name: str, readings: Array) -> Log:
-    if name in log.derived:
-        return replace(log, derived=log.derived | {name: readings})
-    states = log.states.copy()
-    states[:, log.signals[0].index(name)] = readings
-    return replace(log, states=states)

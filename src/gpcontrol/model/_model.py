@@ -212,7 +212,7 @@ class UncertainPlant:
                 name. By default there are none if the plant has equations, and else they are chosen from the logs.
             inducing: The most inducing points of the sparse GP, 64 by default.
             keep: Which of "kernel", "noise_std", "measurement_std" and "offset_std" stay as given. With "readings",
-                a sensor's lone spikes are fitted like any other reading.
+                a sensor's spikes and repeated values are fitted like any other reading.
             risk, steps, rollouts, seed, workers, executor, progress: As for `gpc.backtest`.
         """
         from gpcontrol import identification

@@ -37,8 +37,8 @@ class Settings:
     keep: tuple[str, ...] = ()
     lags: Lags | None = None
 
-    def despiked(self, plant: Plant) -> tuple[str, ...]:
-        """The outputs whose spikes are left out."""
+    def to_clean(self, plant: Plant) -> tuple[str, ...]:
+        """The outputs whose spikes and repeated values are left out."""
         return () if "readings" in self.keep else plant.outputs.names
 
 
@@ -68,6 +68,7 @@ class FittedPosterior:
         stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
+        periods: For an output whose sensor repeated its last value, the steps from one new reading to the next.
         spikes: How many readings of an output were left out as faults of its sensor.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
@@ -89,6 +90,7 @@ class FittedPosterior:
     stable: bool = False
     local: LocalOffsets | None = None
     gaps: Gaps | None = None
+    periods: dict[str, int] = field(default_factory=dict)
     spikes: dict[str, int] = field(default_factory=dict)
     start: Array | None = None
 
@@ -102,6 +104,11 @@ class FittedPosterior:
         """Where the unlogged states started, by name."""
         names = [self.effects.plant.states.names[i] for i in self.effects.hidden]
         return dict(zip(names, self._summary()[self.effects.starts], strict=True))
+
+    @property
+    def cleaned(self) -> list[str]:
+        """The outputs of which the fit left out some readings."""
+        return list(self.periods | self.spikes)
 
     @property
     def inducing(self) -> Array:
@@ -130,6 +137,7 @@ class FittedPosterior:
             **{name: getattr(self.effects, name) for name in ("hidden", "change", "conditions")},
             "inducing": self.inducing,
             "stable": self.stable,
+            "periods": self.periods,
             "spikes": self.spikes,
             "local": self.local and asdict(self.local),
             "gaps": self.gaps and asdict(self.gaps),
@@ -170,6 +178,7 @@ class FittedPosterior:
             stable=bool(saved.get("stable")),
             local=LocalOffsets.from_json(saved["local"], n) if saved.get("local") else None,
             gaps=Gaps.from_json(saved["gaps"], n, len(plant.inputs)) if saved.get("gaps") else None,
+            periods={name: arrays.count("periods", steps) for name, steps in saved.get("periods", {}).items()},
             spikes={name: arrays.count("spikes", count) for name, count in saved.get("spikes", {}).items()},
         )
 

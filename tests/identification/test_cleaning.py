@@ -1,4 +1,4 @@
-"""A sensor's lone spikes are left out of a fit, and real events are not."""
+"""A sensor's lone spikes and repeated values are left out of a fit, and real events are not."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from identification.rigs import AXIS, DRIFTING_VALVE, KICKED_VALVE, MOTOR, OVEN,
 from scipy.signal import lfilter
 
 import gpcontrol as gpc
-from gpcontrol.identification._spikes import despiked
+from gpcontrol.identification._cleaning import cleaned
 
 
 def log_of(rig, u, readings):
@@ -21,8 +21,8 @@ def record(rig, seed, steps):
 
 
 def left_out(u, readings):
-    (cleaned,) = despiked([log_of(VALVE, u, readings)], ["flow"]).logs
-    return np.flatnonzero(np.isnan(cleaned.states[:, 0])).tolist()
+    (clean,) = cleaned([log_of(VALVE, u, readings)], ["flow"]).logs
+    return np.flatnonzero(np.isnan(clean.states[:, 0])).tolist()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,7 +36,8 @@ def test_spikes_are_found_wherever_they_lie(seed, rows):
 @pytest.mark.parametrize("rig", [VALVE, KICKED_VALVE, TURBULENT_VALVE, DRIFTING_VALVE, SPRING, MOTOR, OVEN, AXIS])
 def test_a_sound_sensor_has_none(rig):
     logs = rig.logs(0, runs=12, steps=300)
-    assert despiked(logs, rig.model.plant.outputs.names).counts == {}
+    found = cleaned(logs, rig.model.plant.outputs.names)
+    assert found.spikes == found.periods == {}
 
 
 def test_real_events_are_no_spikes():
@@ -98,8 +99,44 @@ def test_the_verdict_and_the_file_say_what_was_left_out(tmp_path):
         model.check(spiked(1))
 
 
+def test_a_forecast_does_not_go_on_from_a_spike():
+    u, readings = record(VALVE, 1, 500)
+    spiked = readings + 6 * np.isin(range(501), [80, 496])
+    log = log_of(VALVE, u, spiked)
+    result = gpc.forecast(VALVE.model.fit(log, backtest=False), u[-1:], history=log, rollouts=200, workers=1)
+    assert result.mean[0, 0] == pytest.approx(readings[-1], abs=0.06)
+
+
 def test_spikes_of_a_sensor_that_had_none_count_against_the_model():
     model = VALVE.model.fit(VALVE.logs(0, runs=1, steps=500), backtest=False)
     u, readings = record(VALVE, 1, 500)
     readings[80] -= 3
     assert model.check(log_of(VALVE, u, readings), workers=1).backtest.held == 0
+
+
+@pytest.mark.parametrize("period", [2, 2.5, 5, 12])
+def test_a_slow_sensors_repeats_are_left_out(period):
+    u, readings = record(VALVE, 0, 500)
+    latest = np.ceil(np.arange(501) // period * period).astype(int)
+    assert left_out(u, readings[latest]) == np.flatnonzero(latest != np.arange(501)).tolist()
+
+
+def test_a_coarse_sensor_and_a_plant_at_rest_keep_their_readings():
+    u, readings = record(VALVE, 0, 500)
+    assert left_out(u, np.floor(np.arange(501) / 5) / 50) == []  # A count that grows steadily.
+    assert left_out(u, np.round(readings, 1)) == []
+    assert left_out(u, np.clip(readings, -0.3, 0.3)) == []
+
+
+@pytest.mark.parametrize(("rig", "steps"), [(OVEN, 800), (VALVE, 1000)])
+def test_a_slow_sensor_does_not_spoil_the_fit(rig, steps, tmp_path):
+    u, readings = record(rig, 0, steps)
+    log = log_of(rig, u, readings[np.arange(steps + 1) // 4 * 4])
+    rig.model.fit(log, workers=1).save(tmp_path / "model.gpc")
+    model = gpc.load(tmp_path / "model.gpc")
+    assert model.posterior.periods == {rig.model.plant.states.names[0]: 4}
+    assert "for about 4 steps" in model.verdict
+    assert model.trust != "failed"
+    covered, width, _ = rig.trial(model, 0)
+    assert covered > 0.95
+    assert width < rig.trial(rig.model.fit(log, keep="readings", backtest=False), 0)[1] / 4
