@@ -125,21 +125,24 @@ class Fitter:
             if "measurement_std" not in self.settings.keep:
                 surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
-        fit = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
-        return fit if any(self.model.kernels) else self._keeping_meanings(fit)
+        extended = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
+        return extended if any(self.model.kernels) else self._keeping_meanings(extended, fit)
 
-    def _keeping_meanings(self, fit: Iterate) -> Iterate:
+    def _keeping_meanings(self, fit: Iterate, plain: Iterate) -> Iterate:
         """Without each GP that only shifts the meaning of an unlogged state.
 
         Beside `position + dt speed`, a GP can turn `speed` into the speed plus anything, and the readings cannot tell.
-        A forecast from a stated speed would then start wrong. So there a GP stays only if the readings need it.
+        A forecast from a stated speed would then start wrong. So there a GP stays only if the readings need it,
+        or if most of what the GPs gain over the `plain` fit is its doing.
         """
         for state in np.flatnonzero(self.scales.reads_hidden).tolist():
             kernels = {i: kernel for i, kernel in fit.hyper.kernels.items() if i != state}
             if not 0 < len(kernels) < len(fit.hyper.kernels):
                 continue
             linear, fewer = self.linearise(fit), replace(fit, hyper=replace(fit.hyper, kernels=kernels))
-            if self.evidence(fewer, linear) > self.evidence(fit, linear) - EVIDENT - _NEEDED * len(fit.runs):
+            evidence = self.evidence(fit, linear)
+            needed = min(EVIDENT + _NEEDED * fit.runs.rows_read, max((evidence - self.evidence(plain)) / 2, SUSPECT))
+            if evidence - self.evidence(fewer, linear) < needed:
                 fit = self._rounds(fewer, 2)
         return fit
 
@@ -309,7 +312,7 @@ class Fitter:
                 hyper = hyperprior.with_spread_from(hyper, gram, self.prior(fit), len(self.effects.conditions))
             fit = replace(fit, hyper=hyper)
             fit, move = self._step(fit, self.linearise(fit))
-            if max(gain, move) < _SETTLED + (0 if fit.for_simulation else 0.002 * len(fit.runs)):
+            if max(gain, move) < _SETTLED + (0 if fit.for_simulation else 0.002 * fit.runs.rows_read):
                 return replace(fit, settled=True)
             fit = self.descended(fit, 3 if fit.for_simulation else 1)
         return fit

@@ -60,7 +60,7 @@ def best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) ->
             if gain <= 0:
                 continue
             trial = best_candidate(*form(choice), simulate=simulate)
-            if trial.improves_on(best) or (gain > _TELLING * len(trial.fit.runs) and trial.ratio(best) < 1):
+            if trial.improves_on(best) or (gain > _TELLING * trial.fit.runs.rows_read and trial.ratio(best) < 1):
                 chosen, best = choice, trial
         return chosen, best
 

@@ -138,6 +138,11 @@ class LoggedRuns:
         """The outputs that have readings."""
         return np.flatnonzero(np.isfinite(self.readings).any(axis=0))
 
+    @cached_property
+    def rows_read(self) -> int:
+        """The number of rows that have a reading."""
+        return int(np.isfinite(self.readings).any(axis=1).sum())
+
     def in_turns(self, length: int, lead: int) -> list[NDArray[np.bool_]]:
         """Two sets of rows, which take turns of this `length` after the `lead` rows of each segment."""
         place = self.places[0] - lead

@@ -90,7 +90,7 @@ def _unless_kept(fitter: Fitter) -> contextlib.suppress:
 def best_candidate(fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, simulate: bool = True) -> ModelCandidate:
     """The best fit to the `runs`. With no equations, one with a GP counts as the simpler."""
     keep, rows, rival, gain = fitter.settings.keep, _tuning_rows(runs), first.rival, first.gain
-    ample = len(runs) >= _AMPLE
+    ample = runs.rows_read >= _AMPLE
     simulate = simulate and ample and not {"noise_std", "measurement_std"} & set(keep)
     without = _also_simulating(fitter, first.plain) if simulate and first.plain.misfit else Pair(first.plain)
     plain, patterned, with_gp = without.best, first.plain.patterned, None
