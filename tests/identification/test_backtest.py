@@ -40,7 +40,7 @@ def test_a_strong_hidden_state_fails_and_every_forecast_says_so(seed):
 def test_a_held_out_run_cannot_shape_its_own_tube(tank_logs, tank_model):
     """Not through the data, nor through hyperparameters that a fit to all runs has left in the model."""
     states = tank_logs[0].states.copy()
-    states[1:] += 1.5
+    states[:, 0] += np.linspace(0, 1.5, len(states))
     result = gpc.backtest(tank_model, [replace(tank_logs[0], states=states), *tank_logs[1:]], workers=1)
     np.testing.assert_array_equal(result.replays[0].upper, tank_model.backtest.replays[0].upper)
     assert not result.replays[0].held

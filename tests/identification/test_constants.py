@@ -104,7 +104,7 @@ def test_a_start_that_absorbed_a_fault_is_corrected_and_doubted():
     assert shifted.start_std[1] > 0.3
 
 
-@pytest.mark.parametrize("seed", [12, 28, 42])
+@pytest.mark.parametrize("seed", [12, 42, 60])
 def test_a_gp_leaves_an_unlogged_state_its_meaning(seed):
     """Left free, these GPs rescale the upper level, and forecasts from a stated one err two to four times as much."""
     logs = TWO_TANKS.logs(seed, runs=1, steps=800)

@@ -72,7 +72,7 @@ class KernelLaw:
         import casadi as ca
 
         z = (argument - self.frame.centre) / self.frame.radius
-        inputs = []
+        inputs, matern = [], kernels.Matern(lengthscale=np.sqrt(3))
         for surface in self.surfaces:
             value = ca.dot(ca.DM(surface.affine), ca.vertcat(z, 1))
             for j, point in enumerate(self.points(surface)):
@@ -80,8 +80,7 @@ class KernelLaw:
                     similarity = surface.kernel.expression(argument, point)
                 elif surface.metrics is not None:
                     offset = ca.mtimes(surface.metrics[j], z - surface.centres[j])
-                    matern = kernels.Matern(lengthscale=np.sqrt(3)).expression(offset, 0 * point)
-                    similarity = 1 / (1 + ca.sumsqr(offset)) if self.rational else matern
+                    similarity = 1 / (1 + ca.sumsqr(offset)) if self.rational else matern.expression(offset, 0 * point)
                 value += float(surface.weights[j]) * similarity
             inputs.append(value)
         return ca.vertcat(*inputs)

@@ -39,12 +39,9 @@ _MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing po
 _ROUNDS, _GP_ROUNDS = 25, 8
 _SETTLED = 1.0  # A gain in log likelihood that is not worth another round.
 _HALVINGS = 7
-_NEEDED = 0.01  # In log evidence a row. A GP that gains less lowers the errors of single steps by under 1%.
 # A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
 # larger one mostly reflects their misfit, and holding on to such a value would pass that misfit on.
 _WELL_KNOWN = 0.015
-_PINNED = 0.2  # The width of the prior that pins a start, as a share of its standard error. It then moves by 4%.
-_REFUTED = 5.0  # A start that a GP moves by so many standard errors had been made to absorb what the equations miss.
 # The shares of the most likely process noise that a fit for simulation goes through. Each starts the next near its
 # best, which is hard to find from afar.
 _LOOSENING = (1.0, 0.1, 0.01)
@@ -86,7 +83,7 @@ class Fitter:
             hyper = replace(hyper, noise=replace(hyper.noise, process=np.maximum(hyper.noise.process, loud)))
         inducing = np.empty((0, len(self.scales.extent)))
         fit = self.descended(Iterate(runs, blank(self.effects, runs), hyper, inducing), 3)
-        return self._rounds(self._located(fit), _ROUNDS)
+        return self.tuned(self._located(fit), _ROUNDS)
 
     def for_simulation(self, fit: Iterate) -> Iterate:
         """From a fit for prediction."""
@@ -98,21 +95,21 @@ class Fitter:
             noise = replace(noise, process=share * likeliest.process)
             fit = self.descended(replace(fit, hyper=replace(fit.hyper, noise=noise)), 20)
             noise = self._distrusting(fit)
-        fit = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
+        fit = self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
         if not self.effects.constants.stop:
             return fit
         # Single steps show some constants far better than slow drifts do, such as a mass. Those keep their values,
         # unless the simulation speaks against them.
-        known, widths = self._known(predicting)
+        known, widths = self.known(predicting)
         agrees = np.abs(known - fit.estimate.shared[self.effects.constants]) < 2 * self.errors(fit)
         agrees[self.effects.starts] = True  # It always speaks against a start, with which it would steer a whole run.
-        return self.descended(replace(fit, anchor=Anchor(known * agrees, np.where(agrees, widths, 1))), 8)
+        return self.anchored(fit, Anchor(known * agrees, np.where(agrees, widths, 1)))
 
     def sharpened(self, fit: Iterate) -> Iterate:
         """A fit for simulation again, with more trust in the readings: twice as much, or what its own errors allow."""
         noise = self._distrusting(fit)
         noise = replace(noise, measurement=np.minimum(noise.measurement, fit.hyper.noise.measurement / 2))
-        return self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
+        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
 
     def with_gp(self, fit: Iterate, states: Collection[int]) -> Iterate:
         """From a fit with no GP, so that the GP starts with what no constant could explain."""
@@ -125,48 +122,11 @@ class Fitter:
             if "measurement_std" not in self.settings.keep:
                 surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
-        extended = self._rounds(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
-        return extended if any(self.model.kernels) else self._keeping_meanings(extended, fit)
+        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
 
-    def _keeping_meanings(self, fit: Iterate, plain: Iterate) -> Iterate:
-        """Without each GP that only shifts the meaning of an unlogged state.
-
-        Beside `position + dt speed`, a GP can turn `speed` into the speed plus anything, and the readings cannot tell.
-        A forecast from a stated speed would then start wrong. So there a GP stays only if the readings need it,
-        or if most of what the GPs gain over the `plain` fit is its doing.
-        """
-        for state in np.flatnonzero(self.scales.reads_hidden).tolist():
-            kernels = {i: kernel for i, kernel in fit.hyper.kernels.items() if i != state}
-            if not 0 < len(kernels) < len(fit.hyper.kernels):
-                continue
-            linear, fewer = self.linearise(fit), replace(fit, hyper=replace(fit.hyper, kernels=kernels))
-            evidence = self.evidence(fit, linear)
-            needed = min(EVIDENT + _NEEDED * fit.runs.rows_read, max((evidence - self.evidence(plain)) / 2, SUSPECT))
-            if evidence - self.evidence(fewer, linear) < needed:
-                fit = self._rounds(fewer, 2)
-        return fit
-
-    def anchored(self, fit: Iterate, plain: Iterate) -> Iterate:
-        """A fit with a GP, whose prior on the parameters is what the `plain` fit without one knows well of them.
-
-        Where the GP could imitate a change in them, they then stay. They move only as far as the logs demand it.
-        """
-        return self.descended(replace(fit, anchor=self._known(plain)), 8)
-
-    def pinned(self, fit: Iterate, plain: Iterate) -> Iterate:
-        """A fit with a GP, whose unlogged states start where they do in the `plain` fit without one.
-
-        A GP and the constants together can rescale such a state, and the readings hardly tell. It would then mean
-        something else than in the user's equations, and a forecast from a stated start would begin in the wrong place.
-        """
-        starts, size = self.effects.starts, self.effects.constants.stop
-        if not len(self.effects.hidden):
-            return fit
-        mean, std = np.array(fit.anchor or (np.zeros(size), np.ones(size)))
-        errors, theirs = self.errors(fit)[starts], plain.estimate.shared[starts]
-        unclear = np.abs(fit.estimate.shared[starts] - theirs) < _REFUTED * errors
-        mean[starts][unclear], std[starts][unclear] = theirs[unclear], _PINNED * errors[unclear]
-        return self.descended(replace(fit, anchor=Anchor(mean, std)), 8)
+    def anchored(self, fit: Iterate, anchor: Anchor) -> Iterate:
+        """The fit under this prior on its parameters and starts."""
+        return self.descended(replace(fit, anchor=anchor), 8)
 
     def carried_to(self, fit: Iterate, runs: LoggedRuns) -> Iterate:
         """The fit on `runs`, which may hold more than its own, with the kernels and the filter as they are."""
@@ -287,10 +247,7 @@ class Fitter:
         )
         return replace(fit, inducing=inducing)
 
-    def _located(self, fit: Iterate) -> Iterate:
-        return replace(fit, runs=self.tracker.located(fit.runs, fit.estimate, fit.hyper.noise))
-
-    def _known(self, fit: Iterate) -> Anchor:
+    def known(self, fit: Iterate) -> Anchor:
         """A prior that holds the parameters and starts which this fit knows well, and leaves the others free."""
         effects, errors = self.effects, self.errors(fit)
         values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[effects.constants]
@@ -298,7 +255,8 @@ class Fitter:
         widths = errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2)
         return Anchor(fit.estimate.shared[effects.constants], np.minimum(widths, 1))
 
-    def _rounds(self, fit: Iterate, most: int) -> Iterate:
+    def tuned(self, fit: Iterate, most: int) -> Iterate:
+        """After at most so many rounds, each of which tunes the hyperparameters and then steps."""
         hyperprior = self.hyperprior(fit.runs, fit.hyper.kernels)
         for number in range(most):
             linear = self.linearise(fit)
@@ -316,6 +274,9 @@ class Fitter:
                 return replace(fit, settled=True)
             fit = self.descended(fit, 3 if fit.for_simulation else 1)
         return fit
+
+    def _located(self, fit: Iterate) -> Iterate:
+        return replace(fit, runs=self.tracker.located(fit.runs, fit.estimate, fit.hyper.noise))
 
     def _distrusting(self, fit: Iterate) -> Noise:
         """The noise levels for a fit for simulation.

@@ -9,13 +9,11 @@ import contextlib
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, SUSPECT, Fitter, Iterate
+from gpcontrol.identification._restraints import extended, pinned
 from gpcontrol.identification._runs import LoggedRuns
-from gpcontrol.identification._stability import steadied
 from gpcontrol.identification._unevenness import is_uneven
-from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, is_patterned, judged
+from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, judged
 
 MOST_GPS = 12
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
@@ -25,7 +23,6 @@ _CONFIRMING = 4  # A GP must also prove itself on this many times more, if the l
 _DECISIVE = 0.5  # A GP that leaves no more of the error has not done so by chance.
 # Evidence counts on errors that are independent and alike. Where they are not, a GP can gain 40 by following them.
 _EVIDENT_ANYWAY = 50.0
-_IMITATING = 5.0  # A GP that multiplies the standard error of a constant by this much can imitate it.
 # A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
 _SHARPENINGS, _PATIENCE = 5, 2
 
@@ -72,7 +69,7 @@ class FirstFits(NamedTuple):
         evidence = fitter.evidence(plain.fit)
         if fitter.settings.residual or (not fitter.no_equations and _can_doubt(fitter)):
             with _unless_kept(fitter):
-                rival = _extended(fitter, plain.fit)
+                rival = extended(fitter, plain.fit)
                 gain = fitter.evidence(rival) - evidence
                 return cls(plain, rival, gain, evidence + max(gain, 0))
         return cls(plain, None, 0.0, evidence)
@@ -155,30 +152,15 @@ def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
         return Pair(predicting)
 
 
-def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
-    """The `plain` fit with a GP."""
-    given = [i for i, kernel in enumerate(fitter.model.kernels) if kernel is not None]
-    fit = fitter.with_gp(plain, given or np.flatnonzero(fitter.scales.noisy).tolist())
-    if not fitter.effects.drawn:
-        return fit
-    if fitter.no_equations:
-        return steadied(fitter, fit, plain)
-    # A GP that leaves no pattern, and that the logs can tell from the constants, has corrected them.
-    distinct = np.all((fitter.errors(fit) < _IMITATING * fitter.errors(plain))[fitter.effects.parameters])
-    if distinct and not fit.for_simulation and not is_patterned(fitter, fit, fit.hyper.noise):
-        return fit
-    return fitter.anchored(fit, plain)
-
-
 def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool) -> Pair:
     """From the `fit` for prediction with a GP. That for simulation goes on from its like `without` one."""
-    predicting = judged(fitter, fitter.pinned(fit, without.best.fit))
+    predicting = judged(fitter, pinned(fitter, fit, without.best.fit))
     if not simulate or not (predicting.misfit or without.best.beats(predicting)):
         return Pair(predicting)
     start = without.simulating or _also_simulating(fitter, without.predicting).simulating
     if start is None:
         return Pair(predicting)
-    best = latest = judged(fitter, fitter.pinned(_extended(fitter, start.fit), without.best.fit), predicting.noise)
+    best = latest = judged(fitter, pinned(fitter, extended(fitter, start.fit), without.best.fit), predicting.noise)
     failures = 0
     for _ in range(_SHARPENINGS):
         latest = judged(fitter, fitter.sharpened(latest.fit), latest.noise)

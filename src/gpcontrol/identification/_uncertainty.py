@@ -35,7 +35,6 @@ _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
 _RIVAL_ROWS = 30_000
 # A fault where the logs seldom were, in process noises. A larger one widens more tubes, and would seldom go unnoticed.
 _LOCAL_FAULT = 3.0
-_LARGEST_FAULT = 0.5  # The most that it may be of a typical step, however loud the noise.
 
 
 def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
@@ -57,8 +56,8 @@ def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> L
     share = 1.0 if candidate.fit.hyper.kernels or candidate.misfit else min(candidate.gain / SUSPECT, 1.0)
     if share <= 0 or {"kernel", "offset_std"} & set(fitter.settings.keep):
         return None
-    std = np.minimum(_LOCAL_FAULT * candidate.noise.process, _LARGEST_FAULT * fitter.effects.change)
-    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], share * std * fitter.scales.noisy)
+    std = share * _LOCAL_FAULT * candidate.noise.process * fitter.scales.noisy
+    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], std)
 
 
 def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: ModelCandidate) -> Gaps:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, Fitter, Iterate
 from gpcontrol.identification._linearise import Noise
-from gpcontrol.identification._validation import ModelCandidate
+from gpcontrol.identification._validation import ModelCandidate, longer_horizons
 
 _PARTS = 4  # The rows are sorted by each signal in turn, and cut into so many parts.
 _TAIL = 0.997  # This quantile of the errors decides whether a whole run stays in its tube. Normal ones have 3 there.
@@ -40,19 +40,26 @@ def loudest_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate, noise
     """The `noise`, with as much process noise as the loudest part of the logs needs if they are uneven."""
     fit = fitter.under(fit, candidate.noise)
     parts, single = _single_steps(fitter, fit)
-    horizons = candidate.horizons[candidate.horizon_against(candidate) :]
-    errors = _longest_errors(fitter, fit, noise, horizons)
+    horizon, errors = _longest_errors(fitter, fit, noise, candidate.horizons[candidate.horizon_against(candidate) :])
     kicked = _has_kicks(single) or _tail(errors) >= _HEAVY_TAIL
     if not (kicked or candidate.suspect or candidate.gain >= EVIDENT or _has_loud_part(single, parts)):
         return noise
     doubt = 1 + kicked * min(_KICK_DOUBT / np.sqrt((1 - _TAIL) * len(errors)), 1)
-    for _ in range(_RAISES):
-        loudest = np.sqrt(_mean_squares(errors, parts)[0].max())
-        loudness = max(loudest / _PART_LEFT, doubt * _tail(errors) / _TAIL_LEFT)
-        if loudness <= 1:
-            break
-        noise = noise.times(loudness, 1)
-        errors = _longest_errors(fitter, fit, noise, horizons)
+
+    def raised(noise: Noise, horizon: int, errors: Array) -> Noise:
+        for _ in range(_RAISES):
+            loudest = np.sqrt(_mean_squares(errors, parts)[0].max())
+            loudness = max(loudest / _PART_LEFT, doubt * _tail(errors) / _TAIL_LEFT)
+            if loudness <= 1:
+                break
+            noise = noise.times(loudness, 1)
+            horizon, errors = _longest_errors(fitter, fit, noise, [horizon])
+        return noise
+
+    noise = raised(noise, horizon, errors)
+    # A fault that lasts shows its full size only over the longer stretches of a long log.
+    if candidate.misfit and horizon == candidate.horizons[0] and (longer := longer_horizons(fit.runs, candidate)):
+        noise = raised(noise, *_longest_errors(fitter, fit, noise, longer))
     return noise
 
 
@@ -91,12 +98,12 @@ def _has_kicks(single: Array) -> bool:
     return False
 
 
-def _longest_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizons: list[int]) -> Array:
-    """`_lasting_errors` over the first of these `horizons` on which no run diverges, or else over single steps."""
+def _longest_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizons: list[int]) -> tuple[int, Array]:
+    """The first of these `horizons` on which no run diverges, or else a single step, and its `_lasting_errors`."""
     for horizon in horizons:
         with contextlib.suppress(*BREAKDOWNS):
-            return _lasting_errors(fitter, fit, noise, horizon)
-    return _lasting_errors(fitter, fit, noise, 1)
+            return horizon, _lasting_errors(fitter, fit, noise, horizon)
+    return 1, _lasting_errors(fitter, fit, noise, 1)
 
 
 def _lasting_errors(fitter: Fitter, fit: Iterate, noise: Noise, horizon: int) -> Array:

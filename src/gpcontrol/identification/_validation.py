@@ -140,15 +140,22 @@ def lasting_surprise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) ->
 
     A fault that lasts adds up faster than noise does, so the excerpt of a long log shows only part of it.
     """
-    horizon, found = int(fit.runs.places[1].max()) // _FEWEST_STRETCHES, [candidate.surprise]
-    while horizon > candidate.horizons[0]:
+    found = [candidate.surprise]
+    for horizon in longer_horizons(fit.runs, candidate):
         with contextlib.suppress(*BREAKDOWNS):
             turns = fit.runs.in_turns(horizon, lead=horizon)
             arguments = fitter, fit.runs, fit.estimate, candidate.noise
             errors, expected = np.sum([_running_free(*arguments, blind, candidate.variance) for blind in turns], axis=0)
             found.append(float(np.max(errors / (expected + 1e-300))))
-        horizon //= 3
     return max(found)
+
+
+def longer_horizons(runs: LoggedRuns, candidate: ModelCandidate) -> list[int]:
+    """Those that all the `runs` have room for, and that the candidate was not judged on. The longest comes first."""
+    horizons = [int(runs.places[1].max()) // _FEWEST_STRETCHES]
+    while horizons[-1] > candidate.horizons[0]:
+        horizons.append(horizons[-1] // 3)
+    return horizons[:-1]
 
 
 def _folds(runs: LoggedRuns) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
