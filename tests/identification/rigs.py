@@ -12,7 +12,8 @@ class Rig:
     """`step(x, u, gain)` is the truth, for states (n, runs). `model` is what the user knows.
 
     `constants` are the true values of its parameters, and `hold` is how many steps each random input lasts. If there
-    are `levels`, the logs have no other inputs. `loudness(x, rng)` multiplies the process noise.
+    are `levels`, the logs have no other inputs. `loudness(x, rng)` multiplies the process noise, and
+    `fault(readings, rng)` spoils the readings of a log.
     """
 
     model: gpc.UncertainPlant
@@ -27,6 +28,7 @@ class Rig:
     hold: int = 8
     levels: tuple = ()
     loudness: object = None
+    fault: object = None
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -58,7 +60,8 @@ class Rig:
         u = self.inputs(rng, steps + 1)[:, 0]
         if self.levels:
             u = np.repeat(rng.choice(self.levels, steps), self.hold)[: steps + 1]
-        return u, self.simulate(rng, 1, steps, lambda t, y: u[t])[1][0]
+        readings = self.simulate(rng, 1, steps, lambda t, y: u[t])[1][0]
+        return u, self.fault(readings, rng) if self.fault else readings
 
     def logs(self, seed, runs=6, steps=100):
         rng, plant = np.random.default_rng(seed), self.model.plant
@@ -320,6 +323,10 @@ OVEN = Rig(
     constants={"gain": 8, "loss": 0.02},
     hold=25,
 )
+# One reading in a hundred is a spike.
+SPIKING_OVEN = OVEN.but(fault=lambda y, rng: y + (rng.random(y.shape) < 0.01) * rng.normal(0, 40, y.shape))
+# Its thermometer gives a new reading at every fourth step.
+SLOWLY_READ_OVEN = OVEN.but(fault=lambda y, rng: y[np.arange(len(y)) // 4 * 4])
 
 
 def two_tanks(x, u, p):

@@ -121,3 +121,17 @@ def test_a_constant_that_the_gp_moves_far_is_in_doubt(seed):
     model = FAN.model.fit(FAN.logs(seed, runs=3, steps=400), backtest=False)
     assert model.typical_parameters["dry"] > 13
     assert np.abs(FAN.standard_scores(model)).max() < 3
+
+
+def test_a_known_start_does_not_vary_as_the_logged_ones_did():
+    logs = [LAG.but(x0=[0.0, heat]).logs(seed, runs=1)[0] for seed, heat in enumerate([-1, -0.5, 0, 0.4, 0.8, 1.2])]
+    sure = gpc.UncertainPlant(LAG.model.plant, unknown=["slow", "fast"], start_std={"heat": 0.01})
+    models = [model.fit(logs, backtest=False) for model in (LAG.model, sure)]
+
+    def spread(model, x0):
+        return gpc.forecast(model, np.zeros((1, 1)), x0=x0, rollouts=1000, workers=1).runs.states[:, 0, 1].std()
+
+    assert spread(models[0], LAG.x0) > 0.5
+    assert spread(models[1], LAG.x0) == pytest.approx(0.01, rel=0.1)
+    assert spread(models[1], {"temperature": 0.0}) > 0.5
+    assert LAG.trial(models[1], 0, profiles=3)[0] > 0.95

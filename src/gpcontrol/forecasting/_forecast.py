@@ -14,7 +14,7 @@ from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._observing import sensing
 from gpcontrol.forecasting._result import Forecast
-from gpcontrol.forecasting._starts import Starts, start_doubt, starts_of
+from gpcontrol.forecasting._starts import Starts, starting_at, starts_of
 from gpcontrol.logs import Log
 from gpcontrol.loop import (
     ClosedLoop,
@@ -108,7 +108,7 @@ def forecast(
     feedback = _feedback(controller, model, scenario, raw=observer is False)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
     scenario = replace(scenario, x0=starts_of(model, x0, scenario, rng, rollouts), waiting=waiting)
-    model = model.replace(start_std=start_doubt(model, scenario.x0))
+    model = starting_at(model, scenario.x0)
     if unused := scenario.given - {*model.plant.parameters.names, *feedback.signature.parameters.names}:
         raise Error(f"Neither the plant nor the controller has the parameter {min(unused)!r}. Check its name.")
     known_start = None if history is None else np.asarray(x0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,19 +41,21 @@ def starts_of(model: UncertainPlant, x0: Starts, scenario: Scenario, rng: np.ran
     return at_rest(model.plant, states, before)
 
 
-def start_doubt(model: UncertainPlant, x0: Array) -> Array:
-    """The model's `start_std`, for a forecast from `x0` `(..., n_states)`.
+def starting_at(model: UncertainPlant, x0: Array) -> UncertainPlant:
+    """The model, with its doubt of the start as it is for a forecast from `x0` `(..., n_states)`.
 
     A fit's doubt of what an unlogged state means does not touch a run that starts as the logs did. So that doubt is at
-    most how far `x0` is from their start. What the user gave as `start_std` stays.
+    most how far `x0` is from their start. What the user gave as `start_std` stays. For a start of their own, it also
+    replaces how the logged starts varied.
     """
     if model.posterior is None or model.origin is None:
-        return model.start_std
+        return model
     std, hidden = model.start_std.copy(), model.posterior.effects.hidden
-    usual = [start.value for start in model.posterior.starts.values()]
+    usual, given = [start.value for start in model.posterior.starts.values()], model.origin.start_std[hidden]
     distance = np.abs(np.atleast_2d(x0)[:, hidden] - usual).max(axis=0)
-    std[hidden] = np.minimum(std[hidden], np.maximum(distance, model.origin.start_std[hidden]))
-    return std
+    std[hidden] = np.minimum(std[hidden], np.maximum(distance, given))
+    stated = tuple(hidden[(distance > 0) & (given > 0)].tolist())
+    return model.replace(start_std=std, posterior=replace(model.posterior, stated=stated))
 
 
 def _holding_input(model: UncertainPlant, x: Array, scenario: Scenario) -> Array:

@@ -72,6 +72,7 @@ class FittedPosterior:
         spikes: How many readings of an output were left out as faults of its sensor.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
+        stated: The indices of the unlogged states that do not even then, since the user knows where they start.
     """
 
     settings: Settings
@@ -93,6 +94,7 @@ class FittedPosterior:
     periods: dict[str, int] = field(default_factory=dict)
     spikes: dict[str, int] = field(default_factory=dict)
     start: Array | None = None
+    stated: tuple[int, ...] = ()
 
     @property
     def constants(self) -> dict[str, Constant]:
@@ -210,6 +212,7 @@ class FittedPosterior:
         physical, start = effects.physical(own), np.zeros((count, n))
         if self.start is None:
             start[:, effects.hidden] = (effects.unit * (own - self.mean[: effects.size]))[:, effects.starts]
+            start[:, self.stated] = 0
         else:
             mean = split(np.tile(self.mean, (len(conditions), 1)), effects.size, conditions)
             start = (np.hstack([own, weights]) - np.hstack(mean)) @ self.start.T
