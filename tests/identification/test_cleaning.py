@@ -140,3 +140,21 @@ def test_a_slow_sensor_does_not_spoil_the_fit(rig, steps, tmp_path):
     covered, width, _ = rig.trial(model, 0)
     assert covered > 0.95
     assert width < rig.trial(rig.model.fit(log, keep="readings", backtest=False), 0)[1] / 4
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_cleaning_only_ever_leaves_out_a_reading(seed):
+    """Whatever the logs: sparse, with gaps, flat, stepped or wild."""
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(12, 400)
+    walk = np.cumsum(rng.standard_t(rng.choice([1, 3, 30]), rows)) + rng.standard_t(1, rows) * rng.integers(2)
+    readings = np.round(np.tanh(walk / 50), rng.choice([0, 2, 12]))[np.arange(rows) // rng.choice([1, 3])]
+    readings[2:-2][rng.random(rows - 4) < rng.choice([0, 0.5])] = np.nan
+    log = log_of(VALVE, rng.uniform(-1, 1, rows) * rng.integers(2), readings)
+    log = log.only(np.flatnonzero(rng.random(len(log.time)) < rng.choice([0.97, 1])))
+    before = log.states.copy()
+    (after,) = cleaned([log], ["flow"]).logs
+    kept = np.isfinite(after.states)
+    np.testing.assert_array_equal(log.states, before)
+    np.testing.assert_array_equal(after.states[kept], before[kept])
+    assert kept.sum() >= np.isfinite(before).sum() / 4

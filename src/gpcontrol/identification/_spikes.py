@@ -21,7 +21,8 @@ _FEWEST = 30  # Readings of a segment, to show how rough it usually is.
 _OVER_MOST = 3.0
 _OVER_FINEST = 3.5  # And so many times the smallest step, since the last digit of a reading may flicker.
 # And so many times the sharpest bend that is left nearby without it. At a segment's ends one side is missing.
-_OVER_BENDS, _AT_ENDS = 2.0, 15.0
+_OVER_BENDS, _AT_ENDS = 2.0, 12.0
+_DRAGGED = 0.2  # A spike shifts the medians, so its neighbours seem to stand out too, by up to this share of it.
 _MEMORY = 0.5  # The share of a real leap that must be left a step later. In a faster plant, it would look like a spike.
 _CAUSED = 0.5  # Leaps that have this correlation with earlier changes of an input are the plant's response to them.
 
@@ -57,18 +58,18 @@ def _leaps(readings: Array) -> Array:
     rough = np.append(0, steps - median_filter(steps, _AROUND, mode="mirror"))
     level = np.cumsum(rough)
     least = max(_OVER_MOST * np.quantile(np.abs(rough), 0.9), _OVER_FINEST * np.abs(steps[steps != 0]).min())
-    calm = np.abs(level - median_filter(level, _AROUND, mode="mirror")) <= least
+    apart = np.abs(level - median_filter(level, _AROUND, mode="mirror"))
+    calm = apart <= np.maximum(least, _DRAGGED * maximum_filter1d(apart, 3))
     if calm.all():
         return 0 * readings
 
     course = np.where(calm, readings, CubicSpline(np.flatnonzero(calm), readings[calm])(np.arange(len(calm))))
     bends = maximum_filter1d(np.pad(np.abs(np.diff(course, 2)), 1), _AROUND + 2)
-    margin = np.pad(np.full(len(calm) - 2 * _LONGEST, _OVER_BENDS), _LONGEST, constant_values=_AT_ENDS)
-    heights = readings - course
-    leaps = np.abs(heights) > np.maximum(margin * bends, least)
+    between = np.logical_or.accumulate(calm) & np.logical_or.accumulate(calm[::-1])[::-1]
     # The course is less sure across several leaps, and many of them are a plant that rings.
-    crowd = convolve1d(1 * leaps, np.ones(2 * _AROUND - 1), mode="constant")
-    return np.where(leaps & (np.abs(heights) > crowd * _OVER_BENDS * bends) & (crowd <= _LONGEST), heights, 0)
+    crowd = convolve1d(1 * ~calm, np.ones(2 * _AROUND - 1), mode="constant")
+    margin, heights = np.where(between, crowd * _OVER_BENDS, _AT_ENDS), readings - course
+    return np.where((np.abs(heights) > np.maximum(margin * bends, least)) & (crowd <= _LONGEST), heights, 0)
 
 
 def _memory(readings: list[Array], inputs: list[Array]) -> float:
