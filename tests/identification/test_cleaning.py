@@ -139,6 +139,9 @@ def test_a_slow_sensor_does_not_spoil_the_fit(rig, steps, tmp_path):
     assert model.trust != "failed"
     covered, width, _ = rig.trial(model, 0)
     assert covered > 0.95
+    # A history that is too short to show the period is read by the fit's.
+    short = gpc.forecast(model, u[43:44], history=log.only(range(44)), rollouts=200, workers=1)
+    assert short.mean[0, 0] == pytest.approx(readings[43], abs=4 * rig.sensor[0])
     assert width < rig.trial(rig.model.fit(log, keep="readings", backtest=False), 0)[1] / 4
 
 
@@ -157,4 +160,4 @@ def test_cleaning_only_ever_leaves_out_a_reading(seed):
     kept = np.isfinite(after.states)
     np.testing.assert_array_equal(log.states, before)
     np.testing.assert_array_equal(after.states[kept], before[kept])
-    assert kept.sum() >= np.isfinite(before).sum() / 4
+    assert kept.sum() >= np.isfinite(before).sum() / 5

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.identification._cleaning import Cleaned, cleaned
+from gpcontrol.identification._cleaning import Cleaned, cleaned, cleaned_as_fitted
 from gpcontrol.identification._correlation import correlations
 from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._history import filter_noise
@@ -80,8 +80,7 @@ def backtest(
             return leave_out(model, logs, Settings(), replaying, pool, progress)
         if any(log.digest in posterior.runs for log in logs):
             return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
-        # Faults of a sensor that had none count against the model.
-        trials = _HeldOutRuns(model, cleaned(logs, posterior.cleaned), None, replaying)
+        trials = _HeldOutRuns(model, cleaned_as_fitted(logs, posterior), None, replaying)
         return _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.identification._spikes import spike_heights
 from gpcontrol.logs import Log
+from gpcontrol.model import FittedPosterior
 
 _FEWEST_UPDATES = 20
 # A sensor is slow if this share of its changes come a period or one step more apart, and hardly any sooner.
@@ -33,20 +34,25 @@ class Cleaned(NamedTuple):
     variance: dict[str, float]
 
 
-def cleaned(logs: Sequence[Log], outputs: Collection[str]) -> Cleaned:
-    """Clean these `outputs`, and leave the others as they are."""
+def cleaned(logs: Sequence[Log], outputs: Collection[str], periods: Mapping[str, int] | None = None) -> Cleaned:
+    """Clean these `outputs`, and leave the others as they are. Some `periods` may be known from longer logs."""
     found = Cleaned(list(logs), {}, {}, {})
     for name in outputs:
         readings = [log.columns([name])[:, 0] for log in logs]
-        if period := _period(readings):
+        if period := (periods or {}).get(name) or _period(readings):
             found.periods[name] = period
-            readings = [_without_repeats(own, log) for own, log in zip(readings, logs, strict=True)]
+            readings = [_without_repeats(own, period) for own in readings]
         heights = spike_heights(readings, logs)
         if count := int(np.sum(np.abs(np.hstack(heights)) > 0)):
             found.spikes[name], found.variance[name] = count, float(np.nanmean(np.hstack(heights) ** 2))
             readings = [np.where(height == 0, own, np.nan) for own, height in zip(readings, heights, strict=True)]
         found.logs[:] = [_with_readings(log, name, own) for log, own in zip(found.logs, readings, strict=True)]
     return found
+
+
+def cleaned_as_fitted(logs: Sequence[Log], posterior: FittedPosterior | None) -> Cleaned:
+    """Clean the outputs that a fit did. Faults of a sensor that had none are left to count against the model."""
+    return cleaned(logs, posterior.periods | posterior.spikes, posterior.periods) if posterior else cleaned(logs, ())
 
 
 def _period(readings: list[Array]) -> int:
@@ -60,10 +66,11 @@ def _period(readings: list[Array]) -> int:
     return period if period > 1 and regular and np.median(changes) > _COARSE * changes.min() else 0
 
 
-def _without_repeats(readings: Array, log: Log) -> Array:
-    repeated = np.append(False, np.diff(readings) == 0)
-    repeated[[segment.start for segment in log.segments]] = False
-    return np.where(repeated, np.nan, readings)
+def _without_repeats(readings: Array, period: int) -> Array:
+    """A value that outlasts a period has been read again, as from a plant at rest, so it is kept again."""
+    rows = np.arange(len(readings))
+    age = rows - np.maximum.accumulate(np.where(np.diff(readings, prepend=np.nan) == 0, 0, rows))
+    return np.where(age % (period + 1) == 0, readings, np.nan)
 
 
 def _with_readings(log: Log, name: str, readings: Array) -> Log:

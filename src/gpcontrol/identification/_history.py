@@ -13,7 +13,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.identification._cleaning import cleaned
+from gpcontrol.identification._cleaning import cleaned_as_fitted
 from gpcontrol.identification._evidence import Gram, passes
 from gpcontrol.identification._hyperparameters import QUIETEST
 from gpcontrol.identification._linearise import Estimate, Noise, Tracker
@@ -29,8 +29,7 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     """See `UncertainPlant.after`."""
     if not isinstance(log, Log):
         raise Error(f"history must be one log, made by gpc.read_log, not {type(log).__name__}.")
-    faulty = () if model.posterior is None else model.posterior.cleaned
-    runs = LoggedRuns.stack(model, cleaned(checked_logs(model.replace(data=None), log), faulty).logs)
+    runs = LoggedRuns.stack(model, cleaned_as_fitted(checked_logs(model.replace(data=None), log), model.posterior).logs)
     runs = runs.take(np.arange(max(log.segments[-1].start, len(runs) - _RECENT), len(runs)))
     if not len(runs.logged):
         raise Error(f"The last segment of {log.name} has no readings, so it does not show where the run has got to.")

@@ -108,11 +108,6 @@ class FittedPosterior:
         return dict(zip(names, self._summary()[self.effects.starts], strict=True))
 
     @property
-    def cleaned(self) -> list[str]:
-        """The outputs of which the fit left out some readings."""
-        return list(self.periods | self.spikes)
-
-    @property
     def inducing(self) -> Array:
         """The points `(M, n + m)` that all the GPs share."""
         return next((basis.points for basis in self.bases.values()), self.visited[:0])
