@@ -34,8 +34,9 @@ def steadied(fitter: Fitter, fit: Iterate, plain: Iterate) -> Iterate:
     if _stable_share(fitter, fit, 2 * free.factor) >= _NEARLY_ALL:
         return fit
     values = plain.estimate.shared[fitter.effects.constants]
-    tied = replace(fit, anchor=Anchor(values, np.minimum(_LEEWAY * fitter.errors(plain), 1)))
-    return fitter.descended(tied, 8) if fitter.solve(tied, gram).log_evidence > free.log_evidence else fit
+    anchor = Anchor(values, np.minimum(_LEEWAY * fitter.errors(plain), 1))
+    tied = fitter.solve(replace(fit, anchor=anchor), gram)
+    return fitter.anchored(fit, anchor) if tied.log_evidence > free.log_evidence else fit
 
 
 def stays_stable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> bool:
