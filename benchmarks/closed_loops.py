@@ -4,9 +4,9 @@ import numpy as np
 from figures import Table, duration, main, seconds
 
 import gpcontrol as gpc
-from gpcontrol.distillation._bench import Bench, Starts
 from gpcontrol.examples import pendulum, servo
 from gpcontrol.parallel import Workers
+from gpcontrol.trials._bench import Bench, Starts
 
 RUNS, STEPS = 20_000, 80
 

@@ -11,10 +11,10 @@ from figures import Table, duration, main, seconds
 
 import gpcontrol as gpc
 from gpcontrol.controller._compiled import CompiledFormula
-from gpcontrol.distillation._labeller import Labeller
 from gpcontrol.examples.pendulum import mpc
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
+from gpcontrol.trials._labeller import Labeller
 
 
 def whole_runs(ipopt):

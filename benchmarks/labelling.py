@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 from figures import Table, duration, main
 
-from gpcontrol.mpc import Outcome
+from gpcontrol.teachers import Outcome
 
 EXAMPLES = ["quadcopter", "drone", "motor", "cartpole-balance", "van-de-vusse", "swing-up"]
 STARTS = 200

@@ -10,7 +10,7 @@ import numpy as np
 import gpcontrol as gpc
 from gpcontrol import expr
 from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula, Polynomial, RidgeLaw
-from gpcontrol.model import design_observer
+from gpcontrol.observer import design_observer
 from gpcontrol.plant import Signature
 
 

@@ -8,17 +8,19 @@ from gpcontrol.errors import Error
 if TYPE_CHECKING:
     from gpcontrol import interop
     from gpcontrol._load import load
+    from gpcontrol.certification import CertificationError, Interrupted, verify
     from gpcontrol.controller import Controller
-    from gpcontrol.distillation import CertificationError, Interrupted, distill, verify
+    from gpcontrol.distillation import distill
     from gpcontrol.forecasting import compare_learning, forecast
     from gpcontrol.gp import kernels
     from gpcontrol.identification import backtest
     from gpcontrol.learning import LQR, LearningLQR, SafeLearningMPC
     from gpcontrol.logs import read_log
     from gpcontrol.model import UncertainPlant
-    from gpcontrol.mpc import MPC, RobustMPC, Teacher
+    from gpcontrol.mpc import MPC, RobustMPC
     from gpcontrol.plant import Plant
     from gpcontrol.proof import Proof, prove
+    from gpcontrol.teachers import Teacher
 else:
     __getattr__ = lazy.exports(__name__)
 

@@ -3,7 +3,7 @@
 The package lists them once, as the imports that type checkers and import-linter read:
 
     if TYPE_CHECKING:
-        from gpcontrol.plant._plant import Plant
+        from gpcontrol.plant import Plant
     else:
         __getattr__ = lazy.exports(__name__)
 """

@@ -8,11 +8,11 @@ from formulas import formula_of, ridge_law, with_check
 from teachers import QUICK, attempt, teacher
 
 import gpcontrol as gpc
+from gpcontrol.certification import _accepted
 from gpcontrol.controller import CompiledFormula
-from gpcontrol.distillation import _accepted
-from gpcontrol.distillation._bench import Bench
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
+from gpcontrol.trials._bench import Bench
 
 PUSH = 0.02
 

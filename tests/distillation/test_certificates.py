@@ -10,16 +10,16 @@ from scipy import stats
 from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _accepted, _trials
-from gpcontrol.distillation._attempts import Request
-from gpcontrol.distillation._bench import Bench
-from gpcontrol.distillation._labeller import Labeller
-from gpcontrol.distillation._pool import LabelPool
-from gpcontrol.distillation._training import StudentCheckup, StudentTraining
-from gpcontrol.distillation.inputs import Student
+from gpcontrol.certification import _accepted, _claims
+from gpcontrol.certification._attempts import Request
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.report import distillation_files
+from gpcontrol.training.kernel import Student
+from gpcontrol.training.kernel._training import StudentCheckup, StudentTraining
+from gpcontrol.trials._bench import Bench
+from gpcontrol.trials._labeller import Labeller
+from gpcontrol.trials._pool import LabelPool
 
 LINE = gpc.Plant(lambda x, u: 0.5 * x + 0.1 * u, dt=1, states={"x": (-1, 1)}, inputs={"u": (-1, 1)})
 GRID = np.linspace(-1, 1, 400_001)[:, None]
@@ -61,7 +61,7 @@ def test_trying_again_and_again_does_not_wear_the_test_down():
 
     def passes(design):
         return (
-            _trials.run(controller.compiled, design, labeller, rng, LabelPool(subject), Bench(subject))
+            _claims.run(controller.compiled, design, labeller, rng, LabelPool(subject), Bench(subject))
             .claims[0]
             .risk_bound
             <= request.risk
@@ -173,10 +173,10 @@ def test_a_measured_bound_is_wrong_with_at_most_its_doubt_however_often_solves_f
     at worst, which is when no start has the largest error in two inputs.
     """
     n, doubt = 100, 0.05
-    design = _trials.TrialDesign(("error",), n, rank + inputs - 1, 1 - doubt, 1, None, curtail=False)
+    design = _claims.TrialDesign(("error",), n, rank + inputs - 1, 1 - doubt, 1, None, curtail=False)
     wrong = 0
     for k in range(n - inputs):
-        results = _trials.TrialResults(design, np.zeros((n, 1)), None, {"error": np.arange(n) < k}, np.ones(inputs))
+        results = _claims.TrialResults(design, np.zeros((n, 1)), None, {"error": np.arange(n) < k}, np.ones(inputs))
         beyond = (results.claims[0].risk_bound - unsolved) / (1 - unsolved)
         wrong += stats.binom.pmf(k, n, unsolved) * stats.beta.sf(beyond, inputs, n - k - inputs + 1)
     assert wrong <= doubt * (1 + 1e-9)
@@ -194,9 +194,9 @@ def test_a_measured_bound_has_room_for_the_failed_solves_that_training_saw():
 def test_every_controller_faces_the_same_starts():
     subject = gpc.Teacher(lambda x: None if x[0] > 0.5 else -0.5 * x, LINE, tolerance=0.1)
     labeller = Labeller(subject, Workers(workers=1), Progress(False), budget=10**6, cache=False, timeout=None)
-    design = _trials.TrialDesign(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
+    design = _claims.TrialDesign(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
     good, bad = (
-        _trials.run(
+        _claims.run(
             attempt(law).compiled, design, labeller, np.random.default_rng(0), LabelPool(subject), Bench(subject)
         )
         for law in (subject, gpc.Teacher(lambda x: 0 * x, LINE, tolerance=0.1))

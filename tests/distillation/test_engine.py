@@ -7,14 +7,14 @@ import pytest
 
 import gpcontrol as gpc
 from gpcontrol.controller import CompiledFormula, Formula
-from gpcontrol.distillation.runs import _pieces
-from gpcontrol.distillation.runs._engine import Engine
-from gpcontrol.distillation.runs._frame import Frame
-from gpcontrol.distillation.runs._limits import Limits
-from gpcontrol.distillation.runs._mistakes import early_mistakes
-from gpcontrol.distillation.runs._network import Network
-from gpcontrol.distillation.runs._plans import Plans
-from gpcontrol.distillation.runs._world import model_world
+from gpcontrol.training.network import _pieces
+from gpcontrol.training.network._engine import Engine
+from gpcontrol.training.network._frame import Frame
+from gpcontrol.training.network._limits import Limits
+from gpcontrol.training.network._mistakes import early_mistakes
+from gpcontrol.training.network._network import Network
+from gpcontrol.training.network._plans import Plans
+from gpcontrol.training.network._world import model_world
 
 STEPS = 6
 

@@ -16,9 +16,10 @@ import pytest
 from teachers import PROBLEM, QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _store, _trials
-from gpcontrol.distillation.inputs import Student
+from gpcontrol.certification import _claims
 from gpcontrol.parallel import Workers
+from gpcontrol.training.kernel import Student
+from gpcontrol.trials import _store
 
 COUNTING = """
 import os, time
@@ -141,14 +142,14 @@ def test_answers_are_reused_under_the_same_key_and_never_without_one(cache):
 
 @pytest.mark.parametrize("key", [None, "v1"])
 def test_solves_that_failed_are_tried_again_and_their_attempt_stays_spent(cache, key, monkeypatch):
-    server, test = Server(), _trials.run
+    server, test = Server(), _claims.run
 
     def during_an_outage(*arguments):
         server.down = lambda x: True
         return test(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_trials, "run", during_an_outage)
+        patch.setattr(_claims, "run", during_an_outage)
         with pytest.raises(gpc.CertificationError, match="no answer"):
             gpc.distill(teacher(server, cache_key=key), **QUICK)
     server.down = lambda x: False

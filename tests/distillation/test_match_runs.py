@@ -9,13 +9,14 @@ from scipy import linalg
 from teachers import QUICK, attempt, lag, teacher, wavy
 
 import gpcontrol as gpc
-from gpcontrol.distillation import _match_runs, _trials
-from gpcontrol.distillation._attempts import Attempts
-from gpcontrol.distillation._bench import Bench
-from gpcontrol.distillation._verdict import Verdict
-from gpcontrol.distillation.runs import Checkup, _descent
+from gpcontrol.certification import _claims
+from gpcontrol.certification._attempts import Attempts
+from gpcontrol.certification._verdict import Verdict
+from gpcontrol.distillation import _match_runs
 from gpcontrol.examples import motor, quadcopter
 from gpcontrol.report import distillation_files
+from gpcontrol.training.network import Checkup, _descent
+from gpcontrol.trials._bench import Bench
 
 ROAD = gpc.Plant.from_ode(
     lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-100, 100), "v": (0, 5)}, inputs={"a": (-2, 2)}
@@ -59,8 +60,8 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
 
 @pytest.mark.parametrize(("price", "units"), [(1.0, 16), (-1.0, 24)])
 def test_a_network_is_pared_down_while_fewer_units_do_as_well(price, units, monkeypatch):
-    monkeypatch.setattr("gpcontrol.distillation.runs._training._PRICE_OF_FEWER", price)
-    monkeypatch.setattr("gpcontrol.distillation.runs._training._NEARLY_AS_CHEAP", -1.0)  # Not by imitation alone.
+    monkeypatch.setattr("gpcontrol.training.network._training._PRICE_OF_FEWER", price)
+    monkeypatch.setattr("gpcontrol.training.network._training._NEARLY_AS_CHEAP", -1.0)  # Not by imitation alone.
     plant = gpc.Plant.from_ode(
         lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-2, 2), "v": (-1, 1)}, inputs={"a": (-2, 2)}
     )
@@ -145,7 +146,7 @@ def test_ctrl_c_leaves_the_best_attempt_marked_uncertified(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_trials, "run", interrupt)
+    monkeypatch.setattr(_claims, "run", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
         gpc.distill(teacher(tolerance=None), **QUICK)
     controller = caught.value.controller
@@ -217,7 +218,7 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     def failures(bench, compiled, starts, *_):
         return (starts.arguments[:, 0] > 0.598) & ~np.isin(starts.arguments[:, 0], list(shown))
 
-    run = _trials.run
+    run = _claims.run
 
     def on_the_same_starts(compiled, design, labeller, rng, *rest):
         return run(compiled, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
@@ -229,7 +230,7 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     monkeypatch.setattr(Verdict, "certified", lambda *_: True)
     monkeypatch.setattr(Verdict, "failure", lambda *_: gpc.CertificationError("", False))
     if reused:
-        monkeypatch.setattr(_trials, "run", on_the_same_starts)
+        monkeypatch.setattr(_claims, "run", on_the_same_starts)
     passes = []
     for seed in range(20 if reused else 100):
         options = {"risk": 0.2, "confidence": 0.6, "max_solves": 700, "cache": False}

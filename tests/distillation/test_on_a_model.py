@@ -15,7 +15,7 @@ from teachers import lag
 import gpcontrol as gpc
 from gpcontrol.cli._problem import load_problem
 from gpcontrol.controller._tested_on import model_paragraphs
-from gpcontrol.distillation._model_bench import ModelBench
+from gpcontrol.trials._model_bench import ModelBench
 
 QUICK = {"risk": 0.05, "confidence": 0.9, "workers": 1}
 

@@ -9,7 +9,7 @@ from do_mpc_reactor import reactor_in_do_mpc
 
 import gpcontrol as gpc
 from gpcontrol.examples import van_de_vusse
-from gpcontrol.mpc import Outcome
+from gpcontrol.teachers import Outcome
 
 # do-mpc calls NumPy on CasADi values.
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -7,7 +7,7 @@ import pytest
 
 import gpcontrol as gpc
 from gpcontrol import expr, native
-from gpcontrol.model import Observer, design_observer
+from gpcontrol.observer import Observer, design_observer
 from gpcontrol.plant import Signature
 
 DRIVER = """

@@ -5,7 +5,8 @@ import numpy as np
 from scipy import linalg
 
 from gpcontrol.examples import drone
-from gpcontrol.mpc import QUIET_IPOPT, Outcome, _attempts
+from gpcontrol.mpc import QUIET_IPOPT, _attempts
+from gpcontrol.teachers import Outcome
 
 
 def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpcontrol.examples import cartpole_balance, pendulum, pendulum_published, servo
-from gpcontrol.mpc import Outcome
+from gpcontrol.teachers import Outcome
 
 
 def outcomes(mpc, count):

@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import Outcome, _attempts, _interior, _stage_code
+from gpcontrol.mpc import _attempts, _interior, _stage_code
+from gpcontrol.teachers import Outcome
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
 QUIET = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}

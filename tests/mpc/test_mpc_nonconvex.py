@@ -8,8 +8,8 @@ import pytest
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import Outcome
 from gpcontrol.mpc._restarts import Effort
+from gpcontrol.teachers import Outcome
 
 LIMITS = {"dt": 0.2, "states": {"position": (-1, 1), "speed": (-2, 2)}, "inputs": {"drive": (-1, 1)}}
 

@@ -7,7 +7,7 @@ import pytest
 
 import gpcontrol as gpc
 from gpcontrol.examples import cartpole_balance, pendulum, servo
-from gpcontrol.mpc import Outcome
+from gpcontrol.teachers import Outcome
 
 WEIGHTS = {"horizon": 20, "Q": [10, 1], "R": [1]}
 

@@ -6,7 +6,8 @@ import pytest
 
 import gpcontrol as gpc
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc import QUIET_IPOPT, Outcome
+from gpcontrol.mpc import QUIET_IPOPT
+from gpcontrol.teachers import Outcome
 
 ROAD = {"states": {"s": (-100, 100), "v": (0, 5)}, "inputs": {"a": (-2, 2)}}
 

@@ -21,7 +21,7 @@ from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.plant import Signals, Signature
 
 if TYPE_CHECKING:
-    from gpcontrol.model import Observer
+    from gpcontrol.observer import Observer
     from gpcontrol.plant import Plant
 
 VERSION = 2
@@ -31,7 +31,7 @@ _LAWS: dict[str, type[KernelLaw | RidgeLaw]] = {"kernels": KernelLaw, "ridges": 
 
 
 def _read_observer(content: Mapping[str, Any], signature: Signature) -> Observer:
-    from gpcontrol.model import Observer
+    from gpcontrol.observer import Observer
 
     return Observer.from_json(content, signature)
 

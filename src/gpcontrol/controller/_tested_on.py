@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpcontrol.model import Observer, UncertainPlant
+    from gpcontrol.model import UncertainPlant
+    from gpcontrol.observer import Observer
 
 
 def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, float], sampler: str) -> dict[str, Any]:

@@ -10,25 +10,28 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol import arrays, stats, storage
+from gpcontrol.certification import MAX_SOLVES, Attempts, Request, Verdict, check_teacher, stated_check_risk
 from gpcontrol.controller import Controller
-from gpcontrol.distillation import _accepted, _match_inputs, _match_runs, _options, _training, _verify, runs
-from gpcontrol.distillation._attempts import Attempts, Request
-from gpcontrol.distillation._labeller import Labeller, OutOfSolvesError
-from gpcontrol.distillation._model_bench import ModelBench, bench_for
-from gpcontrol.distillation._pool import LabelPool
-from gpcontrol.distillation._runs import MAX_STEPS
-from gpcontrol.distillation._slack import slack
-from gpcontrol.distillation._store import Ledger
-from gpcontrol.distillation._survey import survey
-from gpcontrol.distillation._trials import MAX_SOLVES
-from gpcontrol.distillation._verdict import Verdict
-from gpcontrol.distillation.inputs import fitting_on
+from gpcontrol.distillation import _match_inputs, _match_runs, _options
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.model import UncertainPlant
-from gpcontrol.mpc import Law
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
+from gpcontrol.teachers import AbstractTeacher
+from gpcontrol.training import network
+from gpcontrol.training.kernel import StudentTraining, fitting_on, survey_size
+from gpcontrol.trials import (
+    MAX_STEPS,
+    Labeller,
+    LabelPool,
+    Ledger,
+    ModelBench,
+    OutOfSolvesError,
+    bench_for,
+    slack,
+    survey,
+)
 
 MAX_POINTS = 10_000
 # More of a survey's answers tell more laws apart, but a small budget would not reach them all.
@@ -36,7 +39,7 @@ _TELLING_ANSWERS = 100
 
 
 def distill(
-    teacher: Law,
+    teacher: AbstractTeacher,
     *,
     model: UncertainPlant | None = None,
     match: str = "auto",
@@ -88,7 +91,7 @@ def distill(
         CertificationError: The budget ended first, or more of it would not help.
         Interrupted: A `KeyboardInterrupt` that holds the best attempt so far.
     """
-    _verify.check_teacher(teacher)
+    check_teacher(teacher)
     for_inputs = {"kernel": kernel is not None, "whole_run": whole_run, "training_solves": training_solves is not None}
     first, *fallback = _options.matches(teacher, match, [name for name, given in for_inputs.items() if given])
     request = Request(
@@ -100,9 +103,9 @@ def distill(
         first,
     )
     max_points = arrays.count(
-        "max_points", max_points, least=runs.FEWEST_UNITS if first == "runs" else 1, most=MAX_POINTS
+        "max_points", max_points, least=network.FEWEST_UNITS if first == "runs" else 1, most=MAX_POINTS
     )
-    check_risk = _accepted.check_risk(check_risk)
+    check_risk = stated_check_risk(check_risk)
     max_solves = arrays.count("max_solves", max_solves, least=30, most=MAX_SOLVES)
     steps = None if steps is None else arrays.count("steps", steps, most=MAX_STEPS)
     timeout = None if solve_timeout is None else arrays.positive("solve_timeout", solve_timeout)
@@ -126,7 +129,7 @@ def distill(
         stack.callback(labeller.store.close)
 
         pool, rng = LabelPool(teacher), np.random.default_rng([request.seed, 4])
-        wanted = (runs if first == "runs" else _training).survey_size(teacher)
+        wanted = (network.survey_size if first == "runs" else survey_size)(teacher)
         surveyed = survey(labeller, pool, wanted, limit // 3, rng, plans=first == "runs")
         share = stats.risk_bound(pool.feasible, pool.drawn, 0.99)
         _options.check_budget(request, teacher, max_solves, limit, steps, share)
@@ -143,7 +146,7 @@ def distill(
         verdict = stack.enter_context(_concluding(Verdict(attempts, check_risk), attempts))
 
         if first == "inputs":
-            fit = _training.StudentTraining(
+            fit = StudentTraining(
                 bench,
                 labeller,
                 pool,
@@ -157,11 +160,11 @@ def distill(
             fit.begin()
             if teacher.tolerance is None:
                 return _match_inputs.measure(attempts, verdict, fit)
-            optional = bool(fallback) and max_points >= runs.FEWEST_UNITS
+            optional = bool(fallback) and max_points >= network.FEWEST_UNITS
             if controller := _match_inputs.certify(attempts, verdict, fit, optional=optional):
                 return controller
             display.say("The design's tolerance is out of reach, so the controller is held to its runs.")
-            surveyed = survey(labeller, pool, runs.survey_size(teacher), limit // 3, rng, plans=True)
+            surveyed = survey(labeller, pool, network.survey_size(teacher), limit // 3, rng, plans=True)
             attempts.request, attempts.best = replace(request, match="runs"), None
         return _match_runs.certify(attempts, verdict, *surveyed, most_units=max_points, steps=steps)
 

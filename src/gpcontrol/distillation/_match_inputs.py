@@ -6,11 +6,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from gpcontrol.certification import Attempts, Candidate, Verdict
 from gpcontrol.controller import Controller
-from gpcontrol.distillation._attempts import Attempts, Candidate
-from gpcontrol.distillation._labeller import OutOfSolvesError
-from gpcontrol.distillation._training import REHEARSALS, StudentCheckup, StudentTraining
-from gpcontrol.distillation._verdict import Verdict
+from gpcontrol.training.kernel import REHEARSALS, StudentCheckup, StudentTraining
+from gpcontrol.trials import OutOfSolvesError
 
 # A test allows as many failures as it is attempts old, up to the first of these, and never more than the second.
 _MOST_LUCK, _MOST_FAILURES = 5, 300

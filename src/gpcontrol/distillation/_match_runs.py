@@ -11,11 +11,10 @@ import numpy as np
 from scipy import special
 
 from gpcontrol.arrays import Array
+from gpcontrol.certification import Attempts, Candidate, Verdict
 from gpcontrol.controller import Controller
-from gpcontrol.distillation._attempts import Attempts, Candidate
-from gpcontrol.distillation._labeller import OutOfSolvesError
-from gpcontrol.distillation._verdict import Verdict
-from gpcontrol.distillation.runs import Checkup, Training
+from gpcontrol.training.network import Checkup, Training
+from gpcontrol.trials import OutOfSolvesError
 
 # Training aims at this share of the risk. A smaller one trains for longer, and needs a shorter test.
 _AIM = 0.25

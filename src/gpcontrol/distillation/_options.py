@@ -6,21 +6,21 @@ import numpy as np
 
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
-from gpcontrol.distillation import _match_inputs, runs
-from gpcontrol.distillation._attempts import Request
-from gpcontrol.distillation._trials import MAX_SOLVES
-from gpcontrol.distillation.inputs import MAX_ARGUMENTS
+from gpcontrol.certification import MAX_SOLVES, Request
+from gpcontrol.distillation import _match_inputs
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
-from gpcontrol.mpc import Law
 from gpcontrol.native import C_TYPES
+from gpcontrol.teachers import AbstractTeacher
+from gpcontrol.training import network
+from gpcontrol.training.kernel import MAX_ARGUMENTS
 
 _TRAINING_SOLVES = 2500
 # With more arguments than this, a tolerance that the design chose is never within reach.
 _WORTH_TRYING = 6
 
 
-def matches(teacher: Law, match: str, for_inputs: list[str]) -> list[str]:
+def matches(teacher: AbstractTeacher, match: str, for_inputs: list[str]) -> list[str]:
     """What to hold the controller to, and what to go over to. `for_inputs` are the options that only "inputs" has."""
     if not isinstance(match, str) or match not in ("auto", "inputs", "runs"):
         raise Error(f'match must be "auto", "inputs" or "runs", not {match!r}.')
@@ -35,7 +35,7 @@ def matches(teacher: Law, match: str, for_inputs: list[str]) -> list[str]:
     return ["runs"] if teacher.tolerance is None or len(teacher.start) > _WORTH_TRYING else ["inputs", "runs"]
 
 
-def check_size(teacher: Law, match: str, kernel: Kernel | None) -> None:
+def check_size(teacher: AbstractTeacher, match: str, kernel: Kernel | None) -> None:
     arguments, inputs = len(teacher.start), len(teacher.plant.inputs)
     if kernel is not None:
         if not isinstance(kernel, Kernel):
@@ -44,19 +44,21 @@ def check_size(teacher: Law, match: str, kernel: Kernel | None) -> None:
     elif match == "inputs" and arguments > MAX_ARGUMENTS:
         raise Error(
             f"The controller would have {arguments} arguments, and a fit to the teacher's inputs takes at most "
-            f'{MAX_ARGUMENTS}. Use a model with fewer states or parameters; match="runs" takes {runs.MAX_ARGUMENTS}.'
+            f'{MAX_ARGUMENTS}. Use a model with fewer states or parameters; match="runs" takes {network.MAX_ARGUMENTS}.'
         )
-    if match == "runs" and (arguments > runs.MAX_ARGUMENTS or inputs > runs.MAX_INPUTS):
+    if match == "runs" and (arguments > network.MAX_ARGUMENTS or inputs > network.MAX_INPUTS):
         raise Error(
             f"The controller would have {arguments} arguments and {inputs} inputs, and training on runs takes at most "
-            f"{runs.MAX_ARGUMENTS} and {runs.MAX_INPUTS}. Use a smaller model, or split the plant between controllers."
+            f"{network.MAX_ARGUMENTS} and {network.MAX_INPUTS}. Use a smaller model, or split the plant."
         )
 
 
-def check_budget(request: Request, law: Law, max_solves: int, limit: int, steps: int | None, share: float) -> None:
+def check_budget(
+    request: Request, law: AbstractTeacher, max_solves: int, limit: int, steps: int | None, share: float
+) -> None:
     """Refuse a budget that cannot pay for the cheapest test, when at most this `share` of the starts is feasible."""
     if request.match == "runs":
-        before, allowed = min(int(runs.survey_size(law) / share), limit // 3), len(law.plant.inputs) - 1
+        before, allowed = min(int(network.survey_size(law) / share), limit // 3), len(law.plant.inputs) - 1
     elif law.tolerance is None:
         before, allowed = limit, len(law.plant.inputs) - 1
     else:
@@ -71,7 +73,7 @@ def check_budget(request: Request, law: Law, max_solves: int, limit: int, steps:
         )
 
 
-def training_limit(teacher: Law, training_solves: int | None, max_solves: int, whole_run: bool) -> int:
+def training_limit(teacher: AbstractTeacher, training_solves: int | None, max_solves: int, whole_run: bool) -> int:
     if teacher.tolerance is not None:
         if training_solves is not None:
             raise Error("training_solves is for a teacher with no tolerance. With one, set max_solves.")
@@ -83,7 +85,7 @@ def training_limit(teacher: Law, training_solves: int | None, max_solves: int, w
     return arrays.count("training_solves", training_solves, least=30, most=max_solves)
 
 
-def check_precision(teacher: Law, precision: str, tolerance: Array | None) -> None:
+def check_precision(teacher: AbstractTeacher, precision: str, tolerance: Array | None) -> None:
     if precision not in C_TYPES:
         raise Error(f'precision must be "float32" or "float64", not {precision!r}.')
     kind, box = np.finfo(precision), teacher.start + teacher.plant.inputs

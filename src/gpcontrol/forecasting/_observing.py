@@ -10,7 +10,8 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback, Scenario, is_sequence, observed
-from gpcontrol.model import Observer, UncertainPlant, design_observer
+from gpcontrol.model import UncertainPlant
+from gpcontrol.observer import Observer, design_observer
 from gpcontrol.plant import Signals
 
 

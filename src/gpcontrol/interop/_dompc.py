@@ -18,8 +18,8 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
 from gpcontrol.interop._checks import misplaced, timeless
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
-from gpcontrol.mpc import Objective
 from gpcontrol.plant import Plant, Signals, Signature
+from gpcontrol.teachers import Objective
 
 
 def from_do_mpc(

@@ -19,8 +19,9 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.mpc import QUIET_IPOPT, Objective, Outcome, Plan, Teacher, interruptible
+from gpcontrol.mpc import QUIET_IPOPT, Plan
 from gpcontrol.plant import Plant
+from gpcontrol.teachers import Objective, Outcome, Teacher, interruptible
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.
 _SLACK = 1e-4

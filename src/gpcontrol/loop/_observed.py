@@ -15,7 +15,7 @@ import numpy as np
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.loop._protocol import UPDATE, CompiledFeedback, Feedback, PythonFeedback
-from gpcontrol.model import Observer
+from gpcontrol.observer import Observer
 
 _ESTIMATE = "int estimate(double *memory, const double *last, const double *y, const double *p, double *argument)"
 

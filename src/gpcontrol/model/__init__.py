@@ -1,9 +1,8 @@
-"""The uncertain plant: what is known of it, what a fit has learnt, the verdict on it, its file and its observer."""
+"""The uncertain plant: what is known of it, what a fit has learnt, the verdict on it, and its file."""
 
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.model._observer import Observer
 
 if TYPE_CHECKING:
     from gpcontrol.model._effects import Effects, split
@@ -11,8 +10,6 @@ if TYPE_CHECKING:
     from gpcontrol.model._gaps import WIDE, Gaps
     from gpcontrol.model._local import BANDS, LocalOffsets
     from gpcontrol.model._model import UncertainPlant
-    from gpcontrol.model._observer_design import design_observer
-    from gpcontrol.model._observer_model import expected
     from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
     from gpcontrol.model._replay import Calibration, Replay
     from gpcontrol.model._sensors import sensors_of

@@ -3,14 +3,11 @@
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
 
 if TYPE_CHECKING:
     from gpcontrol.mpc._attempts import QUIET_IPOPT
-    from gpcontrol.mpc._interrupts import interruptible
     from gpcontrol.mpc._nominal import MPC
     from gpcontrol.mpc._predictive import Nlp, Plan
-    from gpcontrol.mpc._teacher import Teacher
     from gpcontrol.mpc.robust import Condition, RobustMPC
 else:
     __getattr__ = lazy.exports(__name__)

@@ -13,11 +13,11 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._interior import InteriorPoint
-from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._pieces import Pieces
 from gpcontrol.mpc._problem import SLACK
 from gpcontrol.mpc._program import Program
 from gpcontrol.mpc._stage_code import HUGE
+from gpcontrol.teachers import interruptible
 
 # Nothing is printed, and the cost and constraints are evaluated afresh at the point that the solver returns.
 QUIET = {"print_time": False, "show_eval_warnings": False, "calc_f": True, "calc_g": True, "calc_lam_p": False}

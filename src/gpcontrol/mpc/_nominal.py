@@ -12,13 +12,12 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Terminal, linearisation, regulator
-from gpcontrol.mpc._law import Goal
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc._rest import resting_offsets
 from gpcontrol.mpc._steady import SteadyState
-from gpcontrol.mpc._task import Draw
 from gpcontrol.plant import Plant, weights
+from gpcontrol.teachers import Draw, Goal
 
 # A margin reaches its full size at this step, so that a start near a limit has time to leave it.
 _PHASED_IN = 3

@@ -15,14 +15,14 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, written_cost
-from gpcontrol.mpc._law import Labels, Law, Objective, Outcome
 from gpcontrol.mpc._problem import SLACK, ControlProblem
 from gpcontrol.mpc._rest import wandering
 from gpcontrol.mpc._restarts import Effort, Restarts
 from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result
 from gpcontrol.mpc._steady import NoSteadyState, SteadyState
-from gpcontrol.mpc._system import System, physical, scaled
-from gpcontrol.plant import Plant, Signals
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import Plant, Signals, physical, scaled
+from gpcontrol.teachers import AbstractTeacher, Labels, Objective, Outcome
 
 MAX_HORIZON = 5000
 # Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.
@@ -74,7 +74,7 @@ class Nlp:
     first_input: Callable[[Any], Array]
 
 
-class Predictive(Law):
+class Predictive(AbstractTeacher):
     """An MPC without its limits and terminal ingredients. A subclass chooses those and sets `_problem`."""
 
     _problem: ControlProblem

@@ -18,7 +18,8 @@ from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
 from gpcontrol.mpc._program import Bounded, Program, Stage
-from gpcontrol.mpc._system import System, physical
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import physical
 
 # A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
 _SMOOTHING = 1e-10

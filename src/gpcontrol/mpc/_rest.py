@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._law import Labels, Law
-from gpcontrol.mpc._samples import box_samples
 from gpcontrol.mpc._steady import SteadyState
-from gpcontrol.mpc._system import System, physical, scaled
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import physical, scaled
+from gpcontrol.teachers import AbstractTeacher, Interpolant, closed_step
 
 # A loop is at rest when a step is this small, in half-ranges. It is given this many steps to get there.
 _STILL, _SETTLING_STEPS = 1e-6, 500
@@ -18,41 +18,7 @@ _PROBE, _ALLOWANCE = 1e-3, 1.1
 _ACCURACY, _MOST_RUNS = 0.005, 128
 
 
-class Interpolant:
-    """A costly function `find`, from scaled parameters (n, dimension) to (n, m), known from its values at some points.
-
-    The middle is one of them. They are doubled until the new ones were all predicted within `accuracy` (m,), which
-    makes it `accurate`, or until `most` have been drawn.
-    """
-
-    def __init__(self, find: Callable[[Array], Array], dimension: int, accuracy: Array, most: int) -> None:
-        self._points = np.zeros((1, dimension))
-        self._values, self.accurate = find(self._points), not dimension
-        count = 12 + 4 * dimension
-        while not self.accurate and (len(self._points) == 1 or count <= most):
-            # The samples only grow, and those on the corners repeat.
-            drawn = box_samples(dimension, count)
-            new = drawn[np.sort(np.unique(drawn, axis=0, return_index=True)[1])][len(self._points) - 1 :]
-            found = find(new)
-            self.accurate = len(self._points) > 1 and bool(np.all(np.abs(self(new) - found) <= accuracy))
-            self._points, self._values = np.vstack([self._points, new]), np.vstack([self._values, found])
-            from scipy.interpolate import RBFInterpolator
-
-            self._spline = RBFInterpolator(self._points, self._values, kernel="cubic")
-            count *= 2
-
-    def __call__(self, p: Array) -> Array:
-        return np.asarray(self._spline(p)) if p.size else np.repeat(self._values[:1], len(p), axis=0)
-
-
-def closed_step(law: Law, points: Array, parameters: Array) -> tuple[Array, Labels]:
-    """The next points `(x, previous u)` of the undisturbed loop, even past a limit, and NaN where it has no input."""
-    x, previous = np.hsplit(points, [len(law.plant.states)])
-    labels = law.label(law.signature.join(x, parameters, previous))
-    return np.hstack([law.plant.step(x, labels.inputs, parameters), labels.inputs]), labels
-
-
-def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[Array], Array]:
+def resting_offsets(law: AbstractTeacher, system: System, steady: SteadyState) -> Callable[[Array], Array]:
     """From scaled parameters (n, np) to the scaled distance (n, nx + nu) between the steady state and the loop's rest.
 
     With a cost of the user's own and a finite horizon, an MPC need not hold the best steady state. So it is run from
@@ -62,7 +28,7 @@ def resting_offsets(law: Law, system: System, steady: SteadyState) -> Callable[[
     return Interpolant(lambda p: _run_to_rest(law, system, steady, p), system.np, accuracy, _MOST_RUNS)
 
 
-def _run_to_rest(law: Law, system: System, steady: SteadyState, p: Array) -> Array:
+def _run_to_rest(law: AbstractTeacher, system: System, steady: SteadyState, p: Array) -> Array:
     plant = law.plant
     box = plant.states + plant.inputs
     parameters, start = physical(plant.parameters, p), np.hstack(steady.in_units(p))
@@ -77,7 +43,7 @@ def _run_to_rest(law: Law, system: System, steady: SteadyState, p: Array) -> Arr
     return np.asarray(scaled(box, rest) - scaled(box, start))
 
 
-def wandering(law: Law, system: System) -> Array:
+def wandering(law: AbstractTeacher, system: System) -> Array:
     """Extreme scaled distances (m, nz) from rest to which the disturbance and the input error can drive the loop.
 
     They are those of the loop linearised at rest. Without a disturbance a good controller can rest, so they are zero.

@@ -18,10 +18,10 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._problem import SLACK, ControlProblem
 from gpcontrol.mpc._solver import Result, Solver
 from gpcontrol.mpc._stage_code import compiled
+from gpcontrol.teachers import Outcome
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
 _FRESH, _CHANGES, _SEQUENCES = 6, 6, 64

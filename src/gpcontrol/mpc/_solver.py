@@ -7,8 +7,8 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.mpc._attempts import NO_PLAN, THOROUGH, Attempt, General, InPieces, Quick, Settings, first
-from gpcontrol.mpc._law import Outcome
 from gpcontrol.mpc._problem import SLACK, ControlProblem
+from gpcontrol.teachers import Outcome
 
 # The weight of the cost, and how far the start moves for one unit of it.
 FIXED = (1.0, 0.0)

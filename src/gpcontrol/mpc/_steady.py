@@ -12,11 +12,10 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, trace
 from gpcontrol.mpc._attempts import QUIET_IPOPT
-from gpcontrol.mpc._interrupts import interruptible
 from gpcontrol.mpc._kinks import smoothed
-from gpcontrol.mpc._samples import box_samples
-from gpcontrol.mpc._system import System, physical, scaled
-from gpcontrol.plant import Plant
+from gpcontrol.mpc._system import System
+from gpcontrol.plant import Plant, physical, scaled
+from gpcontrol.teachers import box_samples, interruptible
 
 _ANCHORS = 64
 _STARTS = 8

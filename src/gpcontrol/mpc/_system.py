@@ -1,27 +1,15 @@
 """The plant as an MPC sees it: every signal scaled to [-1, 1], and the previous input as a state where it matters."""
 
-from typing import Any
-
 import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._samples import box_samples
-from gpcontrol.plant import Plant, Signals, Signature
+from gpcontrol.plant import Plant, Signature, physical, scaled
+from gpcontrol.teachers import box_samples
 
 # How far plans keep from a limit at which the model is singular, in half-ranges.
 _HAIR = 1e-5
-
-
-def scaled(box: Signals, values: Any) -> Any:
-    """Values (..., n), or a CasADi column, in half-ranges from the middle of `box`."""
-    return (values - box.centre) / box.radius if len(box) else values
-
-
-def physical(box: Signals, values: Any) -> Any:
-    """The inverse of `scaled`."""
-    return box.centre + box.radius * values if len(box) else values
 
 
 class System:

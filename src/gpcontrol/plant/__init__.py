@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.plant._signals import Limits, Signals, Signature
+from gpcontrol.plant._signals import Limits, Signals, physical, scaled
+from gpcontrol.plant._signature import Blocks, Signature
 
 if TYPE_CHECKING:
     from gpcontrol.plant._equilibrium import rest_near, towards_rest

@@ -1,4 +1,4 @@
-"""Named signals with limits, and the layout of a controller's argument."""
+"""Named signals with limits."""
 
 from __future__ import annotations
 
@@ -114,37 +114,11 @@ class Signals:
         return cls.parse("signals", {name: pair for name, *pair in rows})
 
 
-@dataclass(frozen=True, eq=False)
-class Signature:
-    """A controller's argument is the states, then the parameters, then the previous inputs if `previous` is set."""
+def scaled(box: Signals, values: Any) -> Any:
+    """Values (..., n), or a CasADi column, in half-ranges from the middle of `box`."""
+    return (values - box.centre) / box.radius if len(box) else values
 
-    dt: float
-    states: Signals
-    parameters: Signals
-    inputs: Signals
-    previous: bool
 
-    @property
-    def arguments(self) -> Signals:
-        if not self.previous:
-            return self.states + self.parameters
-        names = tuple(f"previous {name}" for name in self.inputs.names)
-        return self.states + self.parameters + Signals(names, self.inputs.low, self.inputs.high)
-
-    def split(self, arguments: Array) -> tuple[Array, Array, Array]:
-        """The states, parameters and previous inputs of arguments (..., n_args). The last two may be empty."""
-        n, k = len(self.states), len(self.states) + len(self.parameters)
-        return arguments[..., :n], arguments[..., n:k], arguments[..., k:]
-
-    def join(self, x: Array, p: Array, u: Array) -> Array:
-        """The arguments (..., n_args) for these states, parameters and previous inputs."""
-        return np.concatenate([x, p, u] if self.previous else [x, p], axis=-1)
-
-    def to_json(self) -> dict[str, Any]:
-        boxes = {kind: getattr(self, kind).to_json() for kind in ("states", "parameters", "inputs")}
-        return {"dt": self.dt, "previous": self.previous, **boxes}
-
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> Signature:
-        states, parameters, inputs = (Signals.from_json(content[kind]) for kind in ("states", "parameters", "inputs"))
-        return cls(arrays.positive("dt", content["dt"]), states, parameters, inputs, bool(content["previous"]))
+def physical(box: Signals, values: Any) -> Any:
+    """The inverse of `scaled`."""
+    return box.centre + box.radius * values if len(box) else values

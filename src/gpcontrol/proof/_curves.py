@@ -12,8 +12,8 @@ import numpy as np
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Polynomial
-from gpcontrol.mpc import Law
 from gpcontrol.plant import Signals
+from gpcontrol.teachers import AbstractTeacher
 
 # The degree is the highest, up to this, that has no more terms than this. Higher ones fit better and bound worse.
 _DEGREE, _TERMS = 5, 36
@@ -52,11 +52,11 @@ class Curve:
         ]
 
 
-def start_parameters(law: Law) -> Signals:
+def start_parameters(law: AbstractTeacher) -> Signals:
     return law.start.only(law.plant.parameters.names)
 
 
-def steady_curve(law: Law) -> Curve:
+def steady_curve(law: AbstractTeacher) -> Curve:
     """The steady state and input that the goal is measured from.
 
     A law finds them by a search, so they have no formula. Without parameters they are constants. With parameters, the

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING, Arithmetic, Formula, KernelLaw, Points
-from gpcontrol.mpc import Law
 from gpcontrol.proof._cells import Tree
 from gpcontrol.proof._curves import MOST_NODES, Curve
+from gpcontrol.teachers import AbstractTeacher
 
 _TYPES = """
 typedef struct {
@@ -61,7 +61,7 @@ class Flow:
     are directions that the loop shrinks separately. They only make the bounds tighter.
     """
 
-    def __init__(self, formula: Formula, law: Law, noise: Array, rest: Curve, modes: Array) -> None:
+    def __init__(self, formula: Formula, law: AbstractTeacher, noise: Array, rest: Curve, modes: Array) -> None:
         self.law, arithmetic, arguments = law, Arithmetic.of(formula), law.signature.arguments
         d, nx, nu = len(arguments), len(law.plant.states), len(law.plant.inputs)
         plant, limits = _plant(law, formula, arithmetic)
@@ -164,7 +164,7 @@ class Flow:
         return fields | {"box": alive[-2], "barred": alive[-1], "bars": len(home.barred)}
 
 
-def _plant(law: Law, formula: Formula, arithmetic: Arithmetic) -> tuple[expr.Graph, Array]:
+def _plant(law: AbstractTeacher, formula: Formula, arithmetic: Arithmetic) -> tuple[expr.Graph, Array]:
     """From the argument and the input to the next states and all else that has limits, and those limits (m, 2)."""
     plant, builder = law.plant, expr.Builder(len(law.start), len(law.plant.inputs))
     (x, p, previous), u = map(list, law.signature.split(np.array(builder.inputs[0]))), builder.inputs[1]
@@ -181,7 +181,7 @@ def _plant(law: Law, formula: Formula, arithmetic: Arithmetic) -> tuple[expr.Gra
     return builder.graph([value for value, _ in rows]), np.array([limits for _, limits in rows], float)
 
 
-def _goal(law: Law, rest: Curve) -> expr.Graph:
+def _goal(law: AbstractTeacher, rest: Curve) -> expr.Graph:
     """From the argument to results that are at most 0 in the goal."""
     builder = expr.Builder(len(law.start))
     p = list(law.signature.split(np.array(builder.inputs[0]))[1])

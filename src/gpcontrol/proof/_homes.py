@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc import Law
 from gpcontrol.proof._cells import halves
 from gpcontrol.proof._curves import Curve, start_parameters
 from gpcontrol.proof._flow import Flow, Home
 from gpcontrol.proof._probes import Probes
+from gpcontrol.teachers import AbstractTeacher
 
 _RUNS, _LONGEST = 2048, 4096
 # In half-ranges: a run that moves less than the first is at rest, and rests further apart than the second are two.
@@ -45,7 +45,7 @@ class Settling:
     modes: Array
 
 
-def settling(law: Law, probes: Probes) -> Settling:
+def settling(law: AbstractTeacher, probes: Probes) -> Settling:
     middle, alive = probes.ends(law.draw(np.random.default_rng(0), _RUNS), steps := 16, disturbed=False)
     while True:
         last, kept = probes.ends(middle, steps, disturbed=False)
@@ -58,7 +58,7 @@ def settling(law: Law, probes: Probes) -> Settling:
         middle, steps = last, 2 * steps
 
 
-def _modes(law: Law, probes: Probes, rests: Array) -> Array:
+def _modes(law: AbstractTeacher, probes: Probes, rests: Array) -> Array:
     """The real and imaginary parts of the eigenvectors at a rest, or the axes where those are nearly dependent."""
     radius = law.signature.arguments.radius
     modes, moving = np.eye(len(radius)), np.delete(np.arange(len(radius)), _parameters(law))
@@ -89,12 +89,12 @@ def find_homes(flow: Flow, seen: Settling, in_time: Callable[[], bool]) -> list[
     return homes
 
 
-def _parameters(law: Law) -> NDArray[np.int_]:
+def _parameters(law: AbstractTeacher) -> NDArray[np.int_]:
     """Where the parameters stand in an argument."""
     return len(law.plant.states) + np.arange(len(law.plant.parameters))
 
 
-def _largest_group(law: Law, p: Array, points: Array, scale: Array) -> tuple[Curve, NDArray[np.bool_]]:
+def _largest_group(law: AbstractTeacher, p: Array, points: Array, scale: Array) -> tuple[Curve, NDArray[np.bool_]]:
     """A curve through the greater part of the rests, and which lie near it."""
     misses = np.abs((points - np.median(points, axis=0)) / scale).max(axis=1)
     near = np.ones(len(p), bool) if p.shape[1] else misses <= misses.min()

@@ -7,14 +7,14 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import Controller
 from gpcontrol.loop import ClosedLoop, scenario_at
 from gpcontrol.model import UncertainPlant
-from gpcontrol.mpc import Law
 from gpcontrol.parallel import Workers
+from gpcontrol.teachers import AbstractTeacher
 
 
 class Probes:
     """Runs of the compiled controller on the model of `law`."""
 
-    def __init__(self, controller: Controller, law: Law, pool: Workers) -> None:
+    def __init__(self, controller: Controller, law: AbstractTeacher, pool: Workers) -> None:
         self._feedback, self._law, self._pool = controller.feedback(), law, pool
 
     def ends(self, starts: Array, steps: int, *, disturbed: bool) -> tuple[Array, NDArray[np.bool_]]:

@@ -8,7 +8,6 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.controller import Controller
 from gpcontrol.errors import Error
-from gpcontrol.mpc import Law
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.proof._cells import Tree
@@ -18,6 +17,7 @@ from gpcontrol.proof._homes import find_homes, settling
 from gpcontrol.proof._probes import Probes
 from gpcontrol.proof._result import Proof
 from gpcontrol.proof._search import Search
+from gpcontrol.teachers import AbstractTeacher
 
 MAX_ARGUMENTS = 6
 _MAX_INPUTS = 16
@@ -27,7 +27,12 @@ _OTHERWISE = "The certificate and a forecast cover such a loop."
 
 
 def prove(
-    controller: Controller, mpc: Law, *, noise: Any = None, seconds: float = 240, progress: bool | None = None
+    controller: Controller,
+    mpc: AbstractTeacher,
+    *,
+    noise: Any = None,
+    seconds: float = 240,
+    progress: bool | None = None,
 ) -> Proof:
     """Find starts from which the compiled controller keeps every limit for ever, reaches the goal and stays there.
 
@@ -81,11 +86,11 @@ def prove(
     )
 
 
-def check_request(controller: Controller, mpc: Law) -> None:
+def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
     """Refuse what a proof cannot cover."""
     if not isinstance(controller, Controller):
         raise Error(f"prove takes a distilled controller, not {controller!r}.")
-    if not isinstance(mpc, Law):
+    if not isinstance(mpc, AbstractTeacher):
         raise Error(f"prove needs the MPC or Teacher whose model, limits and goal it is about, not {mpc!r}.")
     plant, own, theirs = mpc.plant, controller.signature, mpc.signature
     if controller.formula.observer is not None:

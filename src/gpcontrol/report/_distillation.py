@@ -6,8 +6,8 @@ import timeit
 import numpy as np
 from markupsafe import Markup
 
+from gpcontrol.certification import Evidence
 from gpcontrol.controller import Controller
-from gpcontrol.distillation import Evidence
 from gpcontrol.errors import Error
 from gpcontrol.report import _law_plots as plots
 from gpcontrol.report import _run_plots

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.spatial import KDTree
 
+from gpcontrol.certification import Evidence, Loops, Slices, TrialResults
 from gpcontrol.controller import Controller, KernelLaw
-from gpcontrol.distillation import Evidence, Loops, Slices, TrialResults
 from gpcontrol.plant import Signals
 from gpcontrol.report._panels import ACROSS, CONTROLLER, INFEASIBLE, LIMIT, TEACHER, label, legend, new_panels
 

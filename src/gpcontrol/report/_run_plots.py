@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from gpcontrol.distillation import Loops
+from gpcontrol.certification import Loops
 from gpcontrol.plant import Signals
 from gpcontrol.report._panels import CONTROLLER, LIMIT, TEACHER, label, legend, new_panels
 

@@ -14,13 +14,13 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate
 from gpcontrol.mpc._cost import weakest_mode
-from gpcontrol.mpc._samples import SAMPLES
 from gpcontrol.mpc._system import System
 from gpcontrol.mpc.robust._bounding import Bounder, Largest, Score
 from gpcontrol.mpc.robust._condition import ROUNDING, Condition
 from gpcontrol.mpc.robust._contraction import MAX_TUBE_STATES, TubeFeedback, box_norm, contracting_feedback
 from gpcontrol.mpc.robust._jumps import find_jump, switches
 from gpcontrol.mpc.robust._search import maximise
+from gpcontrol.teachers import SAMPLES
 
 # Keeps a bound that has exploded finite.
 _VAST = 1e50

@@ -9,10 +9,10 @@ from scipy import linalg
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
 from gpcontrol.mpc._cost import Cost, linearisation
-from gpcontrol.mpc._samples import SAMPLES
 from gpcontrol.mpc._system import System
 from gpcontrol.mpc.robust._contraction import TubeFeedback
 from gpcontrol.mpc.robust._search import maximise
+from gpcontrol.teachers import SAMPLES
 
 METHOD = f"at {SAMPLES:,} sampled points of the set and by a local search, which is not a proof"
 # The radii tried, as shares of the largest that the linearised limits allow.

@@ -1,0 +1,128 @@
+"""What a run saw besides its claims: closed-loop costs, and the material for the report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpcontrol.arrays import Array
+from gpcontrol.certification._claims import TrialResults
+from gpcontrol.controller import CompiledFormula
+from gpcontrol.teachers import AbstractTeacher
+from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, Policy, closed_loop, rehearse
+
+_RUNS_AT_ONCE, _FEWEST_RUNS, _MOST_STEPS, _AFTER_ARRIVAL = 40, 4, 500, 5
+# The standard error, as a share of the teacher's cost, at which more runs are not worth their solves.
+_PRECISE = 0.001
+_SLICE = 25
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Runs from the same starts: `arguments` (steps, runs, n_args), `inputs`, and `costs` (runs,), NaN if broken."""
+
+    arguments: Array
+    inputs: Array
+    costs: Array
+
+    def __add__(self, other: "Loops") -> "Loops":
+        arguments, inputs = np.hstack([self.arguments, other.arguments]), np.hstack([self.inputs, other.inputs])
+        return Loops(arguments, inputs, np.append(self.costs, other.costs))
+
+
+@dataclass(frozen=True)
+class Slices:
+    """The teacher's `inputs` (n_args, k, n_inputs) at `arguments` (n_args, k, n_args): each argument varied alone."""
+
+    arguments: Array
+    inputs: Array
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`seconds_solving` is the time that workers spent in the teacher, for the solves that were not stored already."""
+
+    law: AbstractTeacher
+    rest: Array
+    pool: LabelPool
+    results: TrialResults | None
+    loops: dict[str, Loops]
+    slices: Slices | None
+    seconds_solving: float
+    seconds_per_solve: float
+
+
+def focus(law: AbstractTeacher, pool: LabelPool) -> Array:
+    """The argument (n_args,) that pictures are drawn through: the steady state, or else the most central label."""
+    if not law.has_rest:
+        return pool.arguments[np.argmin(np.sum(((pool.arguments - law.start.centre) / law.start.radius) ** 2, axis=1))]
+    parameters = law.signature.split(law.start.centre[None])[1]
+    x, u = law.steady_state(parameters)
+    return law.signature.join(x, parameters, u)[0]
+
+
+def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
+    """The closed loops of "controller" and "teacher" from the same starts. Empty if the budget lacks the solves.
+
+    A run lasts until nearly all have arrived, since each step costs a solve. Runs are added until the difference in
+    cost is known precisely, or about `solves` are spent.
+    """
+    law, steps = labeller.law, min(steps, _MOST_STEPS)
+    if law.goal:
+        arrivals = rehearse(law, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
+        steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
+    starts = starts[: min(max(solves // steps, _FEWEST_RUNS), labeller.spare // steps)]
+    labeller.progress.stage("Comparing closed loops", steps * len(starts))
+    policies: dict[str, Policy] = {
+        "controller": compiled,
+        "teacher": lambda arguments: labeller(arguments).inputs,
+    }
+    loops: dict[str, Loops] = {}
+    for first in range(0, len(starts), _RUNS_AT_ONCE):
+        for name, policy in policies.items():
+            more = _loops(law, policy, starts[first : first + _RUNS_AT_ONCE], steps, seed=first)
+            loops[name] = loops[name] + more if first else more
+        if (cost := mean_costs(loops)) and cost["runs"] >= _RUNS_AT_ONCE and cost["standard_error"] <= _PRECISE:
+            break
+    return loops
+
+
+def slices(labeller: Labeller, through: Array) -> Slices | None:
+    """Lines across the box through one argument (n_args,). None if the budget lacks the solves."""
+    box = labeller.law.start
+    lines = np.tile(through, (len(box), _SLICE, 1))
+    for i, line in enumerate(lines):
+        line[:, i] = np.linspace(box.low[i], box.high[i], _SLICE)
+    try:
+        return Slices(lines, labeller(lines.reshape(-1, len(box))).inputs.reshape(len(box), _SLICE, -1))
+    except OutOfSolvesError:
+        return None
+
+
+def _loops(law: AbstractTeacher, policy: Policy, starts: Array, steps: int, seed: int) -> Loops:
+    loop = closed_loop(law, policy, starts, seed)
+    arguments, inputs, broken = (np.array(part) for part in zip(*(next(loop) for _ in range(steps)), strict=True))
+    costs = sum(law.stage_cost(a, np.nan_to_num(u)) for a, u in zip(arguments, inputs, strict=True))
+    arguments[1:][broken[:-1]] = inputs[1:][broken[:-1]] = np.nan
+    return Loops(arguments, inputs, np.where(broken[-1], np.nan, costs))
+
+
+def mean_costs(loops: dict[str, Loops]) -> dict[str, float] | None:
+    """Over the runs that broke no constraint under either law. None if there are too few to give a standard error.
+
+    `excess` is the controller's extra cost as a share of the teacher's, and `standard_error` is that of `excess`.
+    """
+    whole = np.all([np.isfinite(runs.costs) for runs in loops.values()], axis=0)
+    if not loops or whole.sum() < 2:
+        return None
+    ours, theirs = (loops[name].costs[whole] for name in ("controller", "teacher"))
+    if not theirs.mean():
+        return None
+    residuals = (ours - theirs * ours.mean() / theirs.mean()) / theirs.mean()  # The delta method, for a ratio of means.
+    return {
+        "controller": float(ours.mean()),
+        "teacher": float(theirs.mean()),
+        "excess": float((ours.mean() - theirs.mean()) / abs(theirs.mean())),
+        "standard_error": float(residuals.std(ddof=1) / np.sqrt(len(ours))),
+        "runs": len(ours),
+        "steps": len(loops["teacher"].inputs),
+    }

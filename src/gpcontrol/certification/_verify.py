@@ -1,0 +1,193 @@
+"""Testing a saved controller again, and telling whether a problem is the one that it was made for."""
+
+from __future__ import annotations
+
+import dataclasses
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from gpcontrol import arrays, stats
+from gpcontrol.arrays import Array
+from gpcontrol.certification import _accepted, _claims
+from gpcontrol.controller import Certificate, Controller
+from gpcontrol.errors import Error
+from gpcontrol.model import UncertainPlant
+from gpcontrol.parallel import Workers
+from gpcontrol.progress import Progress
+from gpcontrol.teachers import AbstractTeacher, Outcome
+from gpcontrol.trials import Bench, Labeller, LabelPool, ModelBench, bench_for
+
+_WITNESSES = 100
+_FAILURES_ALLOWED = 10
+
+
+def check_teacher(teacher: Any) -> None:
+    if not isinstance(teacher, AbstractTeacher):
+        raise Error(f"Expected an MPC or a Teacher, not {teacher!r}. Wrap a function in gpcontrol.Teacher(law, plant).")
+
+
+def describe(law: AbstractTeacher, pool: LabelPool) -> dict[str, Any]:
+    """A problem by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding."""
+    rows = np.unique(np.linspace(0, len(pool.arguments) - 1, _WITNESSES).astype(int))
+    arguments, inputs = pool.arguments[rows], pool.inputs[rows]
+    return _behaviour(law, arguments, inputs) | {
+        "arguments": arguments.tolist(),
+        "inputs": inputs.tolist(),
+        "infeasible": pool.infeasible[: _WITNESSES // 2].tolist(),
+    }
+
+
+def _behaviour(law: AbstractTeacher, arguments: Array, inputs: Array) -> dict[str, Any]:
+    plant, (x, p, _) = law.plant, law.signature.split(arguments)
+    parts = {
+        "dynamics": (plant.step(x, inputs, p) - plant.states.centre) / plant.states.radius,
+        "constraints": plant.constraint_values(x, inputs, p),
+        "rate limits": plant.rate_limits / plant.inputs.radius,
+        "tolerance": [] if law.tolerance is None else np.log(law.tolerance),
+        "disturbance": law.disturbance / plant.states.radius,
+        "start box": (np.array([law.start.low, law.start.high]) - law.signature.arguments.centre) / law.start.radius,
+        "goal": law.settled(arguments) * 1.0,
+    }
+    return {name: np.nan_to_num(np.asarray(values, dtype=float)).tolist() for name, values in parts.items()}
+
+
+def _difference(controller: Controller, labeller: Labeller) -> str | None:
+    law, saved = labeller.law, controller.problem
+    if law.signature.to_json() != controller.signature.to_json():
+        return "its signals, limits or time step"
+    try:
+        arguments = np.reshape(saved["arguments"], (-1, len(law.start))).astype(float)
+        inputs = np.reshape(saved["inputs"], (len(arguments), len(law.plant.inputs))).astype(float)
+        witnesses = np.vstack([arguments, *saved["infeasible"]]).astype(float)
+        for name, values in _behaviour(law, arguments, inputs).items():
+            if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
+                return f"its {name}"
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"The controller's record of its problem was altered ({error!r}). Restore the original.") from error
+    labels = labeller(witnesses)
+    # On another machine a solver may tip the other way at one borderline state.
+    if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
+        raise Error(f"The teacher fails {law.start.locate(arguments[failed])}, which it once solved: {labels.reason}")
+    # Where a limit is only just reached, solvers agree to the square root of their accuracy.
+    noise = 1e-3 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
+    changed = np.append(
+        ~np.all(np.abs(labels.inputs[: len(inputs)] - inputs) <= noise, axis=1),
+        labels.outcomes[len(inputs) :] == Outcome.SOLVED,
+    )
+    if changed.sum() > 1:
+        return f"its control law, which answers differently at {changed.sum()} of {len(changed)} recorded states"
+    return None
+
+
+def _bench(controller: Controller, teacher: AbstractTeacher, model: UncertainPlant | None) -> Bench:
+    """The bench of the controller's certificate, or the same with another model. The goal stays as it was."""
+    shipped = controller.formula.observer
+    if shipped is None:
+        if model is not None or not teacher.plant.is_ideal:
+            raise Error(
+                "The controller was made for another problem: it has no observer, and was certified on exact states "
+                "with no delay. Distil it again, with model=."
+            )
+        return Bench(teacher)
+    try:
+        saved = UncertainPlant.from_json(controller.problem["model"])
+        slack = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"The controller's record of its model was altered ({error!r}). Restore the original.") from error
+    bench = bench_for(teacher, saved if model is None else model)
+    assert isinstance(bench, ModelBench)
+    ours, theirs = ((o.outputs.names, o.parameters.names, o.estimated) for o in (shipped, bench.observer))
+    if ours != theirs:
+        raise Error(
+            "The controller was made for another problem: the model differs in its outputs, or in the parameters that "
+            "it draws."
+        )
+    bench.slack = slack
+    return bench
+
+
+def verify(
+    controller: Controller,
+    teacher: AbstractTeacher,
+    *,
+    model: UncertainPlant | None = None,
+    risk: float | None = None,
+    check_risk: float | None = None,
+    confidence: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> Certificate:
+    """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
+
+    `risk` and `confidence` default to the controller's, and `check_risk` keeps its ratio to `risk`. Without a `seed`,
+    each call draws other samples. No seed repeats the samples of `distill`. A controller that was certified on a model
+    is tested on that model, which its file holds, or on another `model`, such as a later fit.
+
+    Raises:
+        Error: `teacher` is not the problem that the controller was made for.
+    """
+    check_teacher(teacher)
+    if not isinstance(controller, Controller):
+        raise Error(f"verify takes a distilled controller, not {controller!r}.")
+    old = controller.certificate
+    risk = arrays.probability("risk", old.risk if risk is None else risk)
+    confidence = arrays.probability("confidence", old.confidence if confidence is None else confidence)
+    entropy = None if seed is None else [arrays.count("seed", seed, least=0), 2, int(controller.formula.digest, 16)]
+    names = tuple(claim.name for claim in old.claims if claim.name != _accepted.NAME)
+    risks, doubt, check_doubt = dict.fromkeys(names, risk), 1 - confidence, 0.0
+    if old.check_risk is None and check_risk is not None:
+        raise Error("This controller has no check, so check_risk has nothing to test. Distil it again to get one.")
+    if old.check_risk is not None:
+        check_risk = old.check_risk * (risk / old.risk) if check_risk is None else check_risk
+        risks[_accepted.NAME], check_doubt = _accepted.stated_check_risk(check_risk) or risk, _accepted.SHARE * doubt
+    tolerance = np.array(list(old.tolerance.values()))
+    design = _claims.TrialDesign.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
+    arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_claims.MAX_SOLVES)
+    pool = LabelPool(teacher)
+    with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
+        labeller = Labeller(teacher, solvers, display, budget=_claims.MAX_SOLVES, cache=False, timeout=None)
+        with closing(labeller.store):
+            if (difference := _difference(controller, labeller)) is not None:
+                raise Error(f"The controller was made for another problem: this one differs in {difference}.")
+            bench = _bench(controller, teacher, model)
+            display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
+            results = _claims.run(
+                controller.compiled,
+                dataclasses.replace(design, curtail=False),
+                labeller,
+                np.random.default_rng(entropy),
+                pool,
+                bench,
+            )
+            claims, about_check = results.claims, {}
+            if _accepted.NAME in risks:
+                fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
+                tester = _accepted.Tester(bench, old.steps, fresh, solvers, display)
+                allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
+                tested = tester.test(controller.formula, risks[_accepted.NAME], check_doubt, allowed, curtail=False)
+                claims, about_check = (
+                    (*claims, tested.claim),
+                    _accepted.facts(controller.compiled, tested, results.starts),
+                )
+    over = [claim for claim in claims if claim.risk_bound > risks[claim.name]]
+    refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risks[c.name]]
+    bounds = " and ".join(dict.fromkeys(f"{risks[claim.name]:g}" for claim in over))
+    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {bounds}"
+    reason += (
+        f"; they show that {' and '.join(refuted)} exceeds it." if refuted else ", nor do they show that it is higher."
+    )
+    return dataclasses.replace(
+        old,
+        certified=not over,
+        claims=claims,
+        risk=risk,
+        confidence=confidence,
+        reason=reason if over else "",
+        **about_check,
+        **_claims.facts(bench, pool, results),
+    )

@@ -1,0 +1,12 @@
+"""The estimator between a plant's sensors and its law."""
+
+from typing import TYPE_CHECKING
+
+from gpcontrol import lazy
+
+if TYPE_CHECKING:
+    from gpcontrol.observer._design import design_observer
+    from gpcontrol.observer._expected import expected
+    from gpcontrol.observer._observer import Observer
+else:
+    __getattr__ = lazy.exports(__name__)
