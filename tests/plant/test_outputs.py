@@ -51,6 +51,11 @@ def test_only_real_sensors_change_the_fingerprint():
         ({"outputs": {"y": lambda x: x}}, "must return 1 value"),
         ({"outputs": {"y": lambda x: 2.0}}, "measures nothing"),
         ({"outputs": {"y": 3}}, "must be a function"),
+        ({"outputs": {"y": lambda x, u, p: p[0]}}, "takes 3 arguments"),
+        ({"angles": ["torque"]}, "'torque', but the outputs are"),
+        ({"sample_every": {"gps": 2}}, "'gps', but the outputs are"),
+        ({"sample_every": {"rate": 0.5}}, "in steps, must be a whole number"),
+        ({"sample_every": 8}, "must map output names"),
         ({"delay": 0.1}, "whole number"),
         ({"delay": -1}, "at least 0"),
         ({"delay": 1000}, "limit is 50"),
@@ -75,3 +80,78 @@ def test_a_python_control_system_lends_the_outputs_that_are_named():
     assert (plant.measure([1, 3]).tolist(), plant.delay) == ([5, 3], 1)
     with pytest.raises(gpc.Error, match="'through' depends on"):
         gpc.interop.from_control(system, **limits, outputs=["through"])
+
+
+REAL = {
+    "outputs": {"compass": lambda x: np.arctan2(np.sin(2 * x[0]), np.cos(2 * x[0])), "volts": lambda x, u: x[1] + u[0]},
+    "angles": ["compass"],
+    "sample_every": {"volts": 8},
+}
+
+
+@pytest.mark.parametrize("build", [gpc.Plant, gpc.Plant.from_ode])
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda p: p.fix({"load": 0}),
+        lambda p: gpc.Plant.from_json(p.to_json()),
+        lambda p: p.with_sensors().with_sensors(**REAL),
+        lambda p: p.with_sensors().with_sensors_of(p),
+    ],
+)
+def test_angles_periods_and_feedthrough_survive_too(build, copy):
+    plant = copy(build(swing, **LIMITS, **REAL))
+    assert (plant.angles, plant.sample_every.tolist(), plant.feedthrough) == (("compass",), [1, 8], ("volts",))
+    np.testing.assert_allclose(plant.measure([2, 1], [3]), [4 - 2 * np.pi, 4])
+    np.testing.assert_allclose(plant.outputs.limits["volts"], (-2, 8), atol=0.02)
+    with pytest.raises(gpc.Error, match=r"'volts' depends on the input.*measure\(x, u\)"):
+        plant.measure([2, 1])
+
+
+def test_a_slow_or_wrapping_state_is_not_ideal():
+    plain = gpc.Plant(swing, **LIMITS)
+    others = [plain.with_sensors(angles=["angle"]), plain.sampled_every({"rate": 2}), plain.sampled_every({"rate": 3})]
+    assert not any(plant.is_ideal for plant in others)
+    assert len({plant.fingerprint for plant in (plain, *others)}) == 4
+    assert others[1].sampled_every({"rate": 1}).fingerprint == plain.fingerprint
+
+
+def test_a_plant_without_the_newer_kinds_of_sensor_keeps_its_released_fingerprint():
+    assert (
+        gpc.Plant(swing, **LIMITS, **SENSORS).fingerprint
+        == "f28f0dabb4aefac1a6a5d7b1d12a2cef809c5ed04d15771b07a33b78cc073463"
+    )
+
+
+@pytest.mark.parametrize(
+    ("output", "angles", "words"),
+    [
+        (lambda x: np.arctan2(x[0], x[1]), [], r"'y' wraps.*Declare it with angles=\['y'\]"),
+        (lambda x: np.arctan2(np.sin(x[0] + 1.15), np.cos(x[0] + 1.15)), [], "'y' wraps.*angle = 1.99"),
+        (lambda x: np.floor(np.mod(x[0], 2 * np.pi) * 512 / np.pi) * np.pi / 512, [], "'y' wraps"),
+        (lambda x: np.mod(x[0] * 180 / np.pi, 360), [], "jumps by 360.*radians"),
+        (lambda x: np.mod(x[0] * 180 / np.pi, 360), ["y"], "jumps by 360.*radians"),
+    ],
+)
+def test_a_wrap_must_be_declared_in_radians(output, angles, words):
+    with pytest.raises(gpc.Error, match=words):
+        gpc.Plant(swing, **LIMITS, outputs={"y": output}, angles=angles)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda x: np.sign(x[0]),
+        lambda x: np.round(x[0]),
+        lambda x: np.pi * np.tanh(1e4 * x[0]),
+        lambda x: np.sin(9 * x[0]),
+    ],
+)
+def test_a_switch_a_counter_or_a_steep_sensor_is_no_wrap(output):
+    assert gpc.Plant(swing, **LIMITS, outputs={"y": output}).angles == ()
+
+
+@pytest.mark.parametrize("name", ["previous torque", "load[+2]"])
+def test_a_name_that_a_controller_generates_is_refused(name):
+    with pytest.raises(gpc.Error, match="Use another"):
+        gpc.Plant(swing, **LIMITS | {"states": {"angle": (-2, 2), name: (-3, 3)}})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -17,7 +18,7 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import open_loop_rest
 from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
-from gpcontrol.plant._outputs import Outputs, parse_outputs, states_read
+from gpcontrol.plant._outputs import Outputs, Sensing
 from gpcontrol.plant._signals import Limits, Signals
 
 MAX_DELAY = 50
@@ -34,12 +35,18 @@ class Plant:
         states, inputs, parameters: `{name: (low, high)}`, in the order of `x`, `u` and `p`.
         rate_limits: `{input: largest change in one step}`.
         constraints: A function with the arguments of `dynamics`, whose results must all be at most 0.
-        outputs: What is measured: names of states, or `{name: state or function of x}`. By default, every state.
+        outputs: What is measured: names of states, or `{name: state, f(x) or f(x, u)}`, where `u` is the input that
+            has just acted. By default, every state.
+        angles: The outputs whose readings wrap at 2π.
+        sample_every: `{output: steps between two new readings}`, for sensors that are slower than the step.
         delay: The whole steps between a reading and the step in which its input acts.
 
     Attributes:
         outputs: Their names, each with the range that it takes within the limits of the states.
-        output_function: The CasADi function from `x` to the outputs.
+        sensors: The CasADi function `(x, u) -> y`, where `u` is the input that has just acted.
+        feedthrough: The names of the outputs that depend on that input.
+        angles: The names of the outputs that wrap.
+        sample_every: Shape (n_outputs,), 1 for an output that is new at every step.
         output_states: For each output, the index of the state that it is, or None.
         function, constraints: CasADi functions of `(x, u, p)`.
         rate_limits: Shape (n_inputs,), infinite where there is none.
@@ -61,6 +68,8 @@ class Plant:
         rate_limits: Mapping[str, float] | None = None,
         constraints: Callable[..., Any] | None = None,
         outputs: Outputs | None = None,
+        angles: Sequence[str] = (),
+        sample_every: Mapping[str, int] | None = None,
         delay: int = 0,
     ) -> None:
         self.dt = arrays.positive("dt", dt)
@@ -69,10 +78,7 @@ class Plant:
         self.parameters = Signals.parse("parameters", {} if parameters is None else parameters)
         if not len(self.states) or not len(self.inputs):
             raise Error("A plant needs at least one state and one input.")
-        names = (self.states + self.inputs + self.parameters).names
-        for name in names:
-            if names.count(name) > 1:
-                raise Error(f"The name {name!r} is used for two signals. Each needs its own.")
+        _check_names((self.states + self.inputs + self.parameters).names, self.inputs, self.parameters)
         if rate_limits is not None and arrays.labels(rate_limits) is None:
             raise Error(f"rate_limits must map input names to the largest change in one step, not {rate_limits!r}.")
         self.rate_limits = np.full(len(self.inputs), np.inf)
@@ -83,15 +89,33 @@ class Plant:
         self.function = trace(dynamics, self._boxes, what="The dynamics function", outputs=self.states.names)
         self.constraints = trace(constraints, self._boxes, what="The constraints function")
         self.collocation: ca.Function | None = None
-        self._set_sensors(*parse_outputs(outputs, self.states, self.inputs + self.parameters), delay)
+        self._set_sensors(Sensing.parse(outputs, angles, sample_every, self._boxes), delay)
 
-    def _set_sensors(self, outputs: Signals, function: ca.Function, delay: int) -> None:
-        self.outputs, self.output_function, self.output_states = outputs, function, states_read(function)
+    def _set_sensors(self, sensing: Sensing, delay: int) -> None:
+        self._sensing, self.outputs, self.sensors = sensing, sensing.outputs, sensing.function
+        self.output_states, self.feedthrough = sensing.states_read, sensing.feedthrough
+        self.angles, self.sample_every = sensing.angles, sensing.sample_every
+        x = self.sensors.sx_in(0)
+        self.output_function = ca.Function("outputs", [x], [self.sensors(x, self.idle_input)])
         self.delay = arrays.count("delay, in steps,", delay, least=0, most=MAX_DELAY)
 
     @classmethod
     def from_ode(
-        cls, rhs: Callable[..., Any], *, dt: float, method: str = "rk4", substeps: int | None = None, **limits: Any
+        cls,
+        rhs: Callable[..., Any],
+        *,
+        dt: float,
+        states: Limits,
+        inputs: Limits,
+        parameters: Limits | None = None,
+        rate_limits: Mapping[str, float] | None = None,
+        constraints: Callable[..., Any] | None = None,
+        outputs: Outputs | None = None,
+        angles: Sequence[str] = (),
+        sample_every: Mapping[str, int] | None = None,
+        delay: int = 0,
+        method: str = "rk4",
+        substeps: int | None = None,
     ) -> Plant:
         """A plant from `dx/dt = rhs(x, u)` or `rhs(x, u, p)`, with the input held over each step.
 
@@ -103,7 +127,19 @@ class Plant:
             raise Error("from_ode needs a right-hand side. For a plant with no known dynamics, write Plant(None, ...).")
         if substeps is not None:
             substeps = arrays.count("substeps", substeps, most=MAX_SUBSTEPS)
-        plant = cls(rhs, dt=dt, **limits)
+        plant = cls(
+            rhs,
+            dt=dt,
+            states=states,
+            inputs=inputs,
+            parameters=parameters,
+            rate_limits=rate_limits,
+            constraints=constraints,
+            outputs=outputs,
+            angles=angles,
+            sample_every=sample_every,
+            delay=delay,
+        )
         plant.function, plant.collocation = discretise(plant.function, plant.dt, method, substeps, plant._boxes)
         return plant
 
@@ -114,6 +150,8 @@ class Plant:
     def __repr__(self) -> str:
         states, inputs, parameters = (list(box.names) for box in self._boxes)
         sensors = "" if self.is_ideal else f", outputs={list(self.outputs.names)}, delay={self.delay}"
+        sensors += f", angles={list(self.angles)}" if self.angles else ""
+        sensors += f", sample_every={self._sensing.slow}" if self._sensing.slow else ""
         return f"Plant(dt={self.dt:g}, {states=}, {inputs=}, {parameters=}{sensors})"
 
     @property
@@ -128,23 +166,49 @@ class Plant:
 
     @property
     def is_ideal(self) -> bool:
-        """Whether a controller reads the state, and its input acts at once."""
-        return self.measures_states and not self.delay
+        """Whether a controller reads the state itself at every step, and its input acts at once."""
+        return self.measures_states and not (self.delay or self.angles or self._sensing.slow)
 
     @property
     def idle_input(self) -> Array:
         """The input (n_inputs,) within the limits nearest to zero, which acts until a controller's first does."""
         return np.clip(0.0, self.inputs.low, self.inputs.high)
 
-    def with_sensors(self, *, outputs: Outputs | None = None, delay: int = 0) -> Plant:
-        """This plant with these `outputs` and this `delay` in place of its own. With neither, it is ideal."""
+    def with_sensors(
+        self,
+        *,
+        outputs: Outputs | None = None,
+        angles: Sequence[str] = (),
+        sample_every: Mapping[str, int] | None = None,
+        delay: int = 0,
+    ) -> Plant:
+        """This plant with these sensors and this `delay` in place of its own. With no argument, it is ideal."""
+        return self._with_sensing(Sensing.parse(outputs, angles, sample_every, self._boxes), delay)
+
+    def with_sensors_of(self, other: Plant, names: Sequence[str] | None = None) -> Plant:
+        """This plant with the delay and the outputs of `other`, or those of them in `names`.
+
+        Both have the same inputs, and the states of this plant begin with those of `other`.
+        """
+        return self._with_sensing(other._sensing.only(names or other.outputs.names, len(self.states)), other.delay)
+
+    def sampled_every(self, periods: Mapping[str, int]) -> Plant:
+        """This plant with another `sample_every` for the outputs named."""
+        return self._with_sensing(self._sensing.sampled_every(periods), self.delay)
+
+    def _with_sensing(self, sensing: Sensing, delay: int) -> Plant:
         plant = self._copy()
-        plant._set_sensors(*parse_outputs(outputs, self.states, self.inputs + self.parameters), delay)
+        plant._set_sensors(sensing, delay)
         return plant
 
-    def measure(self, x: ArrayLike) -> Array:
-        """The outputs (..., n_outputs) at the states `x` (..., n_states), without noise."""
-        return self._call(self.output_function, x)[0]
+    def measure(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
+        """The outputs (..., n_outputs) at the states `x` (..., n_states), without noise.
+
+        `u` is the input that has just acted, and is needed only if an output depends on it.
+        """
+        if u is None and self.feedthrough:
+            raise Error(f"{self.feedthrough[0]!r} depends on the input that has just acted. Call measure(x, u).")
+        return self._call(self.sensors, x, self.idle_input if u is None else u)[0]
 
     def step(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
         """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
@@ -246,7 +310,7 @@ class Plant:
     def to_json(self) -> dict[str, Any]:
         """An ideal plant has no entry for its sensors."""
         functions = {name: getattr(self, name) for name in _FUNCTIONS}
-        sensors = {"outputs": self.outputs.to_json(), "function": to_graph(self.output_function), "delay": self.delay}
+        sensors = self._sensing.to_json() | {"delay": self.delay}
         return {
             "dt": self.dt,
             "signals": [box.to_json() for box in self._boxes],
@@ -268,11 +332,19 @@ class Plant:
         gives = [plant.function.nnz_out(i) for i in range(plant.function.n_out())]
         if (takes, gives, plant.constraints.n_out(), len(plant.rate_limits)) != ([sizes] * 2, sizes[:1], 1, sizes[1]):
             raise ValueError("the equations do not fit the signals")
-        return plant._with_saved_sensors(content["sensors"]) if "sensors" in content else plant.with_sensors()
+        if (saved := content.get("sensors")) is None:
+            return plant.with_sensors()
+        return plant._with_sensing(Sensing.from_json(saved, *sizes[:2]), saved["delay"])
 
-    def _with_saved_sensors(self, saved: Mapping[str, Any]) -> Plant:
-        outputs, graph = Signals.from_json(saved["outputs"]), saved["function"]
-        if (graph["inputs"], list(map(len, graph["outputs"]))) != ([len(self.states)], [len(outputs)]):
-            raise ValueError("the output function does not fit the signals")
-        self._set_sensors(outputs, from_graph(graph), saved["delay"])
-        return self
+
+def _check_names(names: Sequence[str], inputs: Signals, parameters: Signals) -> None:
+    """A controller's argument holds these signals beside previous inputs and previews, each under a name of its own."""
+    for name in names:
+        if names.count(name) > 1:
+            raise Error(f"The name {name!r} is used for two signals. Each needs its own.")
+        if name.startswith("previous ") and name.removeprefix("previous ") in inputs.names:
+            raise Error(
+                f"The name {name!r} is the one that a controller gives to that input's last value. Use another."
+            )
+        if (later := re.fullmatch(r"(.*)\[\+\d+\]", name, re.DOTALL)) and later[1] in parameters.names:
+            raise Error(f"The name {name!r} is the one that a preview gives to a later {later[1]!r}. Use another.")
