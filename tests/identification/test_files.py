@@ -53,6 +53,23 @@ def test_a_file_of_format_1_still_opens():
     assert width < 0.3
 
 
+@pytest.mark.parametrize(
+    ("name", "x0", "expected"),
+    [
+        ("model-1", [0, 0.5], [0.2151084340, 0.3732631560, 0.2836935037]),
+        ("model-2", [0], [0.3845706964, 0.4293141170, 0.4147345201]),
+        ("model-2-slow-sensor", [50], [40.27879888, 141.2375792, 222.6028487]),
+    ],
+)
+def test_stored_models_forecast_as_their_release_did(name, x0, expected):
+    """The figures are the last step of the tube and of the first rollout."""
+    model = gpc.load(Path(__file__).with_name(f"{name}.gpc"))
+    result = gpc.forecast(model, np.full((15, 1), 0.5), x0=x0, rollouts=200, workers=1)
+    assert [result.lower[-1, 0], result.upper[-1, 0], result.trajectories[0, -1, 0]] == pytest.approx(
+        expected, rel=1e-6
+    )
+
+
 def test_damaged_files_are_refused(tmp_path, tank_model):
     path = tmp_path / "model.gpc"
     tank_model.save(path)
@@ -62,7 +79,7 @@ def test_damaged_files_are_refused(tmp_path, tank_model):
     for damaged, message in [
         (text[:-200], "cut short"),
         (text.replace('"passed"', '"failed"'), "altered"),
-        (text.replace('"version": 2', '"version": 3', 1), "newer format"),
+        (text.replace('"version": 3', '"version": 4', 1), "newer format"),
         (storage.document_text("model", 1, content), "not a complete model"),
     ]:
         path.write_text(damaged)

@@ -15,7 +15,7 @@ from gpcontrol.errors import Error
 from gpcontrol.identification._cleaning import Cleaned, cleaned, cleaned_as_fitted
 from gpcontrol.identification._correlation import correlations
 from gpcontrol.identification._estimation import estimate
-from gpcontrol.identification._history import filter_noise
+from gpcontrol.identification._history import filter_noise, with_loads_unknown
 from gpcontrol.identification._one_step import one_step_errors
 from gpcontrol.identification._replaying import Replaying, replay
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
@@ -146,7 +146,7 @@ class _HeldOutRuns:
             return [self._trial(model, part) for part in held_out]
 
     def _trial(self, model: UncertainPlant, part: Part) -> Trial:
-        log, posterior = self.clean.logs[part.number], model.posterior
+        log, posterior = self.clean.logs[part.number], with_loads_unknown(model).posterior
         assert posterior is not None
         runs = LoggedRuns.stack(model, [log])
         tested = runs.take(np.array(part.rows)).excerpt(_ONE_STEP_ROWS)

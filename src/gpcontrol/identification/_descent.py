@@ -182,7 +182,13 @@ class Fitter:
         return Hyperprior.of(self.model, self.scales, runs, self.settings.keep, gp)
 
     def prior(self, fit: Iterate) -> Prior:
-        return functools.partial(Hyperparameters.prior, effects=self.effects, inducing=fit.inducing, anchor=fit.anchor)
+        return functools.partial(
+            Hyperparameters.prior,
+            effects=self.effects,
+            inducing=fit.inducing,
+            anchor=fit.anchor,
+            bare=self.no_equations,
+        )
 
     def track(self, fit: Iterate) -> Tracked:
         return self.tracker.track(fit.runs, fit.estimate, fit.hyper.noise)
@@ -214,7 +220,7 @@ class Fitter:
 
     def solve(self, fit: Iterate, gram: Gram) -> Solution:
         solution = Solution(gram, self.prior(fit)(fit.hyper))
-        solution.keep_within_limits(len(self.effects.drawn))
+        solution.keep_within_limits(self.effects.bounded.stop)
         return solution
 
     def with_larger_gps(self, fit: Iterate, gram: Gram, sizes: dict[int, float]) -> tuple[Iterate, Array]:

@@ -18,7 +18,7 @@ from gpcontrol.identification._replaying import Replaying
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
 from gpcontrol.identification._selection import MOST_GPS
 from gpcontrol.logs import Log
-from gpcontrol.model import KEEPABLE, MOST_INDUCING, FittedPosterior, Settings, UncertainPlant
+from gpcontrol.model import KEEPABLE, MOST_INDUCING, Settings, UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.plant import Lags
 from gpcontrol.progress import Progress
@@ -60,8 +60,7 @@ def fit(
         with Progress(progress) as display:
             display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
             fitted = estimate(model, logs, settings)
-        assert fitted.posterior is not None
-        cautions = _cautions(fitted.posterior)
+        cautions = _cautions(fitted)
         if not backtest or not can_leave_out(logs):
             remedy = "Fit it with backtest=True" if can_leave_out(logs) else "Fit it to several runs or a longer one"
             verdict = (
@@ -73,7 +72,18 @@ def fit(
     return fitted.replace(backtest=result, trust=result.trust, verdict=" ".join([result.verdict, *cautions]))
 
 
-def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
+def check(
+    model: UncertainPlant,
+    logs: Log | Sequence[Log],
+    *,
+    risk: float | None = None,
+    steps: int = 1000,
+    rollouts: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> UncertainPlant:
     """See `UncertainPlant.check`."""
     if model.posterior is None:
         raise Error("Only a fitted model can be checked. Use model.fit(logs), which backtests it.")
@@ -83,11 +93,21 @@ def check(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any) -> U
             raise Error(f"The model was fitted to {log.name}, so that run cannot check it. Give only new runs.")
         if earlier is not None and log.digest in earlier.digests:
             raise Error(f"The model has been checked on {log.name}, which would count twice. Give only new runs.")
-    if earlier is not None:
-        options.setdefault("risk", earlier.risk)
-    new = backtest(model, logs, **options)
+    if risk is None:
+        risk = 0.05 if earlier is None else earlier.risk
+    new = backtest(
+        model,
+        logs,
+        risk=risk,
+        steps=steps,
+        rollouts=rollouts,
+        seed=seed,
+        workers=workers,
+        executor=executor,
+        progress=progress,
+    )
     result = new if earlier is None else earlier + new
-    trust, sentences = result.trust, [result.verdict, *_cautions(model.posterior)]
+    trust, sentences = result.trust, [result.verdict, *_cautions(model)]
     # Many runs that agree must not outvote a failure.
     if new.trust == "failed" != trust:
         trust, sentences[0] = "failed", new.verdict
@@ -107,8 +127,10 @@ def backtested(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any)
     return fit(model, logs, **({} if posterior is None else asdict(posterior.settings)) | options)
 
 
-def _cautions(posterior: FittedPosterior) -> list[str]:
+def _cautions(model: UncertainPlant) -> list[str]:
     """What the logs could not show, in sentences."""
+    posterior = model.posterior
+    assert posterior is not None
     effects = posterior.effects
     plant, cautions = effects.plant, []
     if len(posterior.runs) == 1:
@@ -132,9 +154,20 @@ def _cautions(posterior: FittedPosterior) -> list[str]:
         )
     if not posterior.settled:
         cautions.append("The fit did not settle, so a better one may exist.")
-    for name, value in zip(effects.drawn, posterior.mean, strict=False):
+    for name, value in zip(effects.drawn[effects.bounded], posterior.mean, strict=False):
         if abs(value) > 1 - 1e-6:
             cautions.append(f"The parameter {name} came to rest at a limit.")
+    for name, (low, high) in model.loads.limits.items():
+        value, std, _ = posterior.constants[name]
+        if max(low - value, value - high) > 3 * std + 1e-9 * (high - low):
+            cautions.append(
+                f"The logs put {name} at {value:.3g}, outside its range of {low:g} to {high:g}. Widen that."
+            )
+    if model.loads:
+        cautions.append(
+            f"Forecasts draw each load ({', '.join(model.loads.names)}) from its whole range. A backtest holds it "
+            "at the value that the held-out run shows."
+        )
     moved = np.ptp(posterior.visited, axis=0)[len(effects.change) :] > 1e-6 * plant.inputs.radius
     if still := [name for name, moves in zip(plant.inputs.names, moved, strict=True) if not moves]:
         cautions.append(f"The logs never move {', '.join(still)}, so its effect is untested.")

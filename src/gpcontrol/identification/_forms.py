@@ -36,7 +36,7 @@ class Form(NamedTuple):
 
 def best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, ModelCandidate]:
     """The best candidate, over the lags that are open to choice."""
-    plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.plant)
+    plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.unloaded_plant)
     # A kernel that is kept is the user's whole prior, with no linear terms beside it.
     linear = bare and "kernel" not in settings.keep
     choices = [settings.lags or {}, *(lags_to_try(model, plain) if linear and settings.lags is None else ())]

@@ -34,7 +34,21 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     if not len(runs.logged):
         raise Error(f"The last segment of {log.name} has no readings, so it does not show where the run has got to.")
     # The log need not begin where the fitted experiments did.
-    return continued(model, replace(runs, opening=np.zeros(len(runs), bool)))
+    return continued(with_loads_unknown(model), replace(runs, opening=np.zeros(len(runs), bool)))
+
+
+def with_loads_unknown(model: UncertainPlant) -> UncertainPlant:
+    """The model of a new run, whose loads may be anywhere within their ranges."""
+    middle = dict(zip(model.loads.names, model.loads.centre.tolist(), strict=True))
+    return model.replace(posterior=model.posterior and model.posterior.with_loads(middle, _UNIFORM))
+
+
+def with_loads_of(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
+    """The fitted `model`, with its loads held at the values that these `runs` show."""
+    if model.posterior is None or not model.loads:
+        return model
+    found = continued(with_loads_unknown(model), runs)[0].drawn_means
+    return model.replace(posterior=model.posterior.with_loads({name: found[name] for name in model.loads.names}, 0))
 
 
 def continued(model: UncertainPlant, runs: LoggedRuns) -> tuple[UncertainPlant, Array]:
@@ -93,7 +107,7 @@ def filter_noise(model: UncertainPlant, effects: Effects, runs: LoggedRuns) -> N
 def _vague(model: UncertainPlant) -> FittedPosterior:
     """A model that is not fitted, as a posterior in which all that is drawn belongs to the run."""
     plant = model.plant
-    effects = Effects(plant, model.drawn, np.empty(0, np.intp), 0.02 * plant.states.radius, {})
+    effects = Effects(plant, model.drawn, np.empty(0, np.intp), 0.02 * plant.states.radius, {}, len(model.loaded))
     spread = np.diag(np.append(np.full(len(model.drawn), _UNIFORM), model.offset_std / effects.change))
     zeros, visited = np.zeros(effects.size), np.zeros((2, len(plant.states) + len(plant.inputs)))
     return FittedPosterior(Settings(), effects, {}, zeros, 0 * spread, zeros, spread, 1, (), visited, {}, 0, True)

@@ -20,6 +20,7 @@ from gpcontrol.model import JITTER, Effects, UncertainPlant
 
 QUIETEST = 1e-5  # The least noise, as a fraction of a typical step, so that exact data stay solvable.
 _SLOPES = 5.0  # The prior size of an effect's slope by a standardised condition, relative to what is left unexplained.
+_LOADS = 5.0  # The prior size of an added load, in its half-ranges. A range that the logs refute then shows.
 # A forecast takes the noise levels as known. Tilting their posterior by these powers raises each by about as much as
 # its uncertainty would widen a tube: hardly at all where many rows determine it. They were set by simulating coverage.
 _CAUTION = (10.0, 1.0)  # For the process noise, and for the measurement noise.
@@ -57,14 +58,20 @@ class Hyperparameters:
     def bases(self, inducing: Array) -> dict[int, InducingBasis]:
         return {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in self.kernels.items()}
 
-    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None = None) -> WeightBelief:
-        """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero."""
+    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None, bare: bool) -> WeightBelief:
+        """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero.
+
+        So have the loads on a `bare` plant, one with no equations, since nothing tells them from its drift.
+        """
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
-        std[effects.offsets] = 0
+        loads = slice(effects.bounded.stop, effects.parameters.stop)
+        std[effects.offsets], std[loads] = 0, _LOADS
         std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
         mean = np.zeros(len(std))
         if anchor is not None:
             mean[effects.constants], std[effects.constants] = anchor
+        if bare:
+            mean[loads], std[loads] = -effects.centre[loads] / effects.unit[loads], 0
         return WeightBelief(mean, np.diag(std), np.diag(self.spread))
 
 
@@ -204,6 +211,7 @@ def _spread_prior(
         # One run shows nothing of how runs differ, so the limits and the user's figures stand.
         spread[varying], spread[effects.offsets] = 0.6, given
         return spread, width
+    varying += [effects.drawn.index(name) for name in model.loads.names]
     free = scales.noisy & ("offset_std" not in keep)
     spread[varying], width[varying] = 0.1, 1.75
     spread[effects.starts], width[effects.starts] = 0.02, 2.0

@@ -69,7 +69,7 @@ def lags_to_try(model: UncertainPlant, runs: LoggedRuns) -> Iterator[Lags]:
 
 def lagged_model(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainPlant:
     """The `model` on a plant with these lags and linear terms. The `runs` give the terms their centres and limits."""
-    plant, past = model.plant, pasts(lags)
+    plant, past = model.unloaded_plant, pasts(lags)
     present, n, k = plant.states + plant.inputs, len(plant.states), len(plant.parameters)
     values = np.hstack([runs.guess, runs.inputs])
     centre, size = values.mean(axis=0), values.std(axis=0)
@@ -117,8 +117,7 @@ def lagged_model(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> Uncerta
         delay=plant.delay,
     )
     sizes = ("noise_std", "start_std", "offset_std")
-    return model.replace(
-        plant=extended.with_lags(lags),
+    return model.on_plant(extended.with_lags(lags)).replace(
         unknown=(*model.unknown, *factors),
         kernels=(*(kernel and _skipping(kernel, plant, len(past)) for kernel in model.kernels), *[None] * len(past)),
         **{name: np.pad(getattr(model, name), (0, len(past))) for name in sizes},

@@ -1,4 +1,7 @@
-"""Forecasting a part of a log from its inputs and from the readings up to its start, and from nothing else of it."""
+"""Forecasting a part of a log from its inputs and from the readings up to its start, and from nothing else of it.
+
+Loads are the exception. A model does not claim to know them, so each is held at the value that this part shows.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import numpy as np
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting import forecast
-from gpcontrol.identification._history import continued
+from gpcontrol.identification._history import continued, with_loads_of
 from gpcontrol.identification._runs import LoggedRuns
 from gpcontrol.logs import Log
 from gpcontrol.model import Replay, UncertainPlant, sensors_of
@@ -47,11 +50,11 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
     history, last = _span(model, log, runs, rows)
     first = history.stop - 1
     last = min(last, first + replaying.steps)
-    before = runs.take(np.array(history))
+    before, during = runs.take(np.array(history)), runs.take(np.arange(history.start, last + 1))
     if len(rows) < len(runs):
         # The fit's experiment did not open where this record does, or the stretch starts later.
-        before.opening[:] = False
-    there, x0 = continued(model, before)
+        before.opening[:] = during.opening[:] = False
+    there, x0 = continued(with_loads_of(model, during), before)
     # The inputs are those that acted, so they are not delayed again.
     there = there.replace(plant=model.plant.with_sensors(outputs=sensors_of(model.plant)))
     given = zip(model.plant.parameters.names, runs.parameters[first:last].T, strict=True)

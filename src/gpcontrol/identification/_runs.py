@@ -38,7 +38,7 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
         )
     if len({log.name for log in logs}) < len(logs):
         logs = [replace(log, name=f"{log.name} ({number})") for number, log in enumerate(logs, start=1)]
-    logs, seen = [_conformed(log, plant) for log in logs], dict[str, Log]()
+    logs, seen = [_conformed(log, plant, len(model.loaded)) for log in logs], dict[str, Log]()
     for log in logs:
         for name, values in zip(plant.parameters.names, log.parameters.T, strict=True):
             if name not in model.drawn and np.isnan(values).all():
@@ -55,10 +55,14 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
     return logs
 
 
-def _conformed(log: Log, plant: Plant) -> Log:
-    """The log in this plant's columns. It may have been read for the plant of a fitted model, which has more."""
+def _conformed(log: Log, plant: Plant, added: int) -> Log:
+    """The log in this plant's columns. It may have been read for the plant of a fitted model, which has more.
+
+    It need not know of the last parameters, which were `added` for loads.
+    """
     signals = plant.states.names, plant.inputs.names, plant.parameters.names
-    alike = all(theirs[: len(ours)] == ours for theirs, ours in zip(log.signals, signals, strict=True))
+    stated = *signals[:2], signals[2][: len(signals[2]) - added]
+    alike = all(theirs[: len(ours)] == ours for theirs, ours in zip(log.signals, stated, strict=True))
     if (
         not alike
         or log.signals[1] != signals[1]

@@ -53,7 +53,7 @@ class Scales:
         hidden = np.setdiff1d(np.arange(own), list(read.values()))
         change = 0.02 * plant.states.radius
         change[list(read.values())] = reading_change[list(read)]
-        effects = Effects(plant, model.drawn, hidden, change, _conditions(model, runs))
+        effects = Effects(plant, model.drawn, hidden, change, _conditions(model, runs), len(model.loaded))
 
         process = np.where(np.arange(len(change)) < own, change, 0)
         process[hidden] *= 0.1

@@ -225,7 +225,7 @@ class _Probe:
         centre, conditions, layout = self._centre, self._linear.conditions, self._tracker.effects
         deviations = centre.effects - split(centre.theta, layout.size, conditions)[0]
         thetas = centre.theta + self._normals @ factor.T
-        within = np.argsort(np.abs(thetas[:, layout.parameters]).max(axis=1, initial=1), kind="stable")[:_PROBES]
+        within = np.argsort(np.abs(thetas[:, layout.bounded]).max(axis=1, initial=1), kind="stable")[:_PROBES]
         draws = (Estimate.of(theta, deviations, centre.bases, conditions) for theta in thetas[within])
         return [replace(draw, effects=layout.limited(draw.effects)) for draw in draws]
 

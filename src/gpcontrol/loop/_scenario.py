@@ -98,7 +98,7 @@ def scenario_of(
         raise Error("parameters must map each name to a number, or to a sequence with one number for each step.")
     parameters = dict(parameters)
     _require(model, frozenset(parameters))
-    values: dict[str, ArrayLike] = dict(model.typical_parameters)
+    values: dict[str, ArrayLike] = dict(model.drawn_means)
     values |= {name: _over_time(name, value, steps) for name, value in parameters.items()}
     names = (*plant.parameters.names, *(name for name in parameters if name not in plant.parameters.names))
     schedule = np.empty((steps, len(names)))

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gpcontrol.model._effects import Effects, split
     from gpcontrol.model._files import load_model, model_text
     from gpcontrol.model._gaps import WIDE, Gaps
+    from gpcontrol.model._loads import load_name
     from gpcontrol.model._local import BANDS, LocalOffsets
     from gpcontrol.model._model import UncertainPlant
     from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings

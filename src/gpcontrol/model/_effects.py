@@ -22,6 +22,8 @@ class Effects:
         hidden: The indices of the unlogged states, whose starting values come next.
         change: `(n,)`, a typical step of each state: the unit of the offsets, which come last.
         conditions: For each given parameter that the effects follow, its mean and standard deviation over the runs.
+        added: How many of the last `drawn` are loads on inputs and states. The equations hold for any value of those,
+            so the logs may put them beyond their ranges.
     """
 
     plant: Plant
@@ -29,6 +31,7 @@ class Effects:
     hidden: NDArray[np.intp]
     change: Array
     conditions: dict[str, tuple[float, float]]
+    added: int = 0
 
     @cached_property
     def columns(self) -> NDArray[np.intp]:
@@ -38,6 +41,11 @@ class Effects:
     @property
     def parameters(self) -> slice:
         return slice(0, len(self.drawn))
+
+    @property
+    def bounded(self) -> slice:
+        """The parameters that must keep to their limits."""
+        return slice(0, len(self.drawn) - self.added)
 
     @property
     def starts(self) -> slice:
@@ -91,7 +99,7 @@ class Effects:
     def limited(self, effects: Array) -> Array:
         """Effects `(..., size)` with the parameters moved into their limits."""
         limited = effects.copy()
-        limited[..., self.parameters] = np.clip(effects[..., self.parameters], -1, 1)
+        limited[..., self.bounded] = np.clip(effects[..., self.bounded], -1, 1)
         return limited
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,17 +17,19 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.logs import Log
-from gpcontrol.model._posterior import FittedPosterior
+from gpcontrol.model._loads import load_name, with_loads, without_loads
+from gpcontrol.model._posterior import FittedPosterior, Settings
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows, as_text
 from gpcontrol.model._verdict import Backtest
 from gpcontrol.model._worlds import Worlds
-from gpcontrol.plant import Lags, Plant, pasts
+from gpcontrol.plant import Lags, Plant, Signals, pasts
 
-KIND, VERSION = "model", 2
-"""Of the file. Format 1 lacks the keys that are read with a default."""
+KIND, VERSION = "model", 3
+"""Of the file. Formats 1 and 2 lack the keys that are read with a default."""
 
 MAX_DATA = 4000
+_RANGE_DRAWS = 20_000
 UNCHECKED = (
     "This model has never been checked against data. A forecast holds for plants drawn from the model, and says "
     "nothing about a real plant that the model does not describe. Fit it to logged runs to have it backtested."
@@ -66,8 +69,14 @@ class UncertainPlant:
         varying: Likewise, for parameters that also differ from run to run.
         conditions: Names of given parameters, such as the room's temperature, that may explain how runs differ. A fit
             learns how the varying parameters and the offsets follow their values at the start of a run.
+        loads: `{name: (low, high)}` for what may change at any time and is not measured. The name is a parameter's, an
+            input's for an error in that input, or a state's for a push on it at every step. The last two become
+            parameters of `plant`, named like `heater load`. A fit finds a load's value in the logs, and leaves its
+            range as stated.
 
     Attributes:
+        loads: The parameters of `plant` that are loads, with their ranges. Those that were added come last.
+        loaded: The inputs and states for whose loads a parameter was added.
         origin: The model as it was before a fit, which a backtest fits again.
         start_factor: `(n_states, k)`. The starting state is off by this times standard normals, besides `start_std`.
     """
@@ -82,6 +91,8 @@ class UncertainPlant:
     unknown: tuple[str, ...]
     varying: tuple[str, ...]
     conditions: tuple[str, ...]
+    loads: Signals
+    loaded: tuple[str, ...]
     data: Residuals | None = None
     inducing: Array | None = None
     start_factor: Array | None = None
@@ -105,6 +116,7 @@ class UncertainPlant:
         unknown: Sequence[str] = (),
         varying: Sequence[str] = (),
         conditions: Sequence[str] = (),
+        loads: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
             raise Error(f"UncertainPlant takes a gpc.Plant, not {type(plant).__name__}.")
@@ -119,18 +131,34 @@ class UncertainPlant:
         for name, size in sizes.items():
             signals = plant.outputs if name in ("measurement_std", "sensor_offset_std") else plant.states
             fields[name] = arrays.magnitudes(name, 0.0 if size is None else size, signals.names)
-        fields.update(plant=plant, kernels=_kernels(kernel, plant), varying=_parameters("varying", varying, plant))
-        fields["unknown"] = tuple(name for name in _parameters("unknown", unknown, plant) if name not in self.varying)
+        stated = Signals.parse("loads", {} if loads is None else loads)
+        own = [name for name in stated.names if name in plant.parameters.names]
+        fields.update(plant=with_loads(plant, stated) if len(stated) else plant, kernels=_kernels(kernel, plant))
+        fields["loaded"] = tuple(name for name in stated.names if name not in own)
+        fields["loads"] = self.plant.parameters.only([*own, *map(load_name, self.loaded)])
+        fields["varying"] = tuple(name for name in _parameters("varying", varying, plant) if name not in own)
+        constant = _parameters("unknown", unknown, plant)
+        fields["unknown"] = tuple(name for name in constant if name not in (*self.varying, *own))
         fields["conditions"] = _parameters("conditions", conditions, plant)
         if both := [name for name in self.conditions if name in self.drawn]:
-            raise Error(f"A condition is known for each run, so {both} cannot also be unknown or varying.")
+            raise Error(f"A condition is known for each run, so {both} cannot also be unknown, varying or a load.")
         if data is not None:
-            fields["data"] = self._residuals(data)
+            fields["data"] = self._residuals(plant, data)
 
     @property
     def drawn(self) -> tuple[str, ...]:
         """The parameters that each rollout draws. A forecast is given the others."""
-        return self.unknown + self.varying
+        return self.unknown + self.varying + self.loads.names
+
+    @property
+    def unloaded_plant(self) -> Plant:
+        """`plant` without the parameters that were added for loads on inputs and states."""
+        return without_loads(self.plant, self.loaded)
+
+    def on_plant(self, plant: Plant) -> UncertainPlant:
+        """This model on another plant in place of `unloaded_plant`, with the same loads."""
+        added = self.loads.only([load_name(name) for name in self.loaded])
+        return self.replace(plant=with_loads(plant, Signals(self.loaded, added.low, added.high)))
 
     @property
     def lags(self) -> Lags:
@@ -151,11 +179,15 @@ class UncertainPlant:
         """Independent draws of what stays constant within a run.
 
         `given` holds the parameters that the user named, among them a fitted model's `conditions`. One that the model
-        would draw is held at its value, and all else is drawn on that condition.
+        would draw is held at its value, and all else is drawn on that condition. A load is uniform over its
+        range whatever the logs showed, unless the model describes how a logged run goes on.
         """
         given = given or {}
         if self.posterior is not None:
-            worlds = self.posterior.draw(rng, count, given)
+            worlds = self.posterior.draw(rng, count, {k: v for k, v in given.items() if k not in self.loads.names})
+            for name, (low, high) in self.loads.limits.items():
+                if name in given or self.posterior.start is None:
+                    worlds.parameters[:, self.drawn.index(name)] = given.get(name, rng.uniform(low, high, count))
             start, sensor_offset = (_normal(rng, count, std) for std in (self.start_std, self.sensor_offset_std))
             worlds = Worlds(worlds.parameters, worlds.offset, sensor_offset, start + worlds.start, worlds.values)
         else:
@@ -172,15 +204,39 @@ class UncertainPlant:
         return worlds
 
     @property
-    def typical_parameters(self) -> dict[str, float]:
-        """The mean of each drawn parameter, which is all that a controller knows of it."""
+    def drawn_means(self) -> dict[str, float]:
+        """The mean of each drawn parameter. That of a load is its value in the logs, kept within its range."""
+        box = self.plant.parameters.only(self.drawn)
         if self.posterior is None:
-            return {name: float(self.plant.parameters.centre[self.plant.parameters.index(name)]) for name in self.drawn}
-        return {name: constant.value for name, constant in self.posterior.constants.items()}
+            return dict(zip(box.names, box.centre.tolist(), strict=True))
+        means = {name: constant.value for name, constant in self.posterior.constants.items()}
+        return means | {name: min(max(means[name], low), high) for name, (low, high) in self.loads.limits.items()}
+
+    @property
+    def typical_parameters(self) -> dict[str, float]:
+        """The means for `plant.fix`. Loads are not among them, so they stay parameters for a controller to follow."""
+        return {name: value for name, value in self.drawn_means.items() if name not in self.loads.names}
+
+    def drawn_ranges(self, share: float = 0.999) -> Signals:
+        """The range over which each drawn parameter is really drawn.
+
+        It is the parameter's limits for a load, and before a fit. After a fit it is the interval that holds this
+        `share` of the draws, under conditions anywhere within their limits. Its two ends may be equal.
+        """
+        box, tail = self.plant.parameters.only(self.drawn), (1 - arrays.probability("share", share)) / 2
+        if self.posterior is None or not self.drawn:
+            return box
+        rng, conditions = np.random.default_rng(0), self.plant.parameters.only(self.conditions)
+        given = dict(zip(conditions.names, conditions.sample(rng, _RANGE_DRAWS).T, strict=True))
+        ends = np.quantile(self.draw(rng, _RANGE_DRAWS, given).parameters, [tail, 1 - tail], axis=0)
+        return Signals(box.names, *np.where(np.isin(box.names, self.loads.names), [box.low, box.high], ends))
 
     @property
     def mean_plant(self) -> Plant:
-        """The plant to design a controller on: with the typical parameters, and the mean of a fitted GP added."""
+        """The plant to design a controller on: with the typical parameters, and the mean of a fitted GP added.
+
+        Each load stays a parameter, so that a controller on it has no steady error.
+        """
         plant = self.plant.fix(self.typical_parameters)
         if self.posterior is None or not self.posterior.bases:
             return plant
@@ -198,7 +254,23 @@ class UncertainPlant:
         vars(changed).update(fields)
         return changed
 
-    def fit(self, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
+    def fit(
+        self,
+        logs: Log | Sequence[Log],
+        *,
+        backtest: bool = True,
+        residual: bool = Settings.residual,
+        inducing: int = Settings.inducing,
+        keep: Sequence[str] = (),
+        lags: int | Lags | None = None,
+        risk: float = 0.05,
+        steps: int = 1000,
+        rollouts: int | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> UncertainPlant:
         """A new model, with what the `logs` tell about the parameters, the noise and the unknown dynamics.
 
         Each log is one run. Each run, or each quarter of one long record, is also left out in turn, and the result is
@@ -217,13 +289,52 @@ class UncertainPlant:
         """
         from gpcontrol import identification
 
-        return identification.fit(self, logs, **options)
+        return identification.fit(
+            self,
+            logs,
+            backtest=backtest,
+            residual=residual,
+            inducing=inducing,
+            keep=keep,
+            lags=lags,
+            risk=risk,
+            steps=steps,
+            rollouts=rollouts,
+            seed=seed,
+            workers=workers,
+            executor=executor,
+            progress=progress,
+        )
 
-    def check(self, logs: Log | Sequence[Log], **options: Any) -> UncertainPlant:
-        """This fitted model, with a backtest on new runs added to its own. One that has failed stays failed."""
+    def check(
+        self,
+        logs: Log | Sequence[Log],
+        *,
+        risk: float | None = None,
+        steps: int = 1000,
+        rollouts: int | None = None,
+        seed: int = 0,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> UncertainPlant:
+        """This fitted model, with a backtest on new runs added to its own. One that has failed stays failed.
+
+        The options are those of `gpc.backtest`. By default, `risk` is that of the model's own backtest.
+        """
         from gpcontrol import identification
 
-        return identification.check(self, logs, **options)
+        return identification.check(
+            self,
+            logs,
+            risk=risk,
+            steps=steps,
+            rollouts=rollouts,
+            seed=seed,
+            workers=workers,
+            executor=executor,
+            progress=progress,
+        )
 
     def after(self, log: Log) -> tuple[UncertainPlant, Array]:
         """The model of how this logged run goes on, and the state `(n_states,)` that it seems to have reached."""
@@ -244,7 +355,11 @@ class UncertainPlant:
         outputs += [
             [name, f"{std:.2g}"] for name, std in zip(self.plant.outputs.names, self.measurement_std, strict=True)
         ]
-        return [*self.posterior.tables(), states, outputs]
+        loads = [
+            ["load", "range"],
+            *([name, "{:.4g} to {:.4g}".format(*ends)] for name, ends in self.loads.limits.items()),
+        ]
+        return [*self.posterior.tables(), *[loads] * bool(self.loads), states, outputs]
 
     def __repr__(self) -> str:
         return f"<UncertainPlant of {list(self.plant.states.names)}, {self.trust}>"
@@ -275,7 +390,9 @@ class UncertainPlant:
         plant = Plant.from_json(content["plant"])
         model = cls._of(plant, content["model"]).replace(trust=str(content["trust"]), verdict=str(content["verdict"]))
         if fit := content.get("fit"):
-            posterior = FittedPosterior.from_json(fit, plant, model.drawn, model.conditions, model.kernels)
+            posterior = FittedPosterior.from_json(
+                fit, plant, model.drawn, len(model.loaded), model.conditions, model.kernels
+            )
             origin = cls._of(Plant.from_json(fit["origin_plant"]) if "origin_plant" in fit else plant, fit["origin"])
             inducing = posterior.inducing if posterior.bases else None
             model = model.replace(posterior=posterior, origin=origin, inducing=inducing)
@@ -283,6 +400,7 @@ class UncertainPlant:
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in (*_SIZES, *_NAMES)} | {
+            **({"loads": self.loads.names, "loaded": self.loaded} if self.loads else {}),
             "kernels": [kernel and kernel.to_json() for kernel in self.kernels],
             "lags": list(self.lags.items()),
             "data": self.data and asdict(self.data),
@@ -296,14 +414,19 @@ class UncertainPlant:
         model = model.replace(plant=plant.with_lags(dict(saved.get("lags", []))))
         if (*model.own_states, *(past.name for past in pasts(model.lags))) != plant.states.names:
             raise ValueError("its lags are not among its states")
+        model = model.replace(
+            loads=plant.parameters.only(saved.get("loads", ())), loaded=tuple(saved.get("loaded", ()))
+        )
+        added = tuple(map(load_name, model.loaded))
+        if len(set(model.drawn)) < len(model.drawn) or model.loads.names[len(model.loads) - len(added) :] != added:
+            raise ValueError("its loads do not fit its parameters")
         if (data := saved["data"]) is None:
             return model
         count, n = len(data["points"]), len(plant.states)
         points, values = floats(data["points"], count, n + len(plant.inputs)), floats(data["values"], count, n)
         return model.replace(data=Residuals(points, values))
 
-    def _residuals(self, data: tuple[ArrayLike, ArrayLike, ArrayLike]) -> Residuals:
-        plant = self.plant
+    def _residuals(self, plant: Plant, data: tuple[ArrayLike, ArrayLike, ArrayLike]) -> Residuals:
         if not isinstance(data, tuple | list) or len(data) != 3:
             raise Error("data must be three arrays (x, u, x_next). For logged runs, use model.fit(logs).")
         if plant.parameters.names:

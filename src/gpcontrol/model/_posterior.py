@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,21 @@ class FittedPosterior:
         shape = len(self.bases), len(self.inducing)
         return self.mean[self.effects.size :][: shape[0] * shape[1]].reshape(shape)
 
+    def with_loads(self, values: Mapping[str, float], spread: float) -> FittedPosterior:
+        """With these loads at these `values`, give or take `spread` half-ranges, whatever they were in the logs."""
+        effects, columns = self.effects, [self.effects.drawn.index(name) for name in values]
+        slopes = len(self.mean) - effects.size * np.arange(1, 1 + len(effects.conditions))
+        shared = np.add.outer([0, *slopes], columns).astype(int).ravel()
+        mean, factor, own = self.mean.copy(), self.factor.copy(), self.spread.copy()
+        mean[shared], factor[shared], own[columns] = 0, 0, 0
+        mean[columns] = (list(values.values()) - effects.centre[columns]) / effects.unit[columns]
+        # What the other effects shared with a load, they keep as their own.
+        others = np.flatnonzero(own.any(axis=1))
+        root = np.zeros_like(own)
+        root[np.ix_(others, others)] = np.linalg.qr(own[others].T, mode="r").T
+        root[columns, columns] = spread
+        return replace(self, mean=mean, factor=factor, spread=root) if values else self
+
     def tables(self) -> list[Rows]:
         """The fitted values and the conditions, where there are any."""
         values = self.constants | {f"start of {name}": start for name, start in self.starts.items()}
@@ -147,6 +162,7 @@ class FittedPosterior:
         saved: Mapping[str, Any],
         plant: Plant,
         drawn: tuple[str, ...],
+        added: int,
         conditions: Sequence[str],
         kernels: Sequence[Kernel | None],
     ) -> FittedPosterior:
@@ -154,7 +170,7 @@ class FittedPosterior:
         inducing = floats(saved["inducing"] or [], len(saved["inducing"] or []), width)
         hidden = np.array([range(n).index(state) for state in saved["hidden"]], dtype=np.intp)
         scales = {name: tuple(saved["conditions"][name]) for name in conditions}
-        effects = Effects(plant, drawn, hidden, floats(saved["change"], n), scales)
+        effects = Effects(plant, drawn, hidden, floats(saved["change"], n), scales, added)
         bases = {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in enumerate(kernels) if kernel}
         size = effects.size * (1 + len(scales)) + len(bases) * len(inducing)
         factor, runs = floats(saved["factor"], size, size), len(saved["runs"])
@@ -224,7 +240,7 @@ class FittedPosterior:
         """Draw effects and weights again until the parameters are within their limits, which keeps the correlations."""
         size, waiting = self.effects.size, np.arange(count)
         kept = np.empty((count, len(self.mean) - size * conditions.shape[1]))
-        free = [i for i in range(len(self.effects.drawn)) if i not in held]
+        free = [i for i in range(self.effects.bounded.stop) if i not in held]
         for _ in range(_REDRAWS):
             if not len(waiting):
                 return kept[:, :size], kept[:, size:]
