@@ -46,6 +46,7 @@ def design_observer(
     signature: Signature,
     *,
     start: Signals | None = None,
+    starts: Array | None = None,
     disturbance: Array | None = None,
     told: Collection[str] = (),
 ) -> Observer:
@@ -53,6 +54,7 @@ def design_observer(
 
     Args:
         start: The box in which runs start. A state that it does not name may start anywhere within its limits.
+        starts: Drawn starts (n, n_states) of the model's states, which say more than a box.
         disturbance: A bound (n_states,) on what is added to each of the model's states, besides its noise.
         told: Parameters that the user sets although the model would draw them.
 
@@ -88,7 +90,7 @@ def design_observer(
     bounds = plant.states.limits | ({} if start is None else start.limits)
     prior = Signals(plant.states.names, *np.transpose([bounds[name] for name in plant.states.names]))
     spread = model.start_std**2 + (0 if model.start_factor is None else np.sum(model.start_factor**2, axis=1))
-    first = np.append(prior.centre, [model.typical_parameters[name] for name in estimated])
+    first = np.append(prior.centre if starts is None else starts.mean(axis=0), [model.typical_parameters[name] for name in estimated])
     drawn = [model.drawn.index(name) for name in estimated]
     doubt, links = _starting_doubt(plant, prior)
     doubt = np.append(doubt + spread, parameter_variance[drawn])
@@ -133,7 +135,7 @@ class _Filter:
             ca.vertcat(ca.SX(0, 1), *map(named.get, s.names)) for s in (plant.states, plant.inputs, plant.parameters)
         ]
         self.following = ca.vertcat(step(*arguments), self.z[self.n :, :])
-        self.readings = plant.output_function(arguments[0])
+        self.readings = plant.sensors(arguments[0], plant.idle_input)
 
         uses = np.array(ca.DM(ca.jacobian_sparsity(ca.vertcat(self.following, self.readings), self.z), 1))
         uses[: len(box)] += np.eye(len(box))

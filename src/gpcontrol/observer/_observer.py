@@ -11,14 +11,17 @@ estimate's covariance, and the inputs that have been sent and have yet to act, o
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpcontrol import arrays, expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.plant import Signals, Signature
+
+if TYPE_CHECKING:
+    from gpcontrol.observer._healthy import Healthy
 
 _GRAPHS = ("correct", "predict", "advance")
 
@@ -49,6 +52,18 @@ class Observer:
     @property
     def belief_size(self) -> int:
         return len(self.initial) - self.delay * len(self.signature.inputs)
+
+    def healthy(self) -> Healthy:
+        """This observer with sound sensors, as CasADi functions."""
+        from gpcontrol.observer._healthy import healthy
+
+        return healthy(self)
+
+    def converged_at(self, values: Mapping[str, float], u: Array) -> Observer:
+        """One that starts as if it had long watched the plant rest at these `values`, by name, under the input `u`."""
+        estimate = [values[name] for name in self.states + self.estimated]
+        certain = np.zeros(self.belief_size - len(estimate))
+        return replace(self, initial=np.concatenate([estimate, certain, np.tile(u, self.delay)]))
 
     def c_source(self, name: str, precision: str) -> str:
         """Static C for `NAME_observe(memory, y, p, argument)` and `NAME_remember(memory, p, u)`.
