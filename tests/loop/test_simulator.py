@@ -1,7 +1,9 @@
 """The compiled simulator against a short loop in NumPy, and what it promises about compiling and randomness."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+import casadi as ca
 import control
 import numpy as np
 import pandas as pd
@@ -27,7 +29,7 @@ STARTS = LQR.signature.arguments.sample(np.random.default_rng(0), 3001)
 
 def oracle(starts):
     """The states, the limits broken, and the last inputs."""
-    x, p, previous = LQR.signature.split(starts)
+    x, p, _, previous = LQR.signature.blocks(starts)
     states, broken = [x], np.zeros((len(x), 5), bool)
     for _ in range(STEPS):
         u = np.clip(LQR(np.hstack([x, p, previous])), -2, 2)
@@ -169,7 +171,7 @@ def test_readings_and_delay_are_those_of_a_numpy_loop(delay, compiled):
     errors = runs.readings - np.stack([rate, np.cos(angle), angle], axis=2)
     np.testing.assert_allclose(errors.std(axis=1).mean(axis=0), [0.02, 0.1, 0], rtol=0.05, atol=1e-12)
     assert errors[:, 0, 2].std() == pytest.approx(0.03, rel=0.15)
-    x, p, previous = LQR.signature.split(starts)
+    x, p, _, previous = LQR.signature.blocks(starts)
     sent = [previous] * (delay + 1)
     for t in range(STEPS):
         sent.append(np.clip(LQR(np.hstack([x + errors[:, t, [2, 0]], p, sent[-1]])), -2, 2))
@@ -179,3 +181,50 @@ def test_readings_and_delay_are_those_of_a_numpy_loop(delay, compiled):
     jerked = (np.abs(np.diff(sent[: STEPS + 1], axis=0)) > 1.5).any(axis=(0, 2))
     assert jerked.any()
     np.testing.assert_array_equal(runs.broken[:, 2], jerked)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_each_run_follows_its_own_schedule_and_is_scored_as_in_a_numpy_loop(compiled):
+    """The controller cancels the load that it foresees two steps ahead. The schedule ends before the run does."""
+    signature = replace(LQR.signature, preview=("load",), ahead=2)
+    gain = np.array([[6, 3, 0, 0, 1, 0]])
+    argument, u, none = ca.SX.sym("argument", 6), ca.SX.sym("u"), ca.SX(0, 1)
+    feedback = loop.PythonFeedback(signature, lambda _: lambda a: gain @ a)
+    if compiled:
+        law = ca.Function("law", [none, argument], [gain @ argument, none])
+        feedback = loop.recursive_feedback(signature, law, np.empty(0))
+    loads = np.random.default_rng(0).uniform(-0.5, 0.5, (70, 20, 1))
+    x, previous = 0.2 * STARTS[:70, :2], np.zeros((70, 1))
+    starts = signature.argument(x, previous=previous, **signature.window(loads, 0))
+    goal = ca.Function("goal", [argument], [ca.fabs(argument[:2]) - 0.05])
+    figures = ca.Function("figures", [argument, u], [ca.vertcat(argument[0] * argument[2], u - argument[5])])
+    scenario = loop.scenario_at(signature, starts, STEPS, CALM, loads)
+    scenario = replace(scenario, scoring=loop.Scoring(signature, goal, figures, grace=4))
+    runs = loop.ClosedLoop(MODEL, feedback, scenario, seed=(0,)).run(70, Workers(workers=1))
+    stepped = loop.Lockstep(PLANT, signature, starts, disturbance=CALM, seed=0, schedule=loads)
+
+    inside, values = [np.abs(x).max(axis=1) <= 0.05], []
+    for t in range(STEPS):
+        load, u = loads[:, min(t, 19)], np.clip(x @ gain[:, :2].T + loads[:, min(t + 2, 19)], -2, 2)
+        values.append(np.hstack([x[:, :1] * load, u - previous]))
+        x, previous = PLANT.step(x, u, load), u
+        inside.append(np.abs(x).max(axis=1) <= 0.05)
+        stepped.advance(stepped.arguments @ gain.T)
+    np.testing.assert_allclose(runs.states[:, -1], x, atol=1e-10)
+    np.testing.assert_allclose(stepped.arguments[~runs.failed, :2], x[~runs.failed], atol=1e-10)
+    expected = np.sum(values, axis=0), np.mean(values[4:], axis=0), np.max(values[4:], axis=0)
+    np.testing.assert_allclose([runs.totals, runs.means, runs.worsts], expected, atol=1e-10)
+    marks = ["".join("+" if mark else "-" for mark in run) for run in np.transpose(inside)]
+    assert runs.away.tolist() == [max(map(len, run.split("+"))) for run in marks]
+    assert runs.inside.tolist() == [len(run.split("-")[-1]) for run in marks]
+    assert len(set(runs.away)) > 5
+
+
+def test_a_slow_sensor_repeats_its_reading_and_one_of_the_input_reads_that_which_has_acted():
+    outputs = {"angle": "angle", "rate": "rate", "strain": lambda x, u: x[0] + u[0]}
+    model = gpc.UncertainPlant(PLANT.with_sensors(outputs=outputs, sample_every={"rate": 4}))
+    scenario = loop.scenario_at(LQR.signature, starts := 0.3 * STARTS[:20], STEPS, CALM)
+    runs = loop.ClosedLoop(model, LQR.feedback(), scenario, seed=(0,)).run(20, Workers(workers=1))
+    np.testing.assert_array_equal(runs.readings[..., 1], runs.states[:, np.arange(STEPS + 1) // 4 * 4, 1])
+    acted = np.hstack([starts[:, 3:], runs.inputs[..., 0]])
+    np.testing.assert_allclose(runs.readings[..., 2], runs.states[..., 0] + acted, atol=1e-12)

@@ -26,9 +26,9 @@ from gpcontrol.loop import (
     is_sequence,
     scenario_of,
 )
-from gpcontrol.model import UncertainPlant, sensors_of
+from gpcontrol.model import UncertainPlant
 from gpcontrol.parallel import Workers
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Plant, Signature
 from gpcontrol.progress import Progress
 
 MAX_BYTES = 4 * 2**30
@@ -67,7 +67,8 @@ def forecast(
         history: In place of `x0`, a log. The forecast goes on from its last row, with what is known of the state there.
         steps: The horizon. It may be left out for a sequence of inputs.
         parameters: For each parameter of the plant or the controller, a number or one for each step. Naming one that
-            the model would draw holds it at that value.
+            the model would draw holds it at that value. One that the controller previews may have any number of
+            values: the controller sees those after the last step too, and the last one is held.
         previous_input: The input (n_inputs,) before the first step. Left out, the controller is told the input nearest
             to zero, and the first move is not held against a rate limit.
         observer: By default, a controller that reads a state which is not measured gets an observer's estimate. True
@@ -104,7 +105,8 @@ def forecast(
         waiting = sent[np.maximum(np.arange(len(sent) - model.plant.delay, len(sent)), 0)]
         previous_input = sent[-1] if previous_input is None else previous_input
     assert x0 is not None
-    scenario = scenario_of(model, model.plant.states.centre, steps, parameters, previous_input)
+    signature = own if isinstance(own := getattr(controller, "signature", None), Signature) else None
+    scenario = scenario_of(model, model.plant.states.centre, steps, parameters, previous_input, signature)
     feedback = _feedback(controller, model, scenario, raw=observer is False)
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
     scenario = replace(scenario, x0=starts_of(model, x0, scenario, rng, rollouts), waiting=waiting)
@@ -145,8 +147,7 @@ def _feedback(controller: Any, model: UncertainPlant, scenario: Scenario, *, raw
     """A controller that names no signals gets those that the user wrote down, without any that a fit has added."""
     if model.origin is None:
         return feedback_of(controller, model.plant, scenario, raw=raw)
-    outputs = sensors_of(model.origin.plant, model.plant.outputs.names)
-    plant = model.origin.plant.with_sensors(outputs=outputs, delay=model.plant.delay)
+    plant = model.origin.plant.with_sensors_of(model.origin.plant, model.plant.outputs.names)
     added = set(model.plant.parameters.names) - set(plant.parameters.names)
     columns = [i for i, name in enumerate(scenario.names) if name not in added]
     names = tuple(scenario.names[i] for i in columns)
@@ -183,7 +184,9 @@ def _truth(true_plant: Plant | UncertainPlant, model: UncertainPlant) -> Uncerta
     own, noise = slice(len(plant.states)), dict(zip(model.plant.outputs.names, model.measurement_std, strict=True))
     if plant.is_ideal and set(noise) <= set(plant.states.names):
         # A true plant that says nothing of its sensors has those of the model.
-        plant = plant.with_sensors(outputs=list(noise), delay=model.plant.delay)
+        sensors = model.plant
+        every = dict(zip(noise, sensors.sample_every.tolist(), strict=True))
+        plant = plant.with_sensors(outputs=list(noise), delay=sensors.delay, angles=sensors.angles, sample_every=every)
     truth = UncertainPlant(
         plant,
         noise_std=model.noise_std[own],

@@ -68,9 +68,9 @@ def feedback_of(controller: Any, plant: Plant, scenario: Scenario, *, raw: bool 
 
 def recursive_feedback(signature: Signature, recursion: ca.Function, memory: Array) -> CompiledFeedback:
     """From an expression `(memory, argument) -> (input, next memory)`, and the first `memory`."""
-    sizes = len(signature.inputs), len(memory), len(signature.states), len(signature.parameters)
+    sizes = len(signature.inputs), len(memory), len(signature.states), len(signature.given)
     previous, own, reading, parameters = (ca.SX.sym("a", size) for size in sizes)
-    u, following = recursion(own, ca.vertcat(reading, parameters, *[previous] * signature.previous))
+    u, following = recursion(own, signature.with_given(reading, parameters, previous))
     function = ca.Function("recursion", [previous, own, reading, parameters], [ca.densify(u), ca.densify(following)])
     graph, numbers = expr.constants_as_data(expr.to_graph(function))
     own_memory = f"memory + {len(signature.inputs)}"
@@ -110,16 +110,16 @@ def _function(function: Any, signature: Signature, steps: int) -> Feedback:
     pickled = snapshot(function)
     traced = traced_if_pure(pickled, boxes, signature.inputs.names, steps)
     if traced is None:
-        split = len(signature.states) if len(signature.parameters) else None
-        return PythonFeedback(signature, functools.partial(_start_copy, pickled, split), copied=True)
+        return PythonFeedback(signature, functools.partial(_start_copy, pickled, signature), copied=True)
     columns, memory = traced.sx_in(), ca.SX(0, 1)
     recursion = ca.Function("recursion", [memory, ca.vertcat(*columns)], [traced(*columns), memory])
     return recursive_feedback(signature, recursion, np.empty(0))
 
 
-def _start_copy(pickled: bytes, split: int | None, rng: np.random.Generator) -> Callable[[Array], Any]:
+def _start_copy(pickled: bytes, signature: Signature, rng: np.random.Generator) -> Callable[[Array], Any]:
     function = fresh_copy(pickled, rng)
-    return function if split is None else lambda argument: function(argument[:split], argument[split:])
+    states, parameters = signature.places["states"], signature.places["parameters"]
+    return (lambda argument: function(argument[states], argument[parameters])) if len(parameters) else function
 
 
 def _reads_outputs(system: Any, plant: Plant) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.loop._period import Period
 from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback
 from gpcontrol.loop._residuals import LEAST_NOISE, Form, Group, anchors_of
 from gpcontrol.loop._runs import Ending, Runs
@@ -28,22 +29,19 @@ LANES = 8
 DIVERGED = 1000.0
 """A state this many half-ranges from the centre of its limits has diverged."""
 
-# A move may pass its rate limit by this share of the input's half-range, which is what solvers and rounding need.
-_RATE_SLACK = 1e-7
-
 _DECLARATIONS = """
 typedef struct {
     long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed, banded, gaps;
-    long watch_first_move, stop_at_limits;
-    uintptr_t update;
-    const double *low, *high, *floor, *ceiling, *rate_limits, *noise_std, *disturbance, *schedule, *numbers;
+    long watch_first_move, stop_at_limits, length, stride, scored, goals, figures, grace;
+    uintptr_t update, score;
+    const double *floor, *ceiling, *noise_std, *disturbance, *schedule, *numbers;
     const double *band_limits, *rarity, *local_std, *gap_ends, *gap_std;
-    const int *is_drawn, *read, *told, *driven, *gap_signals;
+    const int *is_drawn, *read, *told, *leads, *driven, *gap_signals, *scoring;
     const double **constants, **factor, **world;
     const double *own, *previous, *drawn, *offset;
     const int64_t *seeds;
-    double **workspace, *points, *states, *readings, *inputs, *memory, *push, *waiting;
-    int *broken, *ending, *ended, *status;
+    double **workspace, *points, *states, *readings, *inputs, *memory, *push, *waiting, *totals, *means, *worsts;
+    int *broken, *ending, *ended, *status, *away, *inside, *outside;
 } Job;
 void loop_begin(const Job *job, long first, long stop);
 void loop_advance(const Job *job, long first, long stop, long t);
@@ -52,10 +50,14 @@ void loop_run(const Job *job, long stop);
 
 
 class Wiring(NamedTuple):
-    """The places of the outputs that a controller reads, the parameters that it is told, and what it drives."""
+    """The places of the outputs that a controller reads, the parameters that it is told, and what it drives.
+
+    `leads` says how many steps ahead each parameter is told, which is 0 but in a preview.
+    """
 
     read: list[int]
     told: list[int]
+    leads: list[int]
     driven: list[int]
 
     @classmethod
@@ -81,7 +83,8 @@ class Wiring(NamedTuple):
                 raise Error(f"The controller's parameter {name!r} has no value. Pass parameters={{{name!r}: ...}}.")
         return cls(
             [sensors[name] for name in signature.states.names],
-            [scenario.names.index(name) for name in signature.parameters.names],
+            [scenario.names.index(name) for name, _ in signature.leads],
+            [lead for _, lead in signature.leads],
             [plant.inputs.index(name) for name in signature.inputs.names],
         )
 
@@ -115,7 +118,7 @@ class Simulator:
         self.begin, self.advance, self.run = (
             functools.partial(function, self._job) for function in (lib.loop_begin, lib.loop_advance, lib.loop_run)
         )
-        states, inputs, steps = plant.states, plant.inputs, scenario.steps
+        states, steps = plant.states, scenario.steps
         points = _aligned((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
         points[: anchors.size * lanes] = np.repeat(anchors.ravel(), lanes)
         self._set(
@@ -128,14 +131,12 @@ class Simulator:
             disturbed=bool(scenario.disturbance.any()),
             watch_first_move=scenario.previous_is_given,
             stop_at_limits=stop_at_limits,
-            low=(states + inputs).low,
-            high=(states + inputs).high,
             floor=states.centre - DIVERGED * states.radius,
             ceiling=states.centre + DIVERGED * states.radius,
-            rate_limits=plant.rate_limits + _RATE_SLACK * inputs.radius,
             noise_std=model.noise_std,
             disturbance=scenario.disturbance,
-            schedule=scenario.schedule,
+            length=scenario.schedule.shape[-2],
+            stride=scenario.schedule[0].size if scenario.schedule.ndim == 3 else 0,
             is_drawn=np.array([name not in scenario.given for name in plant.parameters.names], np.int32),
             constants=[group.constants for group in groups],
             factor=[group.factor for group in groups],
@@ -143,6 +144,10 @@ class Simulator:
             workspace=[_aligned(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
             **{name: np.array(indices, np.int32) for name, indices in wiring._asdict().items()},
         )
+        if (scoring := scenario.scoring) is not None:
+            scored = np.array([scenario.names.index(name) for name in scoring.signature.parameters.names], np.int32)
+            sizes = {"scored": len(scored), "goals": scoring.goals, "figures": scoring.count, "grace": scoring.grace}
+            self._set(score=scoring.address(lanes), scoring=scored, **sizes)
         if model.posterior is not None and (local := model.posterior.local) is not None:
             self._set(banded=len(local.rarity), band_limits=local.limits, rarity=local.rarity, local_std=local.std)
         if model.posterior is not None and (gaps := model.posterior.gaps) is not None:
@@ -156,7 +161,10 @@ class Simulator:
     def prepare(self, rows: range, rng: np.random.Generator) -> Runs:
         """Draw everything random in these rows of the scenario, whose number must be a multiple of the lanes."""
         model, scenario, count = self._model, self._scenario, len(rows)
-        batch = Runs.empty(model, count, scenario.steps)
+        batch = Runs.empty(model, count, scenario.steps, scenario.figures, len(self._memory))
+        batch.memory[:] = self._memory
+        if scenario.memory is not None:
+            batch.memory[:, len(self._memory) - scenario.memory.shape[1] :] = scenario.memory.take(rows, 0, mode="clip")
         seeds = rng.integers(2**63, size=count)
         if self._noisy:
             rng.standard_normal(out=batch.states)
@@ -174,13 +182,14 @@ class Simulator:
         self._set(
             **{name: values for name, values in vars(batch).items() if name != "events"},
             seeds=seeds,
+            schedule=scenario.schedules(rows),
+            outside=np.zeros(count, np.int32),
             own=own,
             previous=previous,
             waiting=self.waiting,
             drawn=drawn,
             offset=worlds.offset,
             push=np.zeros_like(x0),
-            memory=np.tile(self._memory, (count, 1)),
             world=[group.draw(self._sampler, model, worlds, rng) for group in self._groups],
         )
         return batch
@@ -205,19 +214,15 @@ class Simulator:
 @functools.lru_cache(maxsize=32)
 def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -> native.Library:
     """The simulator for a plant whose unknown dynamics have these forms."""
-    rows = plant.constraints.numel_out(0)
-    with_input = set(plant.constraints.jac_sparsity(0, 1).row()) if rows else set()
-    functions = {"plant_step": plant.function} | ({"plant_constraints": plant.constraints} if rows else {})
+    period = Period(plant)
     source = native.render(
         "gpcontrol.loop",
         "loop.c.j2",
         lanes=lanes,
         bands=BANDS,
         plant=plant,
-        functions=[expr.c_function(expr.to_graph(f), name, lanes=lanes) for name, f in functions.items()],
-        sensors=expr.c_function(expr.to_graph(plant.output_function), "plant_outputs"),
-        rated=np.flatnonzero(np.isfinite(plant.rate_limits)).tolist(),
-        needs_input=[row in with_input for row in range(rows)],
+        period=period,
+        functions=[expr.c_function(expr.to_graph(f), f.name(), lanes=lanes) for f in period.functions()],
         declarations=_DECLARATIONS,
         update=UPDATE,
         endings=Ending,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.model import UncertainPlant
 from gpcontrol.plant import Plant
+
+_COUNTS, _FIGURES = ("ending", "ended", "status", "away", "inside"), ("totals", "means", "worsts")
 
 
 class Ending(enum.IntEnum):
@@ -34,6 +37,11 @@ class Runs:
         broken: (count, n_limits) marks the limits that each run broke, in the order of `limit_names`.
         ending, ended: (count,) the `Ending` of each run, and the step of it, or -1 for a complete run.
         status: (count,) the highest status that a compiled controller returned.
+        away, inside: (count,) under a `Scoring`, the most states in a row that were outside the goal, and how many of
+            the last states were inside it.
+        totals, means, worsts: (count, n_figures) under a `Scoring`: each figure's sum over all steps, and its mean and
+            greatest value after the grace. They mean nothing for a run that has `ended` early.
+        memory: (count, size) a compiled controller's last memory, if the scenario has one. Otherwise it has no columns.
         events: What controllers in Python counted.
     """
 
@@ -44,20 +52,26 @@ class Runs:
     ending: NDArray[np.int32]
     ended: NDArray[np.int32]
     status: NDArray[np.int32]
+    away: NDArray[np.int32]
+    inside: NDArray[np.int32]
+    totals: Array
+    means: Array
+    worsts: Array
+    memory: Array
     events: Counter[str]
 
     @classmethod
-    def empty(cls, model: UncertainPlant, count: int, steps: int) -> Runs:
+    def empty(cls, model: UncertainPlant, count: int, steps: int, figures: int = 0, memory: int = 0) -> Runs:
         plant = model.plant
+        counts: dict[str, Any] = {name: np.zeros(count, np.int32) for name in _COUNTS}
         states = np.empty((count, steps + 1, len(plant.states)))
         return cls(
             states,
             np.empty((count, steps + 1, len(plant.outputs))) if has_sensor_error(model) else states,
             np.empty((count, steps, len(plant.inputs))),
             np.zeros((count, len(limit_names(plant))), np.int32),
-            ending=np.zeros(count, np.int32),
-            ended=np.zeros(count, np.int32),
-            status=np.zeros(count, np.int32),
+            **counts | {name: np.zeros((count, figures)) for name in _FIGURES},
+            memory=np.empty((count, memory)),
             events=Counter(),
         )
 
@@ -71,9 +85,11 @@ class Runs:
         for name in ("states", "inputs", *(() if self.readings is self.states else ("readings",))):
             mine, theirs = getattr(self, name), getattr(part, name)[rows]
             mine[first : first + len(theirs)] = theirs[:, -mine.shape[1] :]
-        for name in ("broken", "ending", "ended", "status"):
+        for name in ("broken", *_COUNTS, *_FIGURES):
             theirs = getattr(part, name)[rows]
             getattr(self, name)[first : first + len(theirs)] = theirs
+        if self.memory.shape[1]:
+            self.memory[first : first + len(theirs)] = part.memory[rows]
         self.events.update(part.events)
 
 
@@ -90,4 +106,4 @@ def limit_names(plant: Plant) -> list[str]:
 def has_sensor_error(model: UncertainPlant) -> bool:
     """Whether the readings can differ from the states."""
     noisy = model.measurement_std.any() or model.sensor_offset_std.any() or model.posterior is not None
-    return bool(noisy or not model.plant.measures_states)
+    return bool(noisy or not model.plant.measures_states or np.any(model.plant.sample_every > 1))

@@ -89,7 +89,10 @@ class ClosedLoop:
         return result
 
     def _empty(self, count: int) -> Runs:
-        return Runs.empty(self.model, count, 1 if self._verdicts_only else self.scenario.steps)
+        scenario, feedback, memory = self.scenario, self.feedback, 0
+        if scenario.memory is not None and isinstance(feedback, CompiledFeedback):
+            memory = len(feedback.signature.inputs) + len(feedback.memory)
+        return Runs.empty(self.model, count, 1 if self._verdicts_only else scenario.steps, scenario.figures, memory)
 
     def _engine(self) -> Simulator:
         # Python runs one at a time, so that no two runs of a controller are ever alive together.
@@ -137,18 +140,19 @@ class ClosedLoop:
             raise Error(f"In rollout {run}, before step 0, the controller's start(rng) raised {error!r}.") from error
         if not callable(function):
             raise Error(f"The controller's start(rng) must return a function of the state, not {function!r}.")
-        signature, (read, told, driven) = feedback.signature, (np.array(each, np.intp) for each in self._wiring)
+        signature, (read, told, leads, driven) = feedback.signature, (np.array(each, np.intp) for each in self._wiring)
         _, (own,), (previous,) = self.scenario.starts(range(run, run + 1))
         readings, inputs, more = batch.readings[row], batch.inputs[row], len(told) or signature.previous
-        waiting = engine.waiting[row]
+        waiting, (schedule,) = engine.waiting[row], self.scenario.schedules(range(run, run + 1)) + own
+        times = np.minimum(np.arange(self.scenario.steps)[:, None] + leads, len(schedule) - 1)
         engine.begin(row, row + 1)
-        for step, parameters in enumerate((self.scenario.schedule + own)[:, told]):
+        for step, parameters in enumerate(schedule[times, told]):
             if batch.ended[row] >= 0:
                 break
             reading, previous = readings[step], waiting[-1] if len(waiting) else previous
             try:
                 answer = function(
-                    signature.join(reading[read], parameters, previous[driven]) if more else reading[read]
+                    signature.with_given(reading[read], parameters, previous[driven]) if more else reading[read]
                 )
             except Exception as error:
                 raise _fault(f"raised {type(error).__name__}: {error}", run, step, reading) from error
@@ -180,17 +184,27 @@ class Lockstep:
     """Runs from `starts` (count, n_args), advanced together by the caller, for a law that is cheaper in batches.
 
     A run stops at the first limit that it breaks, or at an input that is not finite. The law sees the exact state and
-    acts at once, whatever the plant's outputs and delay.
+    acts at once, whatever the plant's outputs and delay. The parameters follow `schedule`, as for `scenario_at`.
 
     Attributes:
         arguments: What the law sees now (count, n_args). A run that has stopped stays where it was.
         stopped: Which runs (count,) have stopped.
     """
 
-    def __init__(self, plant: Plant, signature: Signature, starts: Array, *, disturbance: Array, seed: int) -> None:
+    def __init__(
+        self,
+        plant: Plant,
+        signature: Signature,
+        starts: Array,
+        *,
+        disturbance: Array,
+        seed: int,
+        schedule: Array | None = None,
+    ) -> None:
         self._signature, self._count, self.arguments = signature, len(starts), starts
         plant = plant if plant.is_ideal else plant.with_sensors()
-        scenario = scenario_at(signature, starts, 1, disturbance)
+        scenario = scenario_at(signature, starts, 1, disturbance, schedule)
+        self._schedule, self._step = scenario.schedule, 0
         wiring = Wiring.of(signature, plant, scenario)
         self._engine = Simulator(
             UncertainPlant(plant), scenario, wiring, groups=[], sampler="exact", lanes=LANES, stop_at_limits=True
@@ -209,7 +223,8 @@ class Lockstep:
         u[:] = inputs
         self._engine.advance(0, self._count, 0)
         self._engine.carry_on(self._batch)
-        following = self._signature.join(x, self._signature.split(self.arguments)[1], u)
+        self._step += 1
+        following = self._signature.argument(x, previous=u, **self._signature.window(self._schedule, self._step))
         self.arguments = np.where(self.stopped[:, None], self.arguments, following)
 
 

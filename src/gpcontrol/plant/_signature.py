@@ -96,6 +96,11 @@ class Signature:
         """The entries of that array."""
         return self.arguments.only([self.arguments.names[i] for i in self.given_places])
 
+    @property
+    def leads(self) -> list[tuple[str, int]]:
+        """For each of those entries, its parameter's name and how many steps ahead it is."""
+        return [(name, k) for name in self.parameters.names for k in range(1 + self.ahead * (name in self.preview))]
+
     @functools.cached_property
     def previewed(self) -> NDArray[np.intp]:
         """The index among the parameters of each one that has a preview."""
@@ -116,6 +121,10 @@ class Signature:
         used = [block for block, places in self.places.items() if len(places) or block == "states"]
         order = np.argsort(np.concatenate([self.places[block] for block in used]))
         return _take(_stack([parts[block] for block in used]), order)
+
+    def with_given(self, states: Any, given: Any, previous: Any = None) -> Any:
+        """The same from the parameters and their previews as the firmware's array `p` holds them."""
+        return _stack([states, given, previous] if self.previous else [states, given])
 
     def updated(self, arguments: Any, **blocks: Any) -> Any:
         """`arguments` with other values in the blocks that are named."""
@@ -200,5 +209,7 @@ def _stack(parts: list[Any]) -> Any:
         import casadi as ca
 
         return ca.vertcat(*parts)
+    if all(np.ndim(part) == 1 for part in parts):  # The common call of a controller in Python, at the least cost.
+        return np.concatenate(parts)
     shape = np.broadcast_shapes(*(np.shape(part)[:-1] for part in parts))
     return np.concatenate([np.broadcast_to(part, (*shape, np.shape(part)[-1])) for part in parts], axis=-1)
