@@ -1,5 +1,7 @@
+import json
 import math
 import pickle
+import re
 
 import casadi as ca
 import numpy as np
@@ -133,6 +135,53 @@ def test_rk4_takes_enough_substeps_and_a_stiff_model_is_sent_to_radau():
     with pytest.raises(gpc.Error, match="radau"):
         gpc.Plant.from_ode(lag(1e5), **LIMITS)
     np.testing.assert_allclose(gpc.Plant.from_ode(lag(1e5), method="radau", **LIMITS).step(x, u), [-0.1, -1], atol=1e-3)
+
+
+def ringing(x, u):
+    return [x[1], 3 * u[0] - 150 * x[0] - 0.2 * x[1]]
+
+
+RINGING = {"dt": 0.3, "states": {"position": (-0.2, 0.2), "speed": (-2.5, 2.5)}, "inputs": {"force": (-1, 1)}}
+
+
+def worst_error(plant, rhs):
+    rng = np.random.default_rng(1)
+    points = zip(0.6 * plant.states.sample(rng, 10), plant.inputs.sample(rng, 10), strict=True)
+    return max(
+        np.abs((plant.step(x, u) - exact_step(rhs, plant.dt, x, u)) / plant.states.radius).max() for x, u in points
+    )
+
+
+def test_radau_takes_the_substeps_that_an_oscillation_needs_and_knows_its_error():
+    plant = gpc.Plant.from_ode(ringing, method="radau", **RINGING)
+    assert plant.ode.error / 4 < worst_error(plant, ringing) <= plant.ode.error <= 1e-3
+    assert gpc.Plant.from_ode(oscillator, method="radau", **LIMITS).ode.substeps == 1
+
+
+def test_an_oscillation_that_every_implicit_step_damps_away_is_refused():
+    with pytest.raises(gpc.Error, match=r"cannot follow.*fastest oscillation"):
+        gpc.Plant.from_ode(lambda x, u: [2e3 * x[1], u[0] - 2e3 * x[0]], method="radau", **LIMITS)
+
+
+@pytest.mark.parametrize(("method", "substeps"), [("rk4", 1), ("radau", 2), ("euler", None)])
+def test_a_chosen_step_that_is_another_plant_is_refused_with_the_substeps_that_would_do(method, substeps):
+    limits = RINGING | {"dt": 0.1 if method == "euler" else 0.3}
+    with pytest.raises(gpc.Error, match="another plant") as refusal:
+        gpc.Plant.from_ode(ringing, method=method, substeps=substeps, **limits)
+    enough = int(re.search(r"substeps=(\d+)", str(refusal.value))[1])
+    assert worst_error(gpc.Plant.from_ode(ringing, method=method, substeps=enough, **limits), ringing) < 0.05
+
+
+@pytest.mark.parametrize("method", ["rk4", "radau"])
+def test_the_overshoot_between_samples_is_that_of_the_parabola(method):
+    limits = {"dt": 1, "states": {"height": (-1, 1), "speed": (-4, 4)}, "inputs": {"thrust": (-4, 4)}}
+    plant = gpc.Plant.from_ode(lambda x, u, p: [x[1], u[0] - p[0]], parameters={"g": (0, 1)}, method=method, **limits)
+    plant = gpc.Plant.from_json(json.loads(json.dumps(plant.fix({"g": 1}).to_json(ode=True))))
+    np.testing.assert_allclose(plant.step([0.9, 2], [-3]), [0.9, -2])
+    np.testing.assert_allclose(plant.overshoot([[0.9, 2], [0, 2]], [-3]), [[0.4, 0], [0, 0]], atol=1e-12)
+    np.testing.assert_allclose(plant.ode.substep([0.9, 2], [-3], []).full()[:, 0], [0.9, -2])
+    assert plant.with_step(plant.function).between is None
+    assert gpc.Plant.from_json(plant.to_json()).fingerprint == plant.fingerprint
 
 
 @given(st.floats(-0.9, 0.9), st.floats(1e-6, 1e6))

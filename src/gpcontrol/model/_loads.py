@@ -32,38 +32,26 @@ def with_loads(plant: Plant, stated: Signals) -> Plant:
         if name in acting and load_name(name) in (*limits, *acting, *plant.outputs.names):
             raise Error(f"A load on {name!r} is called {load_name(name)!r}, like another signal. Rename that one.")
         limits[load_name(name) if name in acting else name] = pair
-    loaded = plant.fix({})
-    loaded.parameters = Signals.parse("loads", limits)
-    if not (targets := [name for name in stated.names if name in acting]):
+    targets, k = [name for name in stated.names if name in acting], len(plant.parameters)
+
+    def on(names: Sequence[str], p: ca.SX) -> ca.SX:
+        """The added load on each of these signals, or zero."""
+        return ca.vcat([p[k + targets.index(name)] if name in targets else ca.SX(0) for name in names])
+
+    loaded = plant.with_parameters(
+        Signals.parse("loads", limits), lambda u, p: (u + on(plant.inputs.names, p), p[:k, :])
+    )
+    if not targets or not (plant.lags or set(targets) & set(plant.own_states)):
         return loaded
 
-    x, u, own = plant.function.sx_in()
-    added = ca.SX.sym("load", len(targets))
-    p, load = ca.vertcat(own, added), dict(zip(targets, added.elements(), strict=True))
-    push, error = (ca.vcat([load.get(name, ca.SX(0)) for name in box.names]) for box in (plant.states, plant.inputs))
     # Past inputs stay as they were sent, so the error is added where they act.
-    n, earlier = (
-        len(plant.own_states),
-        [past.signal in plant.inputs.names and past.signal for past in pasts(plant.lags)],
-    )
-    felt = x + ca.vertcat(ca.SX(n, 1), *(load.get(name or "", 0) for name in earlier))
-    following = ca.vertcat(plant.function(felt, u + error, own)[:n], plant.function(x, u, own)[n:, :]) + push
-    loaded.function = _like(plant.function, [x, u, p], following)
-    loaded.constraints = _like(plant.constraints, [x, u, p], plant.constraints(x, u, own))
-    if (between := getattr(plant, "between", None)) is not None:
-        loaded.between = _like(between, [x, u, p], between(x, u + error, own))
-    if plant.collocation is not None and push.is_zero():
-        nodes = plant.collocation.sx_in(3)
-        loaded.collocation = _like(plant.collocation, [x, u, p, nodes], plant.collocation(x, u + error, own, nodes))
-    else:  # The last node is no longer the next state.
-        loaded.collocation = None
-    return loaded
+    (x, u, p), n = loaded.function.sx_in(), len(plant.own_states)
+    earlier = [past.signal if past.signal in plant.inputs.names else "" for past in pasts(plant.lags)]
+    felt = x + on([""] * n + earlier, p)
+    following = ca.vertcat(loaded.function(felt, u, p)[:n], plant.function(x, u, p[:k, :])[n:, :])
+    return loaded.with_step(ca.Function("dynamics", [x, u, p], [ca.densify(following + on(plant.states.names, p))]))
 
 
 def without_loads(plant: Plant, targets: Sequence[str]) -> Plant:
     """The `plant` without the parameters that were added for loads on these states and inputs."""
     return plant.fix({load_name(name): 0.0 for name in targets}) if targets else plant
-
-
-def _like(function: ca.Function, arguments: list[ca.SX], result: ca.SX) -> ca.Function:
-    return ca.Function(function.name(), arguments, [ca.densify(result)])

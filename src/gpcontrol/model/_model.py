@@ -245,8 +245,7 @@ class UncertainPlant:
         for (i, basis), weights in zip(self.posterior.bases.items(), self.posterior.weights, strict=True):
             terms = (basis.kernel.expression(ca.vertcat(x, u), point) for point in basis.points)
             following[i] += ca.dot(ca.vertcat(*terms), basis.coefficients(weights))
-        plant.function, plant.collocation = ca.Function("dynamics", [x, u, p], [following]), None
-        return plant
+        return plant.with_step(ca.Function("dynamics", [x, u, p], [following]))
 
     def replace(self, **fields: Any) -> UncertainPlant:
         """A copy with other values of some fields, which are taken as they are."""

@@ -9,6 +9,7 @@ from gpcontrol.plant._signature import Blocks, Signature
 if TYPE_CHECKING:
     from gpcontrol.plant._equilibrium import rest_near, towards_rest
     from gpcontrol.plant._lags import Lags, Past, at_rest, pasts
+    from gpcontrol.plant._ode import Ode
     from gpcontrol.plant._plant import Plant
     from gpcontrol.plant._riccati import solve_riccati, weights
 else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import open_loop_rest
-from gpcontrol.plant._ode import MAX_SUBSTEPS, discretise
+from gpcontrol.plant._ode import Ode, discretise
 from gpcontrol.plant._outputs import Outputs, Sensing
 from gpcontrol.plant._signals import Limits, Signals
 
@@ -52,10 +53,13 @@ class Plant:
         rate_limits: Shape (n_inputs,), infinite where there is none.
         collocation: For an implicit step, the function of `(x, u, p, nodes)` that is zero at the right nodes. The nodes
             are state vectors, stacked in order of time, and the last is the next state. Otherwise None.
+        ode: For a plant from `from_ode`, its `rhs`, `method`, `substeps`, one `substep`, and the step's measured
+            `error` in half-ranges. Otherwise None.
         lags: How many past values of each signal a fit has added, as the last states.
     """
 
     lags: Mapping[str, int] = MappingProxyType({})
+    ode: Ode | None = None
 
     def __init__(
         self,
@@ -119,14 +123,12 @@ class Plant:
     ) -> Plant:
         """A plant from `dx/dt = rhs(x, u)` or `rhs(x, u, p)`, with the input held over each step.
 
-        `method` is "rk4", "euler", or "radau" (implicit, two stages) for stiff models. Without `substeps`, RK4 takes as
-        many as keep its error below 0.01% of each state's half-range, and the others take one. The remaining arguments
-        are those of `Plant`.
+        `method` is "rk4", "euler", or "radau" (implicit, two stages) for stiff models. The step's error is measured.
+        Without `substeps`, RK4 and Radau take as many as they need, and Euler takes one. A step that is off by more
+        than 5% of a state's half-range is refused. The remaining arguments are those of `Plant`.
         """
         if rhs is None:
             raise Error("from_ode needs a right-hand side. For a plant with no known dynamics, write Plant(None, ...).")
-        if substeps is not None:
-            substeps = arrays.count("substeps", substeps, most=MAX_SUBSTEPS)
         plant = cls(
             rhs,
             dt=dt,
@@ -140,7 +142,8 @@ class Plant:
             sample_every=sample_every,
             delay=delay,
         )
-        plant.function, plant.collocation = discretise(plant.function, plant.dt, method, substeps, plant._boxes)
+        plant.ode = discretise(plant.function, plant.dt, method, substeps, plant._boxes)
+        plant.function, plant.collocation = plant.ode.step(), plant.ode.collocation()
         return plant
 
     @property
@@ -214,6 +217,19 @@ class Plant:
         """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
         return self._call(self.function, x, u, p)[0]
 
+    @property
+    def between(self) -> ca.Function | None:
+        """For an ODE, `(x, u, p) ->` the states (n_states, instants) at 15 or more instants inside the step."""
+        return None if self.ode is None else self.ode.between
+
+    def overshoot(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
+        """How far (..., n_states) each state passes its limits inside the step, in its own units. 0 without an ODE."""
+        if self.between is None:
+            return np.zeros_like(self.step(x, u, p))
+        path = self._call(self.between, x, u, p)[0]
+        path = path.reshape(*path.shape[:-1], self.between.size2_out(0), len(self.states))
+        return np.fmax.reduce(np.fmax(path - self.states.high, self.states.low - path), axis=-2, initial=0)
+
     def constraint_values(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
         """The results (..., n_constraints) of the constraints function."""
         return self._call(self.constraints, x, u, p)[0]
@@ -270,20 +286,40 @@ class Plant:
     def fix(self, values: Mapping[str, float]) -> Plant:
         """This plant with the named parameters turned into constants."""
         constants = {self.parameters.index(n): arrays.vector(n, value, [n])[0] for n, value in values.items()}
+        rest = Signals.parse("parameters", {n: v for n, v in self.parameters.limits.items() if n not in values})
+
+        def acting(u: ca.SX, p: ca.SX) -> tuple[ca.SX, ca.SX]:
+            free = iter(p.elements())
+            entries = (constants[i] if i in constants else next(free) for i in range(len(self.parameters)))
+            return u, ca.vertcat(ca.SX(0, 1), *entries)
+
+        return self.with_parameters(rest, acting)
+
+    def with_parameters(self, parameters: Signals, acting: Callable[[ca.SX, ca.SX], tuple[ca.SX, ca.SX]]) -> Plant:
+        """This plant with other `parameters`. `acting(u, p)` gives the input and the parameters that its equations get.
+
+        The constraints still get the input as it is sent.
+        """
+
+        def substituted(function: ca.Function, *, as_sent: bool = False) -> ca.Function:
+            (x, u, _, *nodes), p = function.sx_in(), ca.SX.sym("p", len(parameters))
+            felt, own = acting(u, p)
+            result = function(x, u if as_sent else felt, own, *nodes)
+            return ca.Function(function.name(), [x, u, p, *nodes], [ca.densify(result)])
+
         plant = self._copy()
-        plant.parameters = Signals.parse(
-            "parameters", {n: v for n, v in self.parameters.limits.items() if n not in values}
-        )
-        rest = ca.SX.sym("p", len(plant.parameters))
-        free = iter(rest.elements())
-        p = ca.vertcat(
-            ca.SX(0, 1), *(constants[i] if i in constants else next(free) for i in range(len(self.parameters)))
-        )
-        for name in _FUNCTIONS:
-            if (function := getattr(self, name)) is not None:
-                x, u, _, *nodes = function.sx_in()
-                result = ca.densify(function(x, u, p, *nodes))
-                setattr(plant, name, ca.Function(function.name(), [x, u, rest, *nodes], [result]))
+        plant.parameters, plant.function = parameters, substituted(self.function)
+        plant.constraints = substituted(self.constraints, as_sent=True)
+        if self.collocation is not None:
+            plant.collocation = substituted(self.collocation)
+        if self.ode is not None:
+            plant.ode = dataclasses.replace(self.ode, rhs=substituted(self.ode.rhs))
+        return plant
+
+    def with_step(self, function: ca.Function) -> Plant:
+        """This plant with another step `(x, u, p) -> x⁺`, which is no longer that of an ODE."""
+        plant = self._copy()
+        plant.function, plant.collocation, plant.ode = function, None, None
         return plant
 
     @property
@@ -307,8 +343,8 @@ class Plant:
         """A digest that changes with the model, the names and the limits."""
         return storage.digest(self.to_json())
 
-    def to_json(self) -> dict[str, Any]:
-        """An ideal plant has no entry for its sensors."""
+    def to_json(self, *, ode: bool = False) -> dict[str, Any]:
+        """An ideal plant has no entry for its sensors. `ode` adds the ODE, which is no part of the fingerprint."""
         functions = {name: getattr(self, name) for name in _FUNCTIONS}
         sensors = self._sensing.to_json() | {"delay": self.delay}
         return {
@@ -317,6 +353,7 @@ class Plant:
             "rate_limits": [float(limit) if np.isfinite(limit) else None for limit in self.rate_limits],
             **{name: None if function is None else to_graph(function) for name, function in functions.items()},
             **({} if self.is_ideal else {"sensors": sensors}),
+            **({"ode": self.ode.to_json()} if ode and self.ode is not None else {}),
         }
 
     @classmethod
@@ -325,13 +362,17 @@ class Plant:
         plant.dt = arrays.positive("dt", content["dt"])
         plant.states, plant.inputs, plant.parameters = map(Signals.from_json, content["signals"])
         plant.rate_limits = np.array([np.inf if limit is None else float(limit) for limit in content["rate_limits"]])
+        sizes = [len(box) for box in plant._boxes]
+        step, constraints, collocation = (content[name] for name in _FUNCTIONS)
+        found = [step["inputs"], constraints["inputs"], list(map(len, step["outputs"])), len(constraints["outputs"])]
+        if found != [sizes, sizes, sizes[:1], 1] or len(plant.rate_limits) != sizes[1]:
+            raise ValueError("the equations do not fit the signals")
+        if collocation is not None and collocation["inputs"] != [*sizes, *map(len, collocation["outputs"])]:
+            raise ValueError("the implicit step does not fit the signals")
         for name in _FUNCTIONS:
             setattr(plant, name, None if content[name] is None else from_graph(content[name]))
-        sizes = [len(box) for box in plant._boxes]
-        takes = [[f.nnz_in(i) for i in range(f.n_in())] for f in (plant.function, plant.constraints)]
-        gives = [plant.function.nnz_out(i) for i in range(plant.function.n_out())]
-        if (takes, gives, plant.constraints.n_out(), len(plant.rate_limits)) != ([sizes] * 2, sizes[:1], 1, sizes[1]):
-            raise ValueError("the equations do not fit the signals")
+        if "ode" in content:
+            plant.ode = Ode.from_json(content["ode"], plant.dt, plant._boxes)
         if (saved := content.get("sensors")) is None:
             return plant.with_sensors()
         return plant._with_sensing(Sensing.from_json(saved, *sizes[:2]), saved["delay"])
