@@ -6,7 +6,7 @@ from figures import Table, duration, main, seconds
 import gpcontrol as gpc
 from gpcontrol.examples import pendulum, servo
 from gpcontrol.parallel import Workers
-from gpcontrol.trials._bench import Bench, Starts
+from gpcontrol.trials import TrialSetup
 
 RUNS, STEPS = 20_000, 80
 
@@ -29,8 +29,10 @@ def row(name, law):
     starts = law.start.sample(np.random.default_rng(0), RUNS)
     starts = starts[~in_numpy(law, controller, starts)]
     theirs = seconds(lambda: in_numpy(law, controller, starts))
+    setup = TrialSetup(law)
+    drawn = setup.starts_at(starts, np.random.default_rng(0), held=True)
     one, every = (
-        seconds(lambda pool=pool: Bench(law).failures(controller.compiled, Starts(starts), STEPS, 0, pool))
+        seconds(lambda pool=pool: setup.failures(controller.compiled, drawn, STEPS, 0, pool))
         for pool in (Workers(workers=1), Workers())
     )
     return [name, duration(one / len(starts) / STEPS), f"{theirs / one:.1f}", f"{theirs / every:.1f}"]

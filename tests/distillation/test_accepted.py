@@ -12,7 +12,7 @@ from gpcontrol.certification import _accepted
 from gpcontrol.controller import CompiledFormula
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
-from gpcontrol.trials._bench import Bench
+from gpcontrol.trials import TrialSetup
 
 PUSH = 0.02
 
@@ -30,7 +30,7 @@ def idle(law):
 
 
 def judge(law, seed, workers=None):
-    return _accepted.Tester(Bench(law), 12, [seed], workers or Workers(workers=1), Progress(False))
+    return _accepted.Tester(TrialSetup(law), 12, [seed], workers or Workers(workers=1), Progress(False))
 
 
 def test_a_check_whose_risk_is_too_high_passes_no_more_often_than_the_doubt():
@@ -90,13 +90,13 @@ def test_by_default_it_has_a_tenth_of_the_risk_and_serves_beyond_the_start_box()
 
 
 def test_a_risk_that_is_out_of_reach_is_refused_if_it_was_asked_for(monkeypatch):
-    failures = Bench.failures
+    failures = TrialSetup.failures
 
     def rarely_unlucky(self, compiled, starts, *others):
         """Runs that fail where no look-ahead can see it."""
         return failures(self, compiled, starts, *others) | (np.abs(starts.arguments[:, 0] - 0.3) < 0.003)
 
-    monkeypatch.setattr(Bench, "failures", rarely_unlucky)
+    monkeypatch.setattr(TrialSetup, "failures", rarely_unlucky)
     law = sliding(start={"y": (-0.7, 0.7)})
     with pytest.raises(gpc.CertificationError, match=r"could not be certified at risk 0.0001.*x in \[0\.[23]") as stop:
         gpc.distill(law, check_risk=1e-4, **QUICK)

@@ -17,7 +17,7 @@ from gpcontrol.progress import Progress
 from gpcontrol.report import distillation_files
 from gpcontrol.training.kernel import Student
 from gpcontrol.training.kernel._training import StudentCheckup, StudentTraining
-from gpcontrol.trials._bench import Bench
+from gpcontrol.trials import TrialSetup
 from gpcontrol.trials._labeller import Labeller
 from gpcontrol.trials._pool import LabelPool
 
@@ -61,7 +61,7 @@ def test_trying_again_and_again_does_not_wear_the_test_down():
 
     def passes(design):
         return (
-            _claims.run(controller.compiled, design, labeller, rng, LabelPool(subject), Bench(subject))
+            _claims.run(controller.compiled, design, labeller, rng, LabelPool(subject), TrialSetup(subject))
             .claims[0]
             .risk_bound
             <= request.risk
@@ -197,7 +197,7 @@ def test_every_controller_faces_the_same_starts():
     design = _claims.TrialDesign(("error", "closed_loop"), 700, 0, 0.9, 10, subject.tolerance, curtail=False)
     good, bad = (
         _claims.run(
-            attempt(law).compiled, design, labeller, np.random.default_rng(0), LabelPool(subject), Bench(subject)
+            attempt(law).compiled, design, labeller, np.random.default_rng(0), LabelPool(subject), TrialSetup(subject)
         )
         for law in (subject, gpc.Teacher(lambda x: 0 * x, LINE, tolerance=0.1))
     )

@@ -16,7 +16,7 @@ from gpcontrol.distillation import _match_runs
 from gpcontrol.examples import motor, quadcopter
 from gpcontrol.report import distillation_files
 from gpcontrol.training.network import Checkup, _descent
-from gpcontrol.trials._bench import Bench
+from gpcontrol.trials import TrialSetup
 
 ROAD = gpc.Plant.from_ode(
     lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-100, 100), "v": (0, 5)}, inputs={"a": (-2, 2)}
@@ -224,7 +224,7 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
         return run(compiled, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
 
     monkeypatch.setattr(_match_runs, "Training", ByHeart)
-    monkeypatch.setattr(Bench, "failures", failures)
+    monkeypatch.setattr(TrialSetup, "failures", failures)
     # Only the verdict is of interest, so nothing is compiled again and no certificate is written.
     monkeypatch.setattr(Attempts, "compile", lambda *_: compiled)
     monkeypatch.setattr(Verdict, "certified", lambda *_: True)

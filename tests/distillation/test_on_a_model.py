@@ -13,9 +13,10 @@ from scipy import stats
 from teachers import lag
 
 import gpcontrol as gpc
+from gpcontrol.certification import _claims
 from gpcontrol.cli._problem import load_problem
 from gpcontrol.controller._tested_on import model_paragraphs
-from gpcontrol.trials._model_bench import ModelBench
+from gpcontrol.trials import TrialSetup
 
 QUICK = {"risk": 0.05, "confidence": 0.9, "workers": 1}
 
@@ -157,7 +158,7 @@ def test_each_run_has_its_own_conditions_and_the_plant_that_goes_with_them():
 
     model = gpc.UncertainPlant(plant, varying=["leak"], conditions=["room"])
     model = model.fit([log(room) for room in np.linspace(0, 1, 6)], backtest=False, residual=False)
-    bench = ModelBench(gpc.MPC(plant.fix({"leak": 0.1}), horizon=3, Q=1, R=1), model)
+    bench = TrialSetup(gpc.MPC(plant.fix({"leak": 0.1}), horizon=3, Q=1, R=1), model)
     starts = bench.draw(np.random.default_rng(0), 500)
     drift = starts.worlds.parameters[:, 0] + starts.worlds.offset[:, 0]
     assert np.quantile(np.abs(drift - 0.2 * starts.arguments[:, 1]), 0.9) < 0.03  # Unpaired draws would give 0.14.
@@ -183,7 +184,7 @@ def test_a_model_that_does_not_fit_is_refused(own, model, options, words):
 
 def test_a_certificate_says_when_the_gp_was_only_approximated():
     law = gpc.Teacher(lambda x: [-0.5 * x[0]], lag())
-    bench = ModelBench(law, gpc.UncertainPlant(law.plant, kernel=gpc.kernels.Matern(std=0.001), noise_std=0.001))
-    short, long = (model_paragraphs(bench.facts(steps)["model"])[0] for steps in (100, 2000))
+    bench = TrialSetup(law, gpc.UncertainPlant(law.plant, kernel=gpc.kernels.Matern(std=0.001), noise_std=0.001))
+    short, long = (model_paragraphs(_claims._setting(bench, steps)["model"])[0] for steps in (100, 2000))
     assert "(a GP)" in short
     assert "random features" in long

@@ -22,7 +22,7 @@ from gpcontrol.errors import Error
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher
-from gpcontrol.trials import Bench
+from gpcontrol.trials import TrialSetup
 
 NAME = "accepted"
 
@@ -60,13 +60,13 @@ class Tested(NamedTuple):
     def passed(self) -> bool:
         return self.claim.risk_bound <= self.risk
 
-    def fault(self, law: AbstractTeacher) -> str:
+    def fault(self, teacher: AbstractTeacher) -> str:
         """Why it did not pass."""
         if not len(self.failed):
             return "A look-ahead on the model accepts almost no start, so it could not be tested."
         return (
             f"The check could not be certified at risk {self.risk:g}: of {self.claim.trials:,} runs from starts that "
-            f"it accepts, {self.claim.failures:,} failed, {law.start.locate(self.failed)}."
+            f"it accepts, {self.claim.failures:,} failed, {teacher.start.locate(self.failed)}."
         )
 
 
@@ -79,7 +79,7 @@ def facts(controller: CompiledFormula, tested: Tested, feasible: Array) -> dict[
 class _Trials:
     """Runs from accepted starts, in any process. A task is its number, which decides its draws, and its size."""
 
-    bench: Bench
+    setup: TrialSetup
     formula: Formula
     steps: int
     entropy: Sequence[int]
@@ -99,13 +99,13 @@ class _Trials:
         while found < count:
             if drawn > max(count, _SMALLEST_TASK) / _FEWEST_ACCEPTED:
                 return None
-            starts = self.bench.draw(rng, int(min(1.05 * (count - found) * (drawn + 1) / (found + 1) + 16, 4 * count)))
+            starts = self.setup.draw(rng, int(min(1.05 * (count - found) * (drawn + 1) / (found + 1) + 16, 4 * count)))
             taken = starts[np.flatnonzero(self._controller.check(starts.arguments) == 0)[: count - found]]
             drawn, found = drawn + len(starts), found + len(taken)
             if len(taken):
                 seed = int(rng.integers(2**63))
                 failed.append(
-                    taken.arguments[self.bench.failures(self._controller, taken, self.steps, seed, Workers(workers=1))]
+                    taken.arguments[self.setup.failures(self._controller, taken, self.steps, seed, Workers(workers=1))]
                 )
         return np.vstack(failed)
 
@@ -114,7 +114,7 @@ class _Trials:
 class Tester:
     """Tests checks on `bench`, with runs of `steps`. No other test or training may have used the `entropy`."""
 
-    bench: Bench
+    setup: TrialSetup
     steps: int
     entropy: Sequence[int]
     workers: Workers
@@ -128,7 +128,7 @@ class Tester:
         self.progress.stage(f"Testing the check: {trials:,} fresh trials", trials)
         results: dict[int, Array | None] = {}
         failed, done, following = np.empty((0, len(formula.box))), 0, 0
-        for index, result in self.workers.map(_Trials(self.bench, formula, self.steps, self.entropy), tasks):
+        for index, result in self.workers.map(_Trials(self.setup, formula, self.steps, self.entropy), tasks):
             results[index] = result
             self.progress.advance(tasks[index][1])
             # Tasks count in their own order, so that where a test stops does not depend on the workers.
@@ -145,7 +145,7 @@ class Tester:
     def certify(self, controller: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
         """Design a check for `controller` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
         rng = np.random.default_rng([*self.entropy, 0])
-        design = CheckDesign(self.bench, controller, self.steps, rng)
+        design = CheckDesign(self.setup, controller, self.steps, rng)
         design.tune(risk, rng, self.workers)
         tests = [(risk, *test) for test in _TESTS] + ([] if otherwise is None else [(otherwise, *_LAST_RESORT)])
         if design.is_exact:  # No run should fail at all, and the shortest test will do.
@@ -163,6 +163,6 @@ class Tester:
 
     def untested(self, controller: CompiledFormula, risk: float, confidence: float) -> Tested:
         """A check for a controller that is not certified."""
-        design = CheckDesign(self.bench, controller, self.steps, np.random.default_rng([*self.entropy, 0]))
+        design = CheckDesign(self.setup, controller, self.steps, np.random.default_rng([*self.entropy, 0]))
         formula = replace(controller.formula, check=design.compiled.check)
         return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, np.empty((0, len(formula.box))))

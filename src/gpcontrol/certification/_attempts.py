@@ -15,7 +15,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.certification import _accepted, _claims
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.teachers import AbstractTeacher
-from gpcontrol.trials import Bench, Labeller, LabelPool, Ledger
+from gpcontrol.trials import Labeller, LabelPool, Ledger, TrialSetup
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,18 @@ class Request:
     claims: tuple[str, ...]
     match: str = "inputs"
 
-    def tolerance(self, law: AbstractTeacher) -> Array | None:
+    def tolerance(self, teacher: AbstractTeacher) -> Array | None:
         """The error (n_inputs,) that the controller is held to, or None if its bound is measured."""
-        return law.tolerance if self.match == "inputs" else None
+        return teacher.tolerance if self.match == "inputs" else None
 
     def doubt(self, attempt: int) -> float:
         """Attempt `j` may be wrong with 1 / (j (j + 1)) of the doubt that the user allows. These shares sum to 1."""
         return (1 - self.confidence) / (attempt * (attempt + 1))
 
-    def design(self, law: AbstractTeacher, attempt: int, allowed: int, steps: int) -> _claims.TrialDesign:
+    def design(self, teacher: AbstractTeacher, attempt: int, allowed: int, steps: int) -> _claims.TrialDesign:
         """The test of the claims that need solves. It leaves a share of the attempt's doubt to `accepted`."""
         doubt = (1 - _accepted.SHARE) * self.doubt(attempt)
-        design = _claims.TrialDesign.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(law))
+        design = _claims.TrialDesign.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(teacher))
         return replace(design, curtail=True) if self.match == "runs" else design
 
 
@@ -53,6 +53,7 @@ class Candidate:
         risk: An estimate, to rank candidates by.
         misses, failed_runs: Starts (n, n_args) with too large an error, and those whose run failed.
         failure_share: The share of its runs that seem to fail.
+        grace: On missions, for how many steps in a row a run may be outside the goal, unless the user stated that.
         training_solves: The solves outside tests up to its attempt.
     """
 
@@ -66,6 +67,7 @@ class Candidate:
     results: _claims.TrialResults | None = None
     attempt: int = 0
     training_solves: int | None = None
+    grace: int = 0
 
     @classmethod
     def unchecked(cls, formula: Formula, steps: int) -> Candidate:
@@ -86,9 +88,11 @@ class Candidate:
 class Attempts:
     """`best` is the candidate to hand over if none passes, and `made` the number of the latest attempt."""
 
-    def __init__(self, request: Request, bench: Bench, labeller: Labeller, pool: LabelPool, ledger: Ledger) -> None:
+    def __init__(
+        self, request: Request, setup: TrialSetup, labeller: Labeller, pool: LabelPool, ledger: Ledger
+    ) -> None:
         self.request, self.labeller, self.pool, self._ledger = request, labeller, pool, ledger
-        self.law, self.bench = labeller.law, bench
+        self.teacher, self.setup = labeller.teacher, setup
         self.best: Candidate | None = None
         self.made = self._test_solves = 0
 
@@ -103,13 +107,13 @@ class Attempts:
 
     def length(self, allowed: int) -> int:
         """The trials of the next test, if it allows this many failures."""
-        return self.request.design(self.law, self.made + 1, allowed, 1).trials
+        return self.request.design(self.teacher, self.made + 1, allowed, 1).trials
 
     def rank(self, allowed: int) -> int:
         """The least rank for a measured error bound in that test, with room for the failed solves to be expected."""
         pool = self.pool
         expected = self.length(allowed) * len(pool.failed) / (len(pool.failed) + len(pool.arguments))
-        return len(self.law.plant.inputs) - 1 + int(np.ceil(expected + 3 * np.sqrt(expected)))
+        return len(self.teacher.plant.inputs) - 1 + int(np.ceil(expected + 3 * np.sqrt(expected)))
 
     def consider(self, candidate: Candidate) -> bool:
         """Keep a candidate if it is the best so far. Returns whether it is so by a clear margin."""
@@ -120,7 +124,7 @@ class Attempts:
 
     def compile(self, formula: Formula) -> CompiledFormula:
         """The code that is tested and shipped for a formula."""
-        return self.bench.compile(formula)
+        return self.setup.compile(formula)
 
     def test(self, candidate: Candidate, allowed: int, rank: int) -> Candidate:
         """Test with trials enough for `allowed` failures. `rank` differs only for a bound that is measured.
@@ -128,19 +132,20 @@ class Attempts:
         An attempt is one controller under one design. Repeating it is free, as long as it comes out no better. One that
         the budget cannot pay for is not begun, and has no results.
         """
+        candidate = replace(candidate, steps=self.setup.steps or max(candidate.steps, self.setup.least_steps))
         request, labeller, steps = self.request, self.labeller, candidate.steps
-        if labeller.solves + request.design(self.law, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
+        if labeller.solves + request.design(self.teacher, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
             return candidate
         compiled = self.compile(candidate.formula)
         test = storage.digest(compiled.formula.digest, vars(request), allowed, rank, steps)
         attempt = self.made = self._ledger.number(test)
-        design = replace(request.design(self.law, attempt, allowed, steps), allowed=rank)
+        design = replace(request.design(self.teacher, attempt, allowed, steps), allowed=rank)
         labeller.progress.stage(f"Test {attempt}: {design.trials:,} fresh trials", design.trials)
         # The samples depend on the controller and the design, so nothing else was trained or tested on them.
         rng = np.random.default_rng([request.seed, 1, attempt, int(test, 16)])
         trained_on = self.training_solves
         try:
-            results = _claims.run(compiled, design, labeller, rng, self.pool, self.bench)
+            results = _claims.run(compiled, design, labeller, rng, self.pool, self.setup)
         finally:
             self._test_solves = labeller.solves - trained_on
         failures = max(claim.failures for claim in results.claims)

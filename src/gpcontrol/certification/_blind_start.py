@@ -18,7 +18,7 @@ from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.observer import design_observer
 from gpcontrol.plant import Signals
 from gpcontrol.teachers import Outcome
-from gpcontrol.trials import Labeller, ModelBench
+from gpcontrol.trials import Labeller, TrialSetup
 
 # The failed runs that are looked into, at two solves each, and the share of them that makes the blind start the cause.
 _SUSPECTS, _TELLING = 200, 0.5
@@ -28,19 +28,20 @@ _FAILURES_AT_RISK, _MOST_RUNS, _AIM = 20, 200_000, 0.25
 _SLICE, _TRIES = 0.04, 6
 
 
-def blind_start(bench: ModelBench, labeller: Labeller, formula: Formula, steps: int, risk: float) -> OwnRuns | None:
+def blind_start(setup: TrialSetup, labeller: Labeller, formula: Formula, steps: int, risk: float) -> OwnRuns | None:
     """The share of the failed runs that were lost while blind, and the words for it. None unless they are most."""
-    law, observer, rng = bench.law, bench.observer, np.random.default_rng(0)
+    teacher, observer, rng = setup.teacher, setup.observer, np.random.default_rng(0)
+    assert observer is not None
     blind = observer.delay + math.ceil(len(observer.states + observer.estimated) / len(observer.outputs))
     labeller.progress.stage("Following runs that failed")
-    compiled, count = bench.compile(formula), min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
-    starts = bench.draw(rng, count)
+    compiled, count = setup.compile(formula), min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
+    starts = setup.draw(rng, count)
     suspects, then = [], []
-    for arguments, runs in bench.followed(bench.loop(compiled, starts, max(steps, blind), 0), starts):
-        early = arguments[:, :blind, : len(law.plant.states)]
-        kept = bench.model.plant.states.contains(early).all(axis=1)
-        last = np.where(runs.failed[:, None], law.start.centre, arguments[:, -1])
-        suspects.append(runs.failed | ~bench.arrived(last))
+    for arguments, runs in setup.followed(setup.loop(compiled.feedback, starts, max(steps, blind), 0), starts):
+        early = arguments[:, :blind, : len(teacher.plant.states)]
+        kept = setup.model.plant.states.contains(early).all(axis=1)
+        last = np.where(runs.failed[:, None], teacher.start.centre, arguments[:, -1])
+        suspects.append(runs.failed | ~setup.arrived(last))
         then.append(np.where(kept[:, None], arguments[:, blind - 1], np.nan))
     rows = np.flatnonzero(np.concatenate(suspects))[: min(10 * _SUSPECTS, labeller.spare // 2)]
     rows = rows[labeller(starts.arguments[rows]).outcomes == Outcome.SOLVED][:_SUSPECTS]
@@ -53,7 +54,7 @@ def blind_start(bench: ModelBench, labeller: Labeller, formula: Formula, steps: 
         f"Of {len(rows)} failed runs that were followed, {lost.sum()} were lost in their first {blind} steps, before "
         "the observer had converged: by then they had broken a limit, or stood where the teacher is infeasible. "
     )
-    box = _box_that_would_do(bench, labeller, formula, steps, risk, rng)
+    box = _box_that_would_do(setup, labeller, formula, steps, risk, rng)
     if box is None:
         return OwnRuns(float(lost.mean()), words + "No smaller start box was found to help. Add a sensor.")
     shown = ", ".join(f"{name!r}: ({low:g}, {high:g})" for name, (low, high) in box.limits.items())
@@ -61,17 +62,17 @@ def blind_start(bench: ModelBench, labeller: Labeller, formula: Formula, steps: 
 
 
 def _box_that_would_do(
-    bench: ModelBench, labeller: Labeller, formula: Formula, steps: int, risk: float, rng: np.random.Generator
+    setup: TrialSetup, labeller: Labeller, formula: Formula, steps: int, risk: float, rng: np.random.Generator
 ) -> Signals | None:
     """A box of states from which this law's runs fail rarely enough, with the observer that it would then get."""
-    law, count = bench.law, min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
-    box = law.start.only(law.plant.states.names)
+    teacher, count = setup.teacher, min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
+    box = teacher.start.only(teacher.plant.states.names)
     for _ in range(_TRIES):
-        starts = bench.draw(rng, count)
+        starts = setup.draw(rng, count)
         starts.arguments[:, : len(box)] = box.sample(rng, count)
-        observer = design_observer(bench.model, law.signature, start=box, disturbance=law.disturbance)
+        observer = design_observer(setup.model, teacher.signature, start=box, disturbance=teacher.disturbance)
         compiled = CompiledFormula(replace(formula, observer=observer))
-        failed = bench.failures(compiled, starts, steps, int(rng.integers(2**63)), labeller.workers)
+        failed = setup.failures(compiled, starts, steps, int(rng.integers(2**63)), labeller.workers)
         if failed.mean() <= _AIM * risk:
             return box
         box = _peeled(box, starts.arguments[:, : len(box)], failed)

@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
-from gpcontrol.controller import Claim, CompiledFormula
+from gpcontrol.controller import Claim, CompiledFormula, model_facts
+from gpcontrol.loop import choose_sampler
 from gpcontrol.teachers import Labels, Outcome
 from gpcontrol.trials import (
-    Bench,
     Labeller,
     LabelPool,
     OutOfSolvesError,
+    TrialSetup,
     closed_loop,
     feasible_starts,
 )
@@ -91,22 +92,36 @@ class TrialResults:
         return Claim(name, trials, failures, bound, design.confidence)
 
 
-def facts(bench: Bench, pool: LabelPool, results: TrialResults | None) -> dict[str, Any]:
+def facts(setup: TrialSetup, pool: LabelPool, results: TrialResults | None) -> dict[str, Any]:
     """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
-    law = bench.law
-    parameters = law.signature.split(law.start.centre[None])[1]
-    rest = np.append(law.steady_state(parameters)[0], parameters).tolist() if law.has_rest else None
+    teacher = setup.teacher
+    parameters = teacher.signature.split(teacher.start.centre[None])[1]
+    rest = np.append(teacher.steady_state(parameters)[0], parameters).tolist() if teacher.has_rest else None
     failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
-    return bench.facts(1 if results is None else results.design.steps) | {
-        "custom_start": law.custom_start,
-        "standing_start": law.standing_start,
+    return _setting(setup, 1 if results is None else results.design.steps) | {
+        "custom_start": teacher.custom_start,
+        "standing_start": teacher.standing_start,
         "feasible_share": pool.feasible_share,
-        "rest": rest and dict(zip(law.start.names, rest, strict=False)),
-        "disturbance": dict(zip(law.plant.states.names, law.disturbance.tolist(), strict=True)),
-        "has_parameters": len(law.plant.parameters) > 0,
-        "unmet_conditions": [c.name for c in law.conditions if not c.holds] if law.conditions else None,
+        "rest": rest and dict(zip(teacher.start.names, rest, strict=False)),
+        "disturbance": dict(zip(teacher.plant.states.names, teacher.disturbance.tolist(), strict=True)),
+        "has_parameters": len(teacher.plant.parameters) > 0,
+        "unmet_conditions": [c.name for c in teacher.conditions if not c.holds] if teacher.conditions else None,
         "failed_solves": 0 if results is None else int(np.isnan(results.errors).any(axis=1).sum()),
-        "failed_at": {name: law.start.locate(starts) for name, starts in failures.items() if len(starts)},
+        "failed_at": {name: teacher.start.locate(starts) for name, starts in failures.items() if len(starts)},
+    }
+
+
+def _setting(setup: TrialSetup, steps: int) -> dict[str, Any]:
+    teacher, model = setup.teacher, setup.model
+    if setup.observer is None:
+        return {"start": teacher.start.limits, "goal": teacher.goal}
+    margin = {name: size for name, size in zip(teacher.start.names, setup.goal_margin.tolist(), strict=True) if size}
+    room = ", ".join(f"{size:g} in {name}" for name, size in margin.items())
+    start = teacher.start.limits | model.plant.parameters.only(setup.observer.estimated).limits
+    return {
+        "start": dict(list(start.items())[: len(teacher.plant.states) + len(teacher.plant.parameters)]),
+        "goal": f"{teacher.goal}, give or take {room}" if margin else teacher.goal,
+        "model": model_facts(model, setup.observer, margin, choose_sampler("auto", model, steps)),
     }
 
 
@@ -116,11 +131,11 @@ def run(
     labeller: Labeller,
     rng: np.random.Generator,
     pool: LabelPool,
-    bench: Bench,
+    setup: TrialSetup,
 ) -> TrialResults:
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
-    law = labeller.law
-    starts, errors = np.empty((0, len(law.start))), np.empty((0, len(law.plant.inputs)))
+    teacher = labeller.teacher
+    starts, errors = np.empty((0, len(teacher.start))), np.empty((0, len(teacher.plant.inputs)))
     failures = {name: np.empty(0, dtype=bool) for name in design.names}
     limit = np.inf if design.tolerance is None else design.tolerance
 
@@ -128,13 +143,13 @@ def run(
         failures[name] = np.append(failures[name], failed)
 
     try:
-        for drawn, labels in feasible_starts(bench, labeller, design.trials, rng, pool):
+        for drawn, labels in feasible_starts(setup, labeller, design.trials, rng, pool):
             batch = drawn.arguments
             unsolved, seed = labels.outcomes != Outcome.SOLVED, int(rng.integers(2**63))
             error = compiled(batch) - labels.inputs
             starts, errors = np.vstack([starts, batch]), np.vstack([errors, error])
             record("error", unsolved | ~np.all(np.abs(error) <= limit, axis=1))
-            record("closed_loop", unsolved | bench.failures(compiled, drawn, design.steps, seed, labeller.workers))
+            record("closed_loop", unsolved | setup.failures(compiled, drawn, design.steps, seed, labeller.workers))
             if "whole_run" in failures:
                 record("whole_run", _strays(compiled, design, labeller, batch, seed, pool))
             if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):
@@ -151,7 +166,7 @@ def _strays(
     """Which runs reach a state where the teacher is not solved, or the error is above the tolerance."""
     strayed = np.zeros(len(starts), dtype=bool)
     for _, (arguments, inputs, broken) in zip(
-        range(design.steps + 1), closed_loop(labeller.law, compiled, starts, seed), strict=False
+        range(design.steps + 1), closed_loop(labeller.teacher, compiled, starts, seed), strict=False
     ):
         strayed |= broken
         rows = np.flatnonzero(~strayed)

@@ -28,25 +28,25 @@ class OwnRuns(NamedTuple):
 
 def own_runs(labeller: Labeller, starts: Array, steps: int, solves: int) -> OwnRuns | None:
     """Run the teacher's own loop from a few of the `starts` (n, n_args) of failed runs, in at most `solves` solves."""
-    law = labeller.law
+    teacher = labeller.teacher
     starts = starts[: min(_PLACES, solves // (steps + 2))]
     if not len(starts):
         return None
     labeller.progress.stage("Following the teacher's own runs", steps * len(starts))
-    runs = rehearse(law, lambda arguments: labeller(arguments).inputs, starts, steps, seed=0)
+    runs = rehearse(teacher, lambda arguments: labeller(arguments).inputs, starts, steps, seed=0)
     if not runs.failed.any():
         return OwnRuns(
             0.0, f"The teacher's own loop succeeds from the {len(starts)} such starts tried, on its own exact model."
         )
     first = np.flatnonzero(runs.failed)[0]
     end = runs.arguments[-1, first]
-    place, labels = law.start.describe(end), labeller(end[None])
+    place, labels = teacher.start.describe(end), labeller(end[None])
     if not runs.broken[first]:
         fault = (
-            f"does not end {law.goal}: after {steps:,} steps it is at {place}. Allow more steps if it is only slow, "
+            f"does not end {teacher.goal}: after {steps:,} steps it is at {place}. Allow more steps if it is only slow, "
             "or else change the teacher or its goal"
         )
-    elif labels.outcomes[0] == Outcome.SOLVED or not law.plant.states.contains(law.signature.split(end)[0]):
+    elif labels.outcomes[0] == Outcome.SOLVED or not teacher.plant.states.contains(teacher.signature.split(end)[0]):
         fault = f"breaks a limit or constraint at {place}. Make the teacher keep a margin from it, or narrow start="
     elif labels.outcomes[0] == Outcome.INFEASIBLE:
         fault = f"reaches {place}, where it is infeasible. Make it look further ahead, or narrow start="
@@ -55,7 +55,7 @@ def own_runs(labeller: Labeller, starts: Array, steps: int, solves: int) -> OwnR
     return OwnRuns(
         float(runs.failed.mean()),
         f"The teacher's own loop fails from {runs.failed.sum()} of the {len(starts)} such starts tried, so copying it "
-        f"better will not help. From {law.start.describe(starts[first])} it {fault}.",
+        f"better will not help. From {teacher.start.describe(starts[first])} it {fault}.",
     )
 
 
@@ -72,7 +72,7 @@ def jump(labeller: Labeller, pool: LabelPool, misses: Array, tolerance: Array) -
     def change(a: Array, b: Array) -> Array:
         return np.max(np.abs(a - b) / tolerance, axis=-1)
 
-    radius = labeller.law.start.radius
+    radius = labeller.teacher.start.radius
     near = KDTree(pool.arguments / radius).query(misses / radius, k=min(_NEIGHBOURS, len(pool.arguments)))[1]
     changes = change(pool.inputs[near], pool.inputs[near[:, :1]])
     steepest = np.argsort(-changes.max(axis=1))[rows]

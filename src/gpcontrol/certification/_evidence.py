@@ -41,7 +41,7 @@ class Slices:
 class Evidence:
     """`seconds_solving` is the time that workers spent in the teacher, for the solves that were not stored already."""
 
-    law: AbstractTeacher
+    teacher: AbstractTeacher
     rest: Array
     pool: LabelPool
     results: TrialResults | None
@@ -51,13 +51,15 @@ class Evidence:
     seconds_per_solve: float
 
 
-def focus(law: AbstractTeacher, pool: LabelPool) -> Array:
+def focus(teacher: AbstractTeacher, pool: LabelPool) -> Array:
     """The argument (n_args,) that pictures are drawn through: the steady state, or else the most central label."""
-    if not law.has_rest:
-        return pool.arguments[np.argmin(np.sum(((pool.arguments - law.start.centre) / law.start.radius) ** 2, axis=1))]
-    parameters = law.signature.split(law.start.centre[None])[1]
-    x, u = law.steady_state(parameters)
-    return law.signature.join(x, parameters, u)[0]
+    if not teacher.has_rest:
+        return pool.arguments[
+            np.argmin(np.sum(((pool.arguments - teacher.start.centre) / teacher.start.radius) ** 2, axis=1))
+        ]
+    parameters = teacher.signature.split(teacher.start.centre[None])[1]
+    x, u = teacher.steady_state(parameters)
+    return teacher.signature.join(x, parameters, u)[0]
 
 
 def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
@@ -66,9 +68,9 @@ def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps:
     A run lasts until nearly all have arrived, since each step costs a solve. Runs are added until the difference in
     cost is known precisely, or about `solves` are spent.
     """
-    law, steps = labeller.law, min(steps, _MOST_STEPS)
-    if law.goal:
-        arrivals = rehearse(law, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
+    teacher, steps = labeller.teacher, min(steps, _MOST_STEPS)
+    if teacher.goal:
+        arrivals = rehearse(teacher, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
         steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
     starts = starts[: min(max(solves // steps, _FEWEST_RUNS), labeller.spare // steps)]
     labeller.progress.stage("Comparing closed loops", steps * len(starts))
@@ -79,7 +81,7 @@ def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps:
     loops: dict[str, Loops] = {}
     for first in range(0, len(starts), _RUNS_AT_ONCE):
         for name, policy in policies.items():
-            more = _loops(law, policy, starts[first : first + _RUNS_AT_ONCE], steps, seed=first)
+            more = _loops(teacher, policy, starts[first : first + _RUNS_AT_ONCE], steps, seed=first)
             loops[name] = loops[name] + more if first else more
         if (cost := mean_costs(loops)) and cost["runs"] >= _RUNS_AT_ONCE and cost["standard_error"] <= _PRECISE:
             break
@@ -88,7 +90,7 @@ def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps:
 
 def slices(labeller: Labeller, through: Array) -> Slices | None:
     """Lines across the box through one argument (n_args,). None if the budget lacks the solves."""
-    box = labeller.law.start
+    box = labeller.teacher.start
     lines = np.tile(through, (len(box), _SLICE, 1))
     for i, line in enumerate(lines):
         line[:, i] = np.linspace(box.low[i], box.high[i], _SLICE)
@@ -98,10 +100,10 @@ def slices(labeller: Labeller, through: Array) -> Slices | None:
         return None
 
 
-def _loops(law: AbstractTeacher, policy: Policy, starts: Array, steps: int, seed: int) -> Loops:
-    loop = closed_loop(law, policy, starts, seed)
+def _loops(teacher: AbstractTeacher, policy: Policy, starts: Array, steps: int, seed: int) -> Loops:
+    loop = closed_loop(teacher, policy, starts, seed)
     arguments, inputs, broken = (np.array(part) for part in zip(*(next(loop) for _ in range(steps)), strict=True))
-    costs = sum(law.stage_cost(a, np.nan_to_num(u)) for a, u in zip(arguments, inputs, strict=True))
+    costs = sum(teacher.stage_cost(a, np.nan_to_num(u)) for a, u in zip(arguments, inputs, strict=True))
     arguments[1:][broken[:-1]] = inputs[1:][broken[:-1]] = np.nan
     return Loops(arguments, inputs, np.where(broken[-1], np.nan, costs))
 

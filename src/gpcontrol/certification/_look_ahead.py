@@ -23,8 +23,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import STAGES, Check, CompiledCheck, CompiledFormula
 from gpcontrol.observer import expected
 from gpcontrol.parallel import Workers
-from gpcontrol.plant import Signals
-from gpcontrol.trials import Bench, Starts, steady_states
+from gpcontrol.trials import Starts, TrialSetup
 
 # The runs that are followed step by step: at most this many, with about this many steps in all.
 _FOLLOWED, _FOLLOWED_STEPS = 1000, 200_000
@@ -47,14 +46,14 @@ _LATEST = 0.8
 class CheckDesign:
     """The check for `controller`, whose runs on `bench` have `steps` steps. `compiled` is the design as it stands."""
 
-    def __init__(self, bench: Bench, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> None:
-        self._bench, self._controller, self._steps = bench, controller, steps
-        law, plant = bench.law, bench.model.plant
-        self._model, on_input = _model(bench, rng)
+    def __init__(self, setup: TrialSetup, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> None:
+        self._setup, self._controller, self._steps = setup, controller, steps
+        teacher, plant = setup.teacher, setup.model.plant
+        self._model, on_input = _model(setup, rng)
         self._states, self._constraints = len(plant.states), len(on_input)
         symbols = self._model.sx_in()
         self._judged = ca.Function("judged", symbols, [ca.densify(self._model(*symbols)[self._states :, 0])])
-        starts = bench.draw(rng, int(np.clip(_FOLLOWED_STEPS // steps, 16, _FOLLOWED)))
+        starts = setup.draw(rng, int(np.clip(_FOLLOWED_STEPS // steps, 16, _FOLLOWED)))
         ahead, arrived = self._look(self._run_ahead(starts.arguments))
         limits = np.concatenate([-plant.states.low, plant.states.high, np.zeros(len(on_input))])
         kept = np.logical_and.accumulate(np.all(ahead <= limits, axis=2), axis=0)
@@ -69,15 +68,15 @@ class CheckDesign:
             )
             room_at_the_end = (limits - ahead[-1, good]).min(axis=0)
             self._floor = np.outer(np.linspace(0, 1, STAGES), wanted * np.minimum(_FLOOR * sizes, room_at_the_end / 2))
-            real = self._look(self._run_on_bench(starts[good], int(rng.integers(2**63))))[0]
+            real = self._look(self._run_in_trials(starts[good], int(rng.integers(2**63))))[0]
             self._spread = wanted * _by_stage(np.abs(real - ahead[:, good]))
         # The model's limits may be wider than those that the teacher plans within, which margins are measured from.
-        own = law.plant.states
+        own = teacher.plant.states
         self._wider = limits - np.concatenate([-own.low, own.high, np.zeros(len(on_input))])
         self._reach = 1.0
 
-        timing = _timing(arrived & kept, good, ends_at_rest=not law.goal_stated)
-        check = Check(law.signature, expr.to_graph(self._model), self._margins(self._reach), *timing)
+        timing = _timing(arrived & kept, good, ends_at_rest=not teacher.goal_stated)
+        check = Check(teacher.signature, expr.to_graph(self._model), self._margins(self._reach), *timing)
         self.compiled = CompiledCheck(controller.formula, check)
 
     @property
@@ -89,14 +88,14 @@ class CheckDesign:
         """Choose the reach. Runs are spent on the starts that some reach would refuse, so rare failures show."""
         if self.is_exact:
             return
-        starts = self._bench.draw(rng, int(np.clip(1 / risk, _FEWEST_STARTS, _MOST_STARTS)))
+        starts = self._setup.draw(rng, int(np.clip(1 / risk, _FEWEST_STARTS, _MOST_STARTS)))
         levels = self._levels(starts.arguments)
         doubtful = np.flatnonzero((levels >= 0) & (levels < _REACHES[-1]))
         needed = 0.0
         if len(doubtful):
             rows = np.resize(doubtful, max(len(starts) // 2, len(doubtful)))
-            loop = self._bench.loop(
-                self._controller, starts[rows], self._steps, int(rng.integers(2**63)), verdicts_only=True
+            loop = self._setup.loop(
+                self._controller.feedback, starts[rows], self._steps, int(rng.integers(2**63)), verdicts_only=True
             )
             needed = self._refusing(levels[rows][loop.run(len(rows), workers).failed])
         free = np.quantile(levels[levels >= 0], _FREE, method="lower") if np.any(levels >= 0) else 0.0
@@ -139,16 +138,16 @@ class CheckDesign:
 
     def _run_ahead(self, arguments: Array) -> Array:
         """The arguments (steps + 1, n, n_args) that the look-ahead visits."""
-        signature, visited = self._bench.law.signature, [arguments]
+        signature, visited = self._setup.teacher.signature, [arguments]
         for _ in range(self._steps):
             u = self._controller(visited[-1])
             x = expr.evaluate(self._model, visited[-1], u)[0][:, : self._states]
             visited.append(signature.join(x, signature.split(arguments)[1], u))
         return np.array(visited)
 
-    def _run_on_bench(self, starts: Starts, seed: int) -> Array:
+    def _run_in_trials(self, starts: Starts, seed: int) -> Array:
         """The same for runs on the bench. Only their states are the real ones, which is all that margins are about."""
-        real = self._bench.loop(self._controller, starts, self._steps, seed)(range(len(starts)))
+        real = self._setup.loop(self._controller.feedback, starts, self._steps, seed)(range(len(starts)))
         arguments = np.repeat(starts.arguments[None], self._steps + 1, axis=0)
         arguments[..., : self._states] = real.states.swapaxes(0, 1)
         return arguments
@@ -161,30 +160,19 @@ class CheckDesign:
         return np.concatenate([-x, x, constraints], axis=-1), np.all(arrival <= 0, axis=-1)
 
 
-def _model(bench: Bench, rng: np.random.Generator) -> tuple[ca.Function, NDArray[np.bool_]]:
+def _model(setup: TrialSetup, rng: np.random.Generator) -> tuple[ca.Function, NDArray[np.bool_]]:
     """The function that `Check.model` describes, and which of its constraints depend on the input."""
-    law, model = bench.law, bench.model
-    plant, box = model.plant, law.plant.parameters
-    argument, u, _ = law.symbols()
-    x, own, _ = law.split(argument)
+    teacher, model = setup.teacher, setup.model
+    plant, box = model.plant, teacher.plant.parameters
+    argument, u, _ = teacher.symbols()
+    x, own, _ = teacher.split(argument)
     # A parameter that the law does not take has its typical value. The spread covers what that leaves out.
-    values = dict(zip(plant.parameters.names, plant.parameters.centre, strict=True)) | model.typical_parameters
+    values = dict(zip(plant.parameters.names, plant.parameters.centre, strict=True)) | model.drawn_means
     values |= dict(zip(box.names, own.elements(), strict=True))
     p = ca.vertcat(ca.SX(0, 1), *(values[name] for name in plant.parameters.names))
     constraints = plant.constraints(x, u, p)
 
-    rest = ca.SX.zeros(len(plant.states) + len(plant.inputs))
-    if law.has_rest:
-        drawn = [name for name in box.names if name in model.drawn]
-        # There need be no steady state for parameters that no run starts with.
-        met = Signals.parse("parameters", law.start.only(box.names).limits | box.only(drawn).limits)
-        scaled = [(value - met.centre[j]) / met.radius[j] for j, value in enumerate(own.elements())]
-        rest = steady_states(law, met, rng)[0].expression(scaled)
-    nearer = argument
-    if bench.slack.any():
-        resting = ca.vertcat(rest[: x.numel()], own, *[rest[x.numel() :]] * law.signature.previous)
-        nearer = argument - ca.fmin(ca.fmax(argument - resting, -bench.slack), bench.slack)
-    results = ca.vertcat(expected(model, box.names).step(x, u, p), constraints, law.arrival(nearer, rest))
+    results = ca.vertcat(expected(model, box.names).step(x, u, p), constraints, setup.arrival(argument))
     on_input = np.array([ca.depends_on(row, u) for row in constraints.elements()], dtype=bool)
     return ca.Function("outlook", [argument, u], [ca.densify(results)], {"cse": True}), on_input
 

@@ -10,7 +10,6 @@ from gpcontrol.certification._attempts import Attempts, Candidate
 from gpcontrol.certification._blind_start import blind_start
 from gpcontrol.controller import Certificate, Claim, CompiledFormula, Controller
 from gpcontrol.errors import Error
-from gpcontrol.trials import ModelBench
 
 # The solves spent on comparing costs: few where the cost differs little or is beside the point, and otherwise this many
 # for each trial of the test, up to a limit.
@@ -40,7 +39,12 @@ class Verdict:
     """Turns the candidates of `attempts` into what the user gets."""
 
     def __init__(self, attempts: Attempts, check_risk: float | None = None) -> None:
-        self._attempts, self._labeller, self._pool, self._law = attempts, attempts.labeller, attempts.pool, attempts.law
+        self._attempts, self._labeller, self._pool, self._teacher = (
+            attempts,
+            attempts.labeller,
+            attempts.pool,
+            attempts.teacher,
+        )
         self._own_runs: _diagnosis.OwnRuns | None = None
         self._stated_risk, self._check_risk = check_risk, check_risk or attempts.request.risk / 10
         self._check: _accepted.Tested | None = None
@@ -54,7 +58,7 @@ class Verdict:
         self._check = self._tester(candidate).certify(candidate.compiled, self._check_risk, doubt, otherwise=otherwise)
         if self._check.passed or self._stated_risk is None:
             return self._controller(candidate, "")
-        message = f"{self._check.fault(self._law)} The other claims passed. Raise check_risk, or leave it out."
+        message = f"{self._check.fault(self._teacher)} The other claims passed. Raise check_risk, or leave it out."
         raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
 
     def _tester(self, candidate: Candidate) -> _accepted.Tester:
@@ -62,7 +66,7 @@ class Verdict:
         attempts, labeller = self._attempts, self._labeller
         test = storage.digest(candidate.formula.digest, candidate.steps, self._check_risk)
         entropy = [attempts.request.seed, 6, candidate.attempt, int(test, 16)]
-        return _accepted.Tester(attempts.bench, candidate.steps, entropy, labeller.workers, labeller.progress)
+        return _accepted.Tester(attempts.setup, candidate.steps, entropy, labeller.workers, labeller.progress)
 
     def interrupted(self, candidate: Candidate) -> Interrupted:
         """This asks for no more solves, so that it is quick."""
@@ -77,8 +81,8 @@ class Verdict:
         if self._own_runs is None and seen.failure_share > harmless:
             solves = labeller.spare // 2
             found = None
-            if isinstance(bench := self._attempts.bench, ModelBench):
-                found = blind_start(bench, labeller, seen.formula, seen.steps, self._attempts.request.risk)
+            if (setup := self._attempts.setup).observer is not None:
+                found = blind_start(setup, labeller, seen.formula, seen.steps, self._attempts.request.risk)
             if found := found or _diagnosis.own_runs(labeller, seen.failed_runs, seen.steps, solves):
                 self._own_runs = found._replace(share=found.share * seen.failure_share)
         return self._own_runs is not None and min(self._own_runs.share, seen.failure_share) > harmless
@@ -91,21 +95,21 @@ class Verdict:
     def out_of_solves(self) -> Error:
         attempts = self._attempts
         steps = 1 if attempts.best is None else attempts.best.steps
-        needed = attempts.request.design(self._law, attempts.made + 1, 0, steps).solves(self._pool.feasible_share)
+        needed = attempts.request.design(self._teacher, attempts.made + 1, 0, steps).solves(self._pool.feasible_share)
         cause = f"The {self._labeller.budget:,} solves ran out; a test alone needs about {needed:,}."
         remedy = "Raise max_solves, or allow more risk."
         return Error(f"{cause} {remedy}") if attempts.best is None else self.failure(cause, remedy)
 
     def failure(self, cause: str, remedy: str = "") -> CertificationError:
         """Say what ended the run, and what went wrong where. The `remedy` is dropped if the teacher is the obstacle."""
-        law, pool, best = self._law, self._pool, self._attempts.best
+        teacher, pool, best = self._teacher, self._pool, self._attempts.best
         assert best is not None
-        box, lines = law.start, [cause]
+        box, lines = teacher.start, [cause]
         if len(pool.failed):
             lines.append(f"The teacher failed {box.locate(pool.failed)}: {pool.reason}.")
         if len(best.misses):
             lines.append(f"The error exceeds the tolerance {box.locate(best.misses)}.")
-            sizes = _JUMP * law.plant.inputs.radius if law.tolerance is None else law.tolerance
+            sizes = _JUMP * teacher.plant.inputs.radius if teacher.tolerance is None else teacher.tolerance
             if (place := _diagnosis.jump(self._labeller, pool, best.misses, sizes)) is not None:
                 lines.append(
                     f"The law jumps at {box.describe(place)}, and no continuous controller can follow that: smooth "
@@ -121,11 +125,11 @@ class Verdict:
         return CertificationError(f"Not certified. {message}", self._controller(best, message))
 
     def _controller(self, candidate: Candidate, reason: str) -> Controller:
-        attempts, labeller, pool, law, results = (
+        attempts, labeller, pool, teacher, results = (
             self._attempts,
             self._labeller,
             self._pool,
-            self._law,
+            self._teacher,
             candidate.results,
         )
         request, compiled = attempts.request, candidate.compiled or attempts.compile(candidate.formula)
@@ -135,9 +139,9 @@ class Verdict:
         loops = _evidence.compare(
             compiled, labeller, starts, candidate.steps, min(max(solves, _FEW_SOLVES), _MOST_SOLVES)
         )
-        rest = _evidence.focus(law, pool)
+        rest = _evidence.focus(teacher, pool)
         slices = _evidence.slices(labeller, rest) if request.match == "inputs" else None
-        tolerance = request.tolerance(law) if results is None else results.tolerance
+        tolerance = request.tolerance(teacher) if results is None else results.tolerance
         sizes = [] if tolerance is None else np.asarray(tolerance).tolist()
         untested = tuple(Claim(name, 0, 0, 1.0, request.confidence) for name in request.claims)
         claims = untested if results is None else results.claims
@@ -146,7 +150,7 @@ class Verdict:
             compiled, claims = CompiledFormula(check.formula), (*claims, check.claim)
             about_check = _accepted.facts(compiled, check, starts)
         else:  # Nobody asked for it, and a check that ships with a certificate must be one that passed.
-            about_check = {"unchecked": check.fault(law)}
+            about_check = {"unchecked": check.fault(teacher)}
         certificate = Certificate(
             certified=not reason,
             match=request.match,
@@ -158,20 +162,20 @@ class Verdict:
             risk=request.risk,
             confidence=request.confidence,
             attempt=candidate.attempt,
-            tolerance=dict(zip(law.plant.inputs.names, sizes, strict=False)),
-            measured=request.tolerance(law) is None,
+            tolerance=dict(zip(teacher.plant.inputs.names, sizes, strict=False)),
+            measured=request.tolerance(teacher) is None,
             steps=candidate.steps,
             cost=_evidence.mean_costs(loops),
             reason=reason,
             **about_check,
-            **_claims.facts(attempts.bench, pool, results),
+            **_claims.facts(attempts.setup, pool, results),
         )
         return Controller(
             compiled.formula,
             certificate,
             vectors=compiled.record(),
-            problem=_verify.describe(law, pool) | attempts.bench.record(),
+            problem=_verify.describe(teacher, pool) | _verify.record(attempts.setup),
             evidence=_evidence.Evidence(
-                law, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
+                teacher, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
             ),
         )

@@ -18,7 +18,7 @@ from gpcontrol.model import UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher, Outcome
-from gpcontrol.trials import Bench, Labeller, LabelPool, ModelBench, bench_for
+from gpcontrol.trials import Labeller, LabelPool, TrialSetup
 
 _WITNESSES = 100
 _FAILURES_ALLOWED = 10
@@ -29,40 +29,48 @@ def check_teacher(teacher: Any) -> None:
         raise Error(f"Expected an MPC or a Teacher, not {teacher!r}. Wrap a function in gpcontrol.Teacher(law, plant).")
 
 
-def describe(law: AbstractTeacher, pool: LabelPool) -> dict[str, Any]:
+def describe(teacher: AbstractTeacher, pool: LabelPool) -> dict[str, Any]:
     """A problem by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding."""
     rows = np.unique(np.linspace(0, len(pool.arguments) - 1, _WITNESSES).astype(int))
     arguments, inputs = pool.arguments[rows], pool.inputs[rows]
-    return _behaviour(law, arguments, inputs) | {
+    return _behaviour(teacher, arguments, inputs) | {
         "arguments": arguments.tolist(),
         "inputs": inputs.tolist(),
         "infeasible": pool.infeasible[: _WITNESSES // 2].tolist(),
     }
 
 
-def _behaviour(law: AbstractTeacher, arguments: Array, inputs: Array) -> dict[str, Any]:
-    plant, (x, p, _) = law.plant, law.signature.split(arguments)
+def record(setup: TrialSetup) -> dict[str, Any]:
+    """What a controller's file must keep, for `verify` to set its trials up again."""
+    if setup.observer is None:
+        return {}
+    return {"model": setup.model.to_json(), "slack": setup.goal_margin.tolist(), "last load step": setup.last_load_step}
+
+
+def _behaviour(teacher: AbstractTeacher, arguments: Array, inputs: Array) -> dict[str, Any]:
+    plant, (x, p, _) = teacher.plant, teacher.signature.split(arguments)
     parts = {
         "dynamics": (plant.step(x, inputs, p) - plant.states.centre) / plant.states.radius,
         "constraints": plant.constraint_values(x, inputs, p),
         "rate limits": plant.rate_limits / plant.inputs.radius,
-        "tolerance": [] if law.tolerance is None else np.log(law.tolerance),
-        "disturbance": law.disturbance / plant.states.radius,
-        "start box": (np.array([law.start.low, law.start.high]) - law.signature.arguments.centre) / law.start.radius,
-        "goal": law.settled(arguments) * 1.0,
+        "tolerance": [] if teacher.tolerance is None else np.log(teacher.tolerance),
+        "disturbance": teacher.disturbance / plant.states.radius,
+        "start box": (np.array([teacher.start.low, teacher.start.high]) - teacher.signature.arguments.centre)
+        / teacher.start.radius,
+        "goal": teacher.settled(arguments) * 1.0,
     }
     return {name: np.nan_to_num(np.asarray(values, dtype=float)).tolist() for name, values in parts.items()}
 
 
 def _difference(controller: Controller, labeller: Labeller) -> str | None:
-    law, saved = labeller.law, controller.problem
-    if law.signature.to_json() != controller.signature.to_json():
+    teacher, saved = labeller.teacher, controller.problem
+    if teacher.signature.to_json() != controller.signature.to_json():
         return "its signals, limits or time step"
     try:
-        arguments = np.reshape(saved["arguments"], (-1, len(law.start))).astype(float)
-        inputs = np.reshape(saved["inputs"], (len(arguments), len(law.plant.inputs))).astype(float)
+        arguments = np.reshape(saved["arguments"], (-1, len(teacher.start))).astype(float)
+        inputs = np.reshape(saved["inputs"], (len(arguments), len(teacher.plant.inputs))).astype(float)
         witnesses = np.vstack([arguments, *saved["infeasible"]]).astype(float)
-        for name, values in _behaviour(law, arguments, inputs).items():
+        for name, values in _behaviour(teacher, arguments, inputs).items():
             if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
                 return f"its {name}"
     except (KeyError, TypeError, ValueError) as error:
@@ -70,9 +78,11 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     labels = labeller(witnesses)
     # On another machine a solver may tip the other way at one borderline state.
     if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
-        raise Error(f"The teacher fails {law.start.locate(arguments[failed])}, which it once solved: {labels.reason}")
+        raise Error(
+            f"The teacher fails {teacher.start.locate(arguments[failed])}, which it once solved: {labels.reason}"
+        )
     # Where a limit is only just reached, solvers agree to the square root of their accuracy.
-    noise = 1e-3 * law.plant.inputs.radius if law.tolerance is None else 0.02 * law.tolerance
+    noise = 1e-3 * teacher.plant.inputs.radius if teacher.tolerance is None else 0.02 * teacher.tolerance
     changed = np.append(
         ~np.all(np.abs(labels.inputs[: len(inputs)] - inputs) <= noise, axis=1),
         labels.outcomes[len(inputs) :] == Outcome.SOLVED,
@@ -82,8 +92,8 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     return None
 
 
-def _bench(controller: Controller, teacher: AbstractTeacher, model: UncertainPlant | None) -> Bench:
-    """The bench of the controller's certificate, or the same with another model. The goal stays as it was."""
+def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPlant | None) -> TrialSetup:
+    """The setup of the controller's certificate, or the same with another model. The goal stays as it was."""
     shipped = controller.formula.observer
     if shipped is None:
         if model is not None or not teacher.plant.is_ideal:
@@ -91,22 +101,22 @@ def _bench(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
                 "The controller was made for another problem: it has no observer, and was certified on exact states "
                 "with no delay. Distil it again, with model=."
             )
-        return Bench(teacher)
+        return TrialSetup(teacher)
     try:
         saved = UncertainPlant.from_json(controller.problem["model"])
-        slack = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
+        last_load_step = arrays.count("The last step of a load", controller.problem.get("last load step", 1))
+        margin = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
     except (KeyError, TypeError, ValueError) as error:
         raise Error(f"The controller's record of its model was altered ({error!r}). Restore the original.") from error
-    bench = bench_for(teacher, saved if model is None else model)
-    assert isinstance(bench, ModelBench)
-    ours, theirs = ((o.outputs.names, o.parameters.names, o.estimated) for o in (shipped, bench.observer))
+    setup = TrialSetup(teacher, saved if model is None else model, steps=controller.certificate.steps)
+    assert setup.observer is not None
+    ours, theirs = ((o.outputs.names, o.parameters.names, o.estimated) for o in (shipped, setup.observer))
     if ours != theirs:
         raise Error(
             "The controller was made for another problem: the model differs in its outputs, or in the parameters that "
             "it draws."
         )
-    bench.slack = slack
-    return bench
+    return setup.changed(goal_margin=margin, last_load_step=last_load_step)
 
 
 def verify(
@@ -154,7 +164,7 @@ def verify(
         with closing(labeller.store):
             if (difference := _difference(controller, labeller)) is not None:
                 raise Error(f"The controller was made for another problem: this one differs in {difference}.")
-            bench = _bench(controller, teacher, model)
+            setup = _setup(controller, teacher, model)
             display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
             results = _claims.run(
                 controller.compiled,
@@ -162,12 +172,12 @@ def verify(
                 labeller,
                 np.random.default_rng(entropy),
                 pool,
-                bench,
+                setup,
             )
             claims, about_check = results.claims, {}
             if _accepted.NAME in risks:
                 fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
-                tester = _accepted.Tester(bench, old.steps, fresh, solvers, display)
+                tester = _accepted.Tester(setup, old.steps, fresh, solvers, display)
                 allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
                 tested = tester.test(controller.formula, risks[_accepted.NAME], check_doubt, allowed, curtail=False)
                 claims, about_check = (
@@ -189,5 +199,5 @@ def verify(
         confidence=confidence,
         reason=reason if over else "",
         **about_check,
-        **_claims.facts(bench, pool, results),
+        **_claims.facts(setup, pool, results),
     )

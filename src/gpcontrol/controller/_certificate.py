@@ -99,6 +99,11 @@ class Certificate:
         start = {name: (low, high) for name, (low, high) in content["start"].items()}
         return cls(**{**content, "claims": claims, "start": start})
 
+    @property
+    def summary(self) -> str:
+        """The verdict in a few words."""
+        return "certified" if self.certified else UNCERTIFIED
+
     def paragraphs(self) -> list[str]:
         """The verdict, then what is claimed, then what is not."""
         if self.certified:

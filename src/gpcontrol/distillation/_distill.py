@@ -26,11 +26,10 @@ from gpcontrol.trials import (
     Labeller,
     LabelPool,
     Ledger,
-    ModelBench,
     OutOfSolvesError,
-    bench_for,
-    slack,
+    TrialSetup,
     survey,
+    with_goal_margin,
 )
 
 MAX_POINTS = 10_000
@@ -117,8 +116,8 @@ def distill(
     _options.check_budget(request, teacher, max_solves, limit, steps, 1.0)
     if steps is None and not teacher.goal:
         raise Error("With goal=False nothing says when a run is over. Pass steps=, the length of the task.")
-    bench = bench_for(teacher, model)
-    if whole_run and isinstance(bench, ModelBench):
+    setup = TrialSetup(teacher, model, steps=steps)
+    if whole_run and setup.observer is not None:
         raise Error("whole_run is about the teacher's exact model. Leave it out with model=, outputs or a delay.")
 
     with ExitStack() as stack:
@@ -133,21 +132,20 @@ def distill(
         surveyed = survey(labeller, pool, wanted, limit // 3, rng, plans=first == "runs")
         share = stats.risk_bound(pool.feasible, pool.drawn, 0.99)
         _options.check_budget(request, teacher, max_solves, limit, steps, share)
-        if isinstance(bench, ModelBench):
-            bench.slack = slack(bench, labeller, request.risk, np.random.default_rng([request.seed, 5]))
+        setup = with_goal_margin(setup, labeller, request.risk, np.random.default_rng([request.seed, 5]))
 
         # A law with no key is told by its first answers. Taken for another, it is only tested more strictly.
         problem = labeller.key or (dict(teacher.statement), pool.inputs[:_TELLING_ANSWERS])
-        key = storage.digest(problem, teacher.goal, bench.key, vars(request), repr(kernel))
+        key = storage.digest(problem, teacher.goal, setup.key, vars(request), repr(kernel))
         ledger = stack.enter_context(
             closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key))
         )
-        attempts = Attempts(request, bench, labeller, pool, ledger)
+        attempts = Attempts(request, setup, labeller, pool, ledger)
         verdict = stack.enter_context(_concluding(Verdict(attempts, check_risk), attempts))
 
         if first == "inputs":
             fit = StudentTraining(
-                bench,
+                setup,
                 labeller,
                 pool,
                 kernel,

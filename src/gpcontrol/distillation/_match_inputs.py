@@ -84,7 +84,7 @@ def measure(attempts: Attempts, verdict: Verdict, training: StudentTraining) -> 
         training.explore()
         training.refit()
     # The test is lengthened to keep the rank of its error bound within the risk, if a few more failures' worth will do.
-    support = len(attempts.law.plant.inputs) - 1
+    support = len(attempts.teacher.plant.inputs) - 1
     lengths = range(support, support + 2 * _MOST_LUCK)
     allowed = next((k for k in lengths if attempts.rank(k) <= k and attempts.length(k) <= attempts.spare), support)
     candidate = attempts.best = attempts.test(attempts.best, allowed, max(allowed, attempts.rank(allowed)))

@@ -39,7 +39,7 @@ def certify(
     request, labeller = attempts.request, attempts.labeller
     with ThreadPoolExecutor(labeller.workers.count) as threads:
         training = Training(
-            attempts.bench,
+            attempts.setup,
             labeller,
             starts,
             plans,
@@ -136,7 +136,7 @@ def _allowance(attempts: Attempts, checkup: Checkup) -> int:
     """How many failures a test should allow. Each costs more trials, and makes a pass likelier."""
     pool = attempts.pool
     rate = checkup.risk + 2 / checkup.runs + len(pool.failed) / (len(pool.failed) + len(pool.arguments))
-    allowed = len(attempts.law.plant.inputs) - 1
+    allowed = len(attempts.teacher.plant.inputs) - 1
     while allowed < _MOST_FAILURES and attempts.length(allowed + 1) <= attempts.spare:
         if attempts.rank(allowed) <= allowed and special.pdtr(allowed, rate * attempts.length(allowed)) >= _CHANCE:
             break

@@ -54,16 +54,16 @@ def check_size(teacher: AbstractTeacher, match: str, kernel: Kernel | None) -> N
 
 
 def check_budget(
-    request: Request, law: AbstractTeacher, max_solves: int, limit: int, steps: int | None, share: float
+    request: Request, teacher: AbstractTeacher, max_solves: int, limit: int, steps: int | None, share: float
 ) -> None:
     """Refuse a budget that cannot pay for the cheapest test, when at most this `share` of the starts is feasible."""
     if request.match == "runs":
-        before, allowed = min(int(network.survey_size(law) / share), limit // 3), len(law.plant.inputs) - 1
-    elif law.tolerance is None:
-        before, allowed = limit, len(law.plant.inputs) - 1
+        before, allowed = min(int(network.survey_size(teacher) / share), limit // 3), len(teacher.plant.inputs) - 1
+    elif teacher.tolerance is None:
+        before, allowed = limit, len(teacher.plant.inputs) - 1
     else:
         before, allowed = int(_match_inputs.checkup_trials(request.risk) / share), 0
-    test = request.design(law, 1, allowed, steps or 1).solves(share)
+    test = request.design(teacher, 1, allowed, steps or 1).solves(share)
     if before + test > max_solves:
         scarce = f", as at most {share:.0%} of the start box is feasible" if share < 0.99 else ""
         remedy = "Raise max_solves, or allow" if before + test < MAX_SOLVES else f"Its limit is {MAX_SOLVES:,}: allow"

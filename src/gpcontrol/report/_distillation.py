@@ -40,8 +40,10 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
         caption = "The error on the fresh states of the test, and how often it exceeds each size."
         sections.append(section("Error", picture(plots.errors(controller, evidence.results), caption)))
     sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
-    if evidence.law.conditions:
-        rows = [(c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.law.conditions]
+    if evidence.teacher.conditions:
+        rows = [
+            (c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.teacher.conditions
+        ]
         sections.append(section("The robust design", table(["Condition", "Result", "Margin", "Checked"], rows)))
     return page(f"Distillation of {title}", sections)
 

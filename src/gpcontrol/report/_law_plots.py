@@ -50,7 +50,7 @@ def law(controller: Controller, evidence: Evidence) -> Figure:
 
 
 def feasible_set(evidence: Evidence) -> Figure:
-    pool, box = evidence.pool, evidence.law.signature.arguments
+    pool, box = evidence.pool, evidence.teacher.signature.arguments
     figure, panels = new_panels(len(_pairs(len(box))), height=3.4)
     kinds = {
         "infeasible": (pool.infeasible, {"color": INFEASIBLE, "marker": ".", "ls": ""}),

@@ -36,7 +36,7 @@ class Labeller:
 
     def __init__(
         self,
-        law: AbstractTeacher,
+        teacher: AbstractTeacher,
         workers: Workers,
         progress: Progress,
         *,
@@ -44,17 +44,17 @@ class Labeller:
         cache: bool,
         timeout: float | None,
     ) -> None:
-        self.law = law
+        self.teacher = teacher
         self.progress = progress
         self.budget = budget
         self.solves = 0
         self.seconds_solving = 0.0
         self.workers = workers
         workers.warm_up(__name__)
-        self._job = functools.partial(_solve, law)
+        self._job = functools.partial(_solve, teacher)
         self._timeout = timeout
         self._paces: list[float] = []
-        self.key = _key(law) if cache else None
+        self.key = _key(teacher) if cache else None
         self.store = Store(storage.cache_folder() / "solves" / f"{self.key[:32]}.sqlite" if self.key else None)
 
     @property
@@ -72,11 +72,11 @@ class Labeller:
         if self.solves + len(arguments) > self.budget:
             raise OutOfSolvesError
         self.solves += len(arguments)
-        steps = self.law.horizon if plans else 1
+        steps = self.teacher.horizon if plans else 1
         mark = _WITH_PLAN if steps > 1 else b""
         rows = self._ask([argument.tobytes() + mark for argument in np.asarray(arguments, dtype=np.float64)])
         outcomes = np.array([row[0] for row in rows], dtype=np.int8)
-        inputs = np.full((len(rows), steps, len(self.law.plant.inputs)), np.nan)
+        inputs = np.full((len(rows), steps, len(self.teacher.plant.inputs)), np.nan)
         solved = b"".join(row[1] for row in rows if row[0] == Outcome.SOLVED)
         inputs[outcomes == Outcome.SOLVED] = np.frombuffer(solved).reshape(-1, *inputs.shape[1:])
         reason = next((row[2] for row in rows if row[0] == Outcome.FAILED), "")
@@ -117,20 +117,20 @@ class Labeller:
         return found | (self._compute(suspects, 1) if suspects else {})
 
 
-def _key(law: AbstractTeacher) -> str | None:
+def _key(teacher: AbstractTeacher) -> str | None:
     """A digest of the problem and of the code that solves it, or None for a law that has no exact description."""
-    if law.fingerprint is None:
+    if teacher.fingerprint is None:
         return None
     sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".j2"))
     code = [path.read_text(encoding="utf-8") for path in sources]
-    return storage.digest(law.fingerprint, code, [metadata.version(name) for name in _SOLVING_LIBRARIES])
+    return storage.digest(teacher.fingerprint, code, [metadata.version(name) for name in _SOLVING_LIBRARIES])
 
 
-def _solve(law: AbstractTeacher, keys: list[bytes]) -> tuple[list[Row], float]:
+def _solve(teacher: AbstractTeacher, keys: list[bytes]) -> tuple[list[Row], float]:
     """Runs in a worker."""
     start = time.perf_counter()
-    size = len(law.start)
-    labels = law.label(np.array([np.frombuffer(key, count=size) for key in keys]))
+    size = len(teacher.start)
+    labels = teacher.label(np.array([np.frombuffer(key, count=size) for key in keys]))
     answers = labels.plans if labels.plans is not None and len(keys[0]) > 8 * size else labels.inputs
     seconds = time.perf_counter() - start
     reasons = {Outcome.FAILED.value: labels.reason}

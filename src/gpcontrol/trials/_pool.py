@@ -13,9 +13,9 @@ class LabelPool:
     Of the `drawn` arguments that were uniform over the start box, `feasible` were solved.
     """
 
-    def __init__(self, law: AbstractTeacher) -> None:
-        self.arguments = self.infeasible = self.failed = np.empty((0, len(law.start)))
-        self.inputs = np.empty((0, len(law.plant.inputs)))
+    def __init__(self, teacher: AbstractTeacher) -> None:
+        self.arguments = self.infeasible = self.failed = np.empty((0, len(teacher.start)))
+        self.inputs = np.empty((0, len(teacher.plant.inputs)))
         self.emphasis = np.empty(0)
         self.reason = ""
         self.drawn = self.feasible = 0

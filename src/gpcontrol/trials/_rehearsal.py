@@ -17,13 +17,13 @@ Policy = Callable[[Array], Array]
 
 
 def closed_loop(
-    law: AbstractTeacher, policy: Policy, starts: Array, seed: int
+    teacher: AbstractTeacher, policy: Policy, starts: Array, seed: int
 ) -> Iterator[tuple[Array, Array, NDArray[np.bool_]]]:
     """For ever, yield the arguments (n, n_args), the inputs (n, n_inputs), and which runs have broken a limit.
 
     A broken run stays where it was. An input that is NaN breaks its run.
     """
-    runs = Lockstep(law.plant, law.signature, starts, disturbance=law.disturbance, seed=seed)
+    runs = Lockstep(teacher.plant, teacher.signature, starts, disturbance=teacher.disturbance, seed=seed)
     while True:
         arguments = runs.arguments
         runs.advance(inputs := policy(arguments))
@@ -54,19 +54,19 @@ class Rehearsal:
         return run_length(slowest)
 
 
-def rehearse(law: AbstractTeacher, policy: Policy, starts: Array, steps: int | None, seed: int) -> Rehearsal:
+def rehearse(teacher: AbstractTeacher, policy: Policy, starts: Array, steps: int | None, seed: int) -> Rehearsal:
     """Run for `steps`, or without them until the runs have settled or plainly will not."""
     visited = []
     ends = np.zeros(len(starts), dtype=int)
     was_broken = np.zeros(len(starts), dtype=bool)
-    for step, (arguments, _, broken) in enumerate(closed_loop(law, policy, starts, seed)):
+    for step, (arguments, _, broken) in enumerate(closed_loop(teacher, policy, starts, seed)):
         visited.append(arguments)
-        away = ~law.settled(arguments) & ~broken
+        away = ~teacher.settled(arguments) & ~broken
         ends[away | (broken & ~was_broken)] = step
         was_broken = broken
         if steps is None:
             arrived = ends[~away & ~broken]
-            waiting = away & (np.abs(arguments - visited[step // 2]) > 1e-4 * law.start.radius).any(axis=1)
+            waiting = away & (np.abs(arguments - visited[step // 2]) > 1e-4 * teacher.start.radius).any(axis=1)
             overdue = len(arrived) > len(ends) / 2 and step > 10 * (np.quantile(arrived, 0.9) + STAY)
             finished = step >= STAY + arrived.max(initial=0) and (overdue or not waiting.any())
         if step >= (steps or MAX_STEPS // 2) or (steps is None and finished):

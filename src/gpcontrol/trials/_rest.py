@@ -15,15 +15,15 @@ _MOST_TERMS, _HIGHEST_DEGREE = 56, 9
 _STEADY_STATES = 400
 
 
-def steady_states(law: AbstractTeacher, box: Signals, rng: np.random.Generator) -> tuple[Polynomial, float]:
+def steady_states(teacher: AbstractTeacher, box: Signals, rng: np.random.Generator) -> tuple[Polynomial, float]:
     """The polynomial of least degree that follows the steady state over a `box` of parameters, and its largest error.
 
     Its variables and its error are in half-ranges.
     """
-    radius = (law.plant.states + law.plant.inputs).radius
+    radius = (teacher.plant.states + teacher.plant.inputs).radius
     # These crowd towards the faces, where a polynomial would otherwise stray.
     points = np.cos(rng.uniform(0, np.pi, (_STEADY_STATES if len(box) else 1, len(box))))
-    values = np.hstack(law.steady_state(box.centre + box.radius * points)) / radius
+    values = np.hstack(teacher.steady_state(box.centre + box.radius * points)) / radius
     fits = []
     for degree in range(_HIGHEST_DEGREE + 1):
         terms = list(itertools.combinations_with_replacement(range(len(box) + 1), degree))

@@ -8,9 +8,10 @@ from gpcontrol import stats
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.teachers import Labels, Outcome
-from gpcontrol.trials._bench import Bench, Starts
 from gpcontrol.trials._labeller import Labeller
 from gpcontrol.trials._pool import LabelPool
+from gpcontrol.trials._setup import TrialSetup
+from gpcontrol.trials._starts import Starts
 
 _LEAST_FEASIBLE_SHARE = 0.02
 _FIRST_STARTS = 200
@@ -24,11 +25,13 @@ def survey(
 
     Returns the feasible starts (n, n_args) and their inputs (n, steps, n_inputs): whole `plans`, or their first step.
     """
-    law = labeller.law
+    teacher = labeller.teacher
     labeller.progress.stage("Surveying the teacher")
     starts, inputs, drawn, found = [], [], 0, 0
     while found < wanted and drawn < most:
-        batch = law.draw(rng, min(max(_FIRST_STARTS, min(drawn // 2, (wanted - found) * drawn // max(found, 1))), most))
+        batch = teacher.draw(
+            rng, min(max(_FIRST_STARTS, min(drawn // 2, (wanted - found) * drawn // max(found, 1))), most)
+        )
         labels = labeller(batch, plans=plans)
         pool.add_uniform(batch, labels)
         solved = labels.outcomes == Outcome.SOLVED
@@ -38,12 +41,12 @@ def survey(
         if len(pool.failed) > pool.feasible:
             raise Error(
                 f"The teacher failed on {len(pool.failed)} of {pool.drawn} states, for example at "
-                f"{law.start.describe(pool.failed[0])}: {pool.reason}"
+                f"{teacher.start.describe(pool.failed[0])}: {pool.reason}"
             )
         if stats.risk_bound(found, drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
             break
     if found < min(wanted, max(_LEAST_FEASIBLE_SHARE * drawn, 2)):
-        where = f", {law.start.locate(np.vstack(starts))}" if found else ""
+        where = f", {teacher.start.locate(np.vstack(starts))}" if found else ""
         raise Error(
             f"Almost no state is feasible: {found} of {drawn} drawn from the box{where}. Give start= "
             "a smaller box where the plant operates. If the MPC has a terminal set, a longer horizon also helps."
@@ -52,14 +55,14 @@ def survey(
 
 
 def feasible_starts(
-    bench: Bench, labeller: Labeller, count: int, rng: np.random.Generator, pool: LabelPool
+    setup: TrialSetup, labeller: Labeller, count: int, rng: np.random.Generator, pool: LabelPool
 ) -> Iterator[tuple[Starts, Labels]]:
     """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
     drawn = found = 0
     while found < count:
         share = (found + 1) / (drawn + 1)
         size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
-        starts = bench.draw(rng, max(1, min(size, labeller.spare)))
+        starts = setup.draw(rng, max(1, min(size, labeller.spare)))
         labels = labeller(starts.arguments)
         pool.add_uniform(starts.arguments, labels)
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]

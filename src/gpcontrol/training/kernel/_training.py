@@ -11,7 +11,7 @@ from gpcontrol.gp import Kernel
 from gpcontrol.teachers import AbstractTeacher, Outcome
 from gpcontrol.training.kernel import _sampling
 from gpcontrol.training.kernel._student import Student
-from gpcontrol.trials import Bench, Labeller, LabelPool, ModelBench, Rehearsal, feasible_starts, rehearse
+from gpcontrol.trials import Labeller, LabelPool, Rehearsal, TrialSetup, feasible_starts, rehearse
 
 _AROUND_REST = 25  # Labels near the steady state for each argument, in the first fit.
 REHEARSALS = 400
@@ -59,7 +59,7 @@ class StudentTraining:
 
     def __init__(
         self,
-        bench: Bench,
+        bench: TrialSetup,
         labeller: Labeller,
         pool: LabelPool,
         kernel: Kernel | None,
@@ -70,7 +70,7 @@ class StudentTraining:
         steps: int | None,
         limit: int,
     ) -> None:
-        law = self.law = labeller.law
+        law = self.law = labeller.teacher
         self.labeller, self.pool, self._bench, self._precision = labeller, pool, bench, precision
         self._rng, self._spending = np.random.default_rng([seed, 0]), _sampling.spending(law)
         self.most_points, self.steps, self.limit = most_points, steps, limit
@@ -172,7 +172,7 @@ class StudentTraining:
         """Run the student, and label states on its runs. Those on failed runs are fitted more closely."""
         self.labeller.progress.stage("Following closed loops")
         runs = rehearse(self.law, self.student, starts, self.steps, int(self._rng.integers(2**63)))
-        if isinstance(bench := self._bench, ModelBench):
+        if (bench := self._bench).observer is not None:
             compiled = bench.compile(self.student.formula(self.pool, self._precision, self.rest))
             drawn, steps = bench.starts_at(starts, self._rng, held=True), self.steps or 2 * runs.steps_needed
             runs = bench.rehearse(compiled, drawn, steps, int(self._rng.integers(2**63)))

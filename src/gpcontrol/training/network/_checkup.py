@@ -17,7 +17,7 @@ from gpcontrol.teachers import Outcome
 from gpcontrol.training.network._curriculum import Task
 from gpcontrol.training.network._mistakes import early_mistakes
 from gpcontrol.training.network._network import Network
-from gpcontrol.trials import MAX_STEPS, Labeller, ModelBench, run_length
+from gpcontrol.trials import MAX_STEPS, Labeller, run_length
 
 # A check simulates enough starts for this many failures at the risk asked for, within these bounds.
 _FAILURES_AT_RISK, _FEWEST_RUNS, _MOST_RUNS = 30, 5000, 1_000_000
@@ -104,7 +104,7 @@ def failures(
     runs = task.engine.simulate(network, rows := task.starts(arguments, rng), task.patience)
     failed, slowest = runs.failed, int(runs.arrives[~runs.failed].max()) if not runs.failed.all() else task.patience
     length = run_length(slowest)
-    if isinstance(bench := task.bench, ModelBench):  # The engine's plant only stands in for the model's.
+    if (bench := task.bench).observer is not None:  # The engine's plant only stands in for the model's.
         compiled, seed = bench.compile(formula), int(rng.integers(2**63))
         length = steps or bench.rehearse(compiled, starts[: 8 * _PACED], task.patience, seed).steps_needed
         failed = bench.failures(compiled, starts, length, seed, labeller.workers)

@@ -17,7 +17,7 @@ from gpcontrol.training.network._engine import Engine
 from gpcontrol.training.network._limits import Limits
 from gpcontrol.training.network._mistakes import sure_mistakes
 from gpcontrol.training.network._network import Network
-from gpcontrol.trials import Bench, Starts
+from gpcontrol.trials import Starts, TrialSetup
 
 # In margins past a limit: runs beyond the first are hard, and those beyond the second are presumed hopeless.
 _CLOSE, _HOPELESS = -0.5, 1.5
@@ -39,7 +39,7 @@ class Task:
         window, patience: The steps of a run that training differentiates, and those within which a run should arrive.
     """
 
-    bench: Bench
+    bench: TrialSetup
     limits: Limits
     engine: Engine
     feasible: Array
@@ -50,7 +50,7 @@ class Task:
 
     @property
     def law(self) -> AbstractTeacher:
-        return self.bench.law
+        return self.bench.teacher
 
     def starts(self, arguments: Array, rng: np.random.Generator) -> Array:
         """The engine's rows for these arguments."""

@@ -59,7 +59,7 @@ def gain_at_rest(labeller: Labeller, frame: Frame, starts: Array, rng: np.random
 
     Runs cost almost nothing there, so descent alone would let the gain drift, and with it the response to noise.
     """
-    signature = labeller.law.signature
+    signature = labeller.teacher.signature
     box, is_parameter = signature.arguments, np.isin(signature.arguments.names, signature.parameters.names)
     count = min(8 * len(box) * (3 if is_parameter.any() else 1), labeller.spare // 4)
     directions = rng.normal(size=(count, len(box))) * ~is_parameter

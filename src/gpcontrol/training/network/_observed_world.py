@@ -20,13 +20,13 @@ from gpcontrol.training.network._frame import Frame
 from gpcontrol.training.network._limits import Limits
 from gpcontrol.training.network._plans import Plans, relative_costs
 from gpcontrol.training.network._world import Step, World, corners, fenced
-from gpcontrol.trials import ModelBench
+from gpcontrol.trials import TrialSetup
 
 
-def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans, rng: np.random.Generator) -> World:
+def observed_world(bench: TrialSetup, frame: Frame, limits: Limits, plans: Plans, rng: np.random.Generator) -> World:
     """`limits` are the teacher's, which the firmware clamps to."""
     loop = _Loop(bench, frame)
-    law, model, signature = bench.law, bench.model, bench.law.signature
+    law, model, signature = bench.teacher, bench.model, bench.teacher.signature
     nx, ny, d = len(law.plant.states), len(model.plant.outputs), len(frame.scale)
     true_limits = _true_limits(bench, plans, frame, rng)
 
@@ -57,7 +57,7 @@ def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans
     steady = ca.vertcat(loop.rest[:nx], p, loop.rest[nx:])[:d]
 
     def arrival(at: ca.SX) -> ca.SX:
-        return law.arrival(at - ca.fmin(ca.fmax(at - steady, -bench.slack), bench.slack), loop.rest)
+        return law.arrival(at - ca.fmin(ca.fmax(at - steady, -bench.goal_margin), bench.goal_margin), loop.rest)
 
     step = Step(
         symbols=[state, outputs, loop.constants, noise, ca.SX(0, 1)],
@@ -95,19 +95,19 @@ def observed_world(bench: ModelBench, frame: Frame, limits: Limits, plans: Plans
     )
 
 
-def _true_limits(bench: ModelBench, plans: Plans, frame: Frame, rng: np.random.Generator) -> Limits:
+def _true_limits(bench: TrialSetup, plans: Plans, frame: Frame, rng: np.random.Generator) -> Limits:
     """The limits and constraints of the model's plant, as functions of the teacher's signals.
 
     Where the teacher plans within narrower limits, the room between the two is for noise, and so is all margin.
     """
-    own, plant, typical = bench.law.plant, bench.model.plant, bench.model.typical_parameters
+    own, plant, typical = bench.teacher.plant, bench.model.plant, bench.model.typical_parameters
     usual = dict(zip(plant.parameters.names, plant.parameters.centre, strict=True)) | typical
     x, u, p = own.function.sx_in()
     values = usual | dict(zip(own.parameters.names, p.elements(), strict=True))
     constraints = plant.constraints(x, u, ca.vertcat(ca.SX(0, 1), *(values[name] for name in plant.parameters.names)))
     judged = own.with_sensors()
     judged.states, judged.constraints = plant.states, ca.Function("constraints", [x, u, p], [constraints])
-    limits = Limits.kept_by(bench.law, plans, frame, rng, judged)
+    limits = Limits.kept_by(bench.teacher, plans, frame, rng, judged)
     room = np.array([plant.states.high - own.states.high, own.states.low - plant.states.low]) / plant.states.radius
     return replace(limits, margins=limits.margins + np.pad(np.maximum(room, 0).ravel(), (0, len(limits.sizes))))
 
@@ -119,7 +119,7 @@ class _Loop:
     The constants are the true steady state, the parameters, the offsets of the dynamics and those of the sensors.
     """
 
-    def __init__(self, bench: ModelBench, frame: Frame) -> None:
+    def __init__(self, bench: TrialSetup, frame: Frame) -> None:
         self._bench, self._frame = bench, frame
         observer, plant = bench.observer, bench.model.plant
         self.mean = expected(bench.model, bench.model.drawn)

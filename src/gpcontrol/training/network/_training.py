@@ -34,7 +34,7 @@ from gpcontrol.training.network._observed_world import observed_world
 from gpcontrol.training.network._plans import Plans
 from gpcontrol.training.network._schedule import DRAFT_RISK, Schedule
 from gpcontrol.training.network._world import model_world
-from gpcontrol.trials import MAX_STEPS, Bench, Labeller, ModelBench
+from gpcontrol.trials import MAX_STEPS, Labeller, TrialSetup
 
 _IMITATION_STEPS = 1500
 # Runs are labelled and imitated again while more than this share stalls, at most so often, and so often without plans.
@@ -68,7 +68,7 @@ class Training:
 
     def __init__(
         self,
-        bench: Bench,
+        bench: TrialSetup,
         labeller: Labeller,
         starts: Array,
         plans: Array,
@@ -81,7 +81,7 @@ class Training:
         steps: int | None,
         spread: Map = map,
     ) -> None:
-        law = self._law = labeller.law
+        law = self._law = labeller.teacher
         self._labeller, self._risk, self.steps = labeller, risk, steps
         rng = self._rng = np.random.default_rng([seed, 3])
         labeller.progress.stage("Compiling the model")
@@ -89,7 +89,7 @@ class Training:
         frame = Frame.around(law, *self._plans.visited, rng)
         limits = Limits.kept_by(law, self._plans, frame, rng, law.plant)
         self._frame = frame = replace(frame, anchored=frame.anchored and limits.rests_inside)
-        if isinstance(bench, ModelBench):
+        if bench.observer is not None:
             world = observed_world(bench, frame, limits, self._plans, rng)
         else:
             world = model_world(law, frame, limits, *self._plans.visited)
@@ -304,7 +304,7 @@ class Training:
     def _extra_cost(self) -> float | None:
         """The plans are no test of it, but a network sees far too many other starts to learn these by heart."""
         law, plans, task = self._law, self._plans, self.task
-        if law.objective is None or law.horizon == 1 or law.disturbance.any() or isinstance(task.bench, ModelBench):
+        if law.objective is None or law.horizon == 1 or law.disturbance.any() or task.bench.observer:
             return None
         planned, steps = self._plan_costs(), max(task.patience, law.horizon)
         own = task.engine.simulate(self.network, task.starts(plans.arguments[0], self._rng), steps).cost
