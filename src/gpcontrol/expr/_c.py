@@ -1,12 +1,16 @@
-"""The one writer of C from a graph. It needs no CasADi, so that loading a saved controller stays quick."""
+"""Graphs: their operations, and C that computes one for many cases at once, in simulation and in training.
 
-from collections.abc import Collection, Sequence
+Shipped code is written from routines instead. `routine_of` makes one from a graph.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
+from gpcontrol.expr._elementary import BINARY, UNARY
 
 Graph = dict[str, Any]
 """A function as numbers and text: the sizes of its `inputs`, its `nodes`, and the node behind each of its `outputs`.
@@ -14,15 +18,13 @@ Graph = dict[str, Any]
 A node is `["input", which, index]`, `["constant", text]`, or an operation and the earlier nodes that it acts on.
 """
 
-_UNARY = "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil fabs erf log1p expm1 sign"
-_BINARY = "pow fmod fmin fmax atan2 hypot copysign remainder"
 _TESTS = {
     "lt": "{0} < {1}", "le": "{0} <= {1}", "eq": "{0} == {1}", "ne": "{0} != {1}", "not": "{0} == {zero}",
     "and": "({0} != {zero}) && ({1} != {zero})", "or": "({0} != {zero}) || ({1} != {zero})",
 }  # fmt: skip
 OPERATIONS = {
-    **{name: "{prefix}_" + name + "({0})" for name in _UNARY.split()},
-    **{name: "{prefix}_" + name + "({0}, {1})" for name in _BINARY.split()},
+    **{name: "{prefix}_" + name + "({0})" for name in UNARY.split()},
+    **{name: "{prefix}_" + name + "({0}, {1})" for name in BINARY.split()},
     **{name: "(" + test + ") ? {one} : {zero}" for name, test in _TESTS.items()},
     "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}", "sq": "{0} * {0}",
     "twice": "{0} + {0}", "inv": "{one} / {0}", "constpow": "{prefix}_pow({0}, {1})",
@@ -73,7 +75,7 @@ def c_function(
             which, index = map(int, operands)
             value = f"a{which}[{index if which in shared else place(index)}]"
         elif operation == "constant":
-            value = _constant(float(operands[0]), precision, prefix)
+            value = constant(float(operands[0]), precision, lambda word: f"{prefix}_from_bits({word})")
         else:
             value = OPERATIONS[operation].format(*(f"v{int(i)}" for i in operands), **words)
         lines.append(f"const {real} v{k} = {value};")
@@ -93,13 +95,14 @@ def c_function(
     return f"{attributes}static void {name}({', '.join(arguments)})\n{{\n{body}}}\n"
 
 
-def _constant(value: float, precision: str, prefix: str) -> str:
+def constant(value: float, precision: str, from_bits: Callable[[str], str]) -> str:
+    """A real number in C. One that is not finite has no literal, and is made from its bits."""
     with np.errstate(over="ignore"):
         rounded = np.array(value, precision)
     if np.isfinite(rounded):
         return native.literal(value, precision)
     bits = 8 * rounded.itemsize
-    return f"{prefix}_from_bits({int(rounded.view(f'uint{bits}')):#x}u)"
+    return from_bits(f"{int(rounded.view(f'uint{bits}')):#x}u")
 
 
 def constants_as_data(graph: Graph) -> tuple[Graph, Array]:

@@ -1,0 +1,243 @@
+"""Routines as C99 that calls no library, follows MISRA C:2012, and gives the same bits on every conforming target.
+
+It needs no CasADi, so that loading a saved controller stays quick.
+"""
+
+import math
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpcontrol import native
+from gpcontrol.expr._c import constant
+from gpcontrol.expr._elementary import definitions
+from gpcontrol.expr._routine import (
+    Assign,
+    Branch,
+    Call,
+    Declare,
+    Leave,
+    Loop,
+    Members,
+    Note,
+    Record,
+    Routine,
+    Statement,
+    reached,
+)
+from gpcontrol.expr._terms import Kind, Storage, Term, View
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "/", "modulo": "%", "and": "&&", "or": "||",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
+}  # fmt: skip
+_CHAINS = ("add", "mul", "and", "or")
+_WIDTH = 116
+
+
+def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewhere: Sequence[Routine] = ()) -> str:
+    """C that defines `NAME_routine` for each of `routines`, and all that they call as static functions.
+
+    Routines that are `elsewhere` are called but not defined. The text before this must declare them, and any record.
+    """
+    defined = reached(routines, elsewhere=elsewhere)
+    for label, count in Counter(routine.name for routine in (*defined, *elsewhere)).items():
+        if count > 1:
+            raise ValueError(f"{count} different routines are called {label}")
+    tables = {routine: _tables(routine) for routine in defined}
+    readers = Counter(table for own in tables.values() for table in own)
+    writer = _Writer(name, precision, {f"{name}_{routine.name}" for routine in (*defined, *elsewhere)})
+    parts = [writer.shared(table) for table, count in readers.items() if count > 1]
+    for routine in defined:
+        own = [table for table in tables[routine] if readers[table] == 1]
+        parts.append(writer.routine(routine, own, public=routine in routines))
+    return native.render(
+        "gpcontrol.expr",
+        "routines.c.j2",
+        precision=precision,
+        elementary=definitions(writer.functions, precision, f"{name}_math"),
+        parts=parts,
+    )
+
+
+def c_declaration(routine: Routine, name: str, precision: str) -> str:
+    """Its prototype for a header, with no semicolon."""
+    return _Writer(name, precision, set()).head(routine)
+
+
+def c_record(record: Record, name: str, precision: str) -> str:
+    """Its `typedef`. Fields with no entries are left out."""
+    writer, lines = _Writer(name, precision, set()), []
+    for label, (shape, about, kind) in record.fields.items():
+        size = math.prod(shape) if isinstance(shape, tuple) else shape
+        remark = f" /* {native.comment(about)} */" if about else ""
+        if size:
+            lines.append(f"    {writer.type(kind)} {label}{'' if shape == () else f'[{size}]'};{remark}\n")
+    return f"typedef struct {{\n{''.join(lines)}}} {name}_{record.name};\n"
+
+
+def _used(routine: Routine) -> dict[Storage, None]:
+    """What it reads, passes on, or writes an entry of."""
+    used = {part.operands[0]: None for part in routine.terms() if part.operation == "read"}
+    for call in (statement for statement in routine.statements() if isinstance(statement, Call)):
+        used |= {given.storage: None for given in call.arguments if isinstance(given, View) and given.size}
+        used |= {each: None for given in call.arguments if isinstance(given, Members) for each in given.storages}
+    return used
+
+
+def _tables(routine: Routine) -> list[Storage]:
+    return [storage for storage in _used(routine) if storage.values is not None]
+
+
+def _comment(text: str, indent: str) -> list[str]:
+    lines = textwrap.wrap(native.comment(" ".join(text.split())), _WIDTH - len(indent) - 3, break_long_words=False)
+    last = len(lines) - 1
+    return [f"{indent}{' *' if k else '/*'} {line}{' */' if k == last else ''}" for k, line in enumerate(lines)]
+
+
+class _Writer:
+    """`functions` gathers the elementary functions that the text calls."""
+
+    def __init__(self, name: str, precision: str, taken: set[str]) -> None:
+        self.name, self.precision, self.functions = name, precision, set[str]()
+        self._taken, self._labels, self._used = taken, dict[Storage, str](), dict[Storage, None]()
+
+    def type(self, kind: Kind) -> str:
+        return {"real": native.C_TYPES[self.precision], "int": "int32_t", "bool": "bool"}[kind]
+
+    def head(self, routine: Routine) -> str:
+        arguments = []
+        for place, _ in routine.arguments:
+            if isinstance(place, Members):
+                arguments.append(f"{self.name}_{place.record.name} *{place.name}")
+            elif place.size is None:
+                arguments.append(f"{self.type(place.kind)} {self._label(place)}")
+            else:
+                fixed = "" if place.writable else "const "
+                arguments.append(f"{fixed}{self.type(place.kind)} {self._label(place)}[{place.size or ''}]")
+        result = routine.result
+        returned = "void" if result is None else "int" if result.kind == "int" else self.type(result.kind)
+        return f"{returned} {self.name}_{routine.name}({', '.join(arguments) or 'void'})"
+
+    def shared(self, table: Storage) -> str:
+        return "\n".join(self._table(table, f"{self.name}_{table.name}", "", self._taken))
+
+    def routine(self, routine: Routine, tables: list[Storage], *, public: bool) -> str:
+        self._used = _used(routine)
+        taken = self._taken | {each.name for each in self._used if each.values is None}
+        taken |= {place.name for place, _ in routine.arguments}
+        lines = [line for table in tables for line in self._table(table, table.name, "    ", taken)]
+        for argument in routine.arguments:
+            if not any(storage in self._used for storage in argument.storages):
+                place = argument.place
+                lines.append(f"    (void){place.name if isinstance(place, Members) else self._label(place)};")
+        lines += self._block(routine.body, "    ")
+        if (result := routine.result) is not None:
+            lines.append(
+                f"    return {f'(int){self._operand(result)}' if result.kind == 'int' else self._term(result)};"
+            )
+        inline = routine.inline and not public
+        manner = ("" if public else "static ") + ("GPCONTROL_INLINE" if inline else "GPCONTROL_NOINLINE")
+        return "\n".join([*_comment(routine.about, ""), f"{manner} {self.head(routine)}", "{", *lines, "}"])
+
+    def _table(self, table: Storage, label: str, indent: str, taken: set[str]) -> list[str]:
+        assert table.values is not None
+        while label in taken:
+            label += "_"
+        taken.add(label)
+        self._labels[table] = label
+        lines = [
+            *_comment(table.about, indent),
+            f"{indent}static const {self.type(table.kind)} {label}[{table.size}] = {{",
+        ]
+        for row in np.atleast_2d(table.values).reshape(-1, table.values.shape[-1]).tolist():
+            numbers = map(str, row) if table.kind == "int" else (native.literal(x, self.precision) for x in row)
+            lines.append(f"{indent}    {', '.join(numbers)},")
+        return [*lines, f"{indent}}};"]
+
+    def _label(self, storage: Storage) -> str:
+        return self._labels.get(storage) or storage.name + ("_" if storage.name in self._taken else "")
+
+    def _block(self, body: Sequence[Statement], indent: str) -> Iterator[str]:
+        inner = indent + "    "
+        for statement in body:
+            match statement:
+                case Declare(storage, None) if storage in self._used:
+                    yield f"{indent}{self.type(storage.kind)} {self._label(storage)}[{storage.size}];"
+                case Declare(storage, Term() as value):
+                    yield f"{indent}{self._declared(storage)} = {self._term(value)};"
+                    if storage not in self._used:
+                        yield f"{indent}(void){self._label(storage)};"
+                case Assign(target, value):
+                    yield f"{indent}{self._term(target)} = {self._term(value)};"
+                case Loop():
+                    yield from self._loop(statement, indent)
+                case Branch(condition, _, taken, otherwise):
+                    yield f"{indent}if ({self._term(condition)}) {{"
+                    yield from self._block(taken, inner)
+                    if otherwise:
+                        yield f"{indent}}} else {{"
+                        yield from self._block(otherwise, inner)
+                    yield f"{indent}}}"
+                case Leave(condition):
+                    yield from (f"{indent}if ({self._term(condition)}) {{", f"{inner}break;", f"{indent}}}")
+                case Call(routine, arguments, result):
+                    call = f"{self.name}_{routine.name}({', '.join(map(self._passed, arguments))});"
+                    if result is not None and result in self._used:
+                        yield f"{indent}{self._declared(result)} = {call}"
+                    else:
+                        yield f"{indent}{'' if routine.result is None else '(void)'}{call}"
+                case Note(text):
+                    yield from _comment(text, indent)
+
+    def _declared(self, storage: Storage) -> str:
+        return f"{'' if storage.writable else 'const '}{self.type(storage.kind)} {self._label(storage)}"
+
+    def _loop(self, loop: Loop, indent: str) -> Iterator[str]:
+        i, stop = loop.counter.name, self._operand(loop.stop)
+        if loop.spare is not None:
+            yield f"{indent}GPCONTROL_LANES"
+        if loop.spare:
+            stop = f"({stop} + ({loop.spare} * GPCONTROL_HAS_VECTORS))"
+        step = {1: f"++{i}", -1: f"--{i}"}.get(loop.step, f"{i} += {loop.step}")
+        going = f"{i} {'<' if loop.step > 0 else '>'} {stop}"
+        yield f"{indent}for (int32_t {i} = {self._term(loop.start)}; {going}; {step}) {{"
+        yield from self._block(loop.body, indent + "    ")
+        yield f"{indent}}}"
+
+    def _passed(self, given: Term | View | Members) -> str:
+        if not isinstance(given, View):
+            return given.name if isinstance(given, Members) else self._term(given)
+        label, offset = self._label(given.storage), self._term(given.offset)
+        return "NULL" if not given.size else label if offset == "0" else f"&{label}[{offset}]"
+
+    def _term(self, term: Term) -> str:
+        operation, operands = term.operation, term.operands
+        if operation == "read":
+            label = self._label(operands[0])
+            return f"{label}[{self._term(operands[1])}]" if len(operands) > 1 else label
+        if operation in _INFIX:
+            a, b = operands
+            left = self._term(a) if a.operation == operation and operation in _CHAINS else self._operand(a)
+            return f"{left} {_INFIX[operation]} {self._operand(b)}"
+        if operation == "constant":
+            if term.kind != "real":
+                return str(operands[0]).lower()
+            return constant(operands[0], self.precision, lambda word: self._function("from_bits", word))
+        if operation == "where":
+            return "{} ? {} : {}".format(*map(self._operand, operands))
+        if operation in ("neg", "not", "real", "int"):
+            sign = {"neg": "-", "not": "!"}.get(operation, f"({self.type(term.kind)})")
+            inner = self._operand(operands[0])
+            return f"{sign}({inner})" if inner.startswith("-") else sign + inner
+        return self._function(operation, ", ".join(map(self._term, operands)))
+
+    def _operand(self, term: Term) -> str:
+        text = self._term(term)
+        return f"({text})" if term.operation in _INFIX or term.operation == "where" else text
+
+    def _function(self, function: str, operands: str) -> str:
+        self.functions.add(function)
+        return f"{self.name}_math_{function}({operands})"
