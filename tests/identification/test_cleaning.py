@@ -54,7 +54,57 @@ def test_real_events_are_no_spikes():
 
 def test_a_leap_after_each_change_of_the_input_is_the_plants():
     u, readings = record(VALVE.but(hold=50), 0, 500)
-    assert left_out(u, readings + 2 * np.roll(np.diff(u, prepend=u[0]), 2)) == []
+    assert left_out(u, readings + lfilter([0, 0, 2], [1], np.diff(u, prepend=u[0]))) == []
+
+
+@pytest.mark.parametrize("wait", [0, 1, 4])
+@pytest.mark.parametrize(("pulses", "steps"), [(1, 1), (7, 0), (7, 1)])
+def test_answers_to_pulses_stay_and_a_spike_among_them_goes(pulses, steps, wait):
+    rng = np.random.default_rng(pulses)
+    u = steps * np.repeat(rng.uniform(-0.3, 0.3, 20), 40)
+    at = 20 + 80 * np.arange(pulses)
+    u[at], u[at + 1] = u[at] + 0.6, u[at + 1] - 0.6
+    readings = rng.normal(lfilter([0] * wait + [0.2], [1, -0.93], u), 0.001)
+    readings[750] += 0.3
+    assert left_out(u, readings) == [750]
+
+
+def test_a_spike_that_a_controller_answers_is_still_one():
+    rng, x, rows = np.random.default_rng(0), 0.0, []
+    for t in range(400):
+        reading = rng.normal(x, 0.005) + 0.8 * (t in (90, 250))
+        rows.append([0.6 * (np.sin(t / 30) - reading), reading])
+        x = 0.95 * x + 0.03 * rows[-1][0]
+    assert left_out(*np.transpose(rows)) == [90, 250]
+
+
+@pytest.mark.parametrize("plant", ["settles at once", "bends", "is dosed"])
+def test_a_plant_that_rests_between_regular_inputs_has_no_slow_sensor(plant):
+    u = np.repeat(np.random.default_rng(0).uniform(-1, 1, 80), 5)
+    if plant == "is dosed":
+        u[np.arange(400) % 5 > 0] = 0
+    answer = {"settles at once": 2 * u, "bends": np.tanh(2 * u), "is dosed": np.cumsum(u) / 10}[plant]
+    assert left_out(u, np.append([0, 0], answer[:-2]).round(3)) == []
+
+
+def test_a_slow_sensor_is_found_even_if_it_keeps_time_with_the_input():
+    u, readings = record(VALVE.but(hold=5), 0, 500)
+    assert cleaned([log_of(VALVE, u, readings[np.arange(501) // 5 * 5])], ["flow"]).periods == {"flow": 5}
+
+
+def test_a_stated_period_is_honoured_where_none_could_be_found():
+    u, readings = record(VALVE, 0, 110)
+    log = log_of(VALVE, u, readings[np.arange(111) // 6 * 6])
+    stated = gpc.UncertainPlant(VALVE.model.plant.sampled_every({"flow": 6}), unknown=["rate", "gain"])
+    model = stated.fit(log, keep="readings")
+    assert model.typical_parameters == pytest.approx(VALVE.constants, rel=0.05)
+    assert model.plant.sample_every.tolist() == [6]
+
+
+def test_empty_cells_between_regular_readings_are_a_slow_sensors():
+    u, readings = record(VALVE, 0, 300)
+    log = log_of(VALVE, u, np.where(np.arange(301) % 3, np.nan, readings))
+    assert VALVE.model.fit(log, residual=False, backtest=False).plant.sample_every.tolist() == [3]
 
 
 def test_a_last_digit_that_flickers_is_no_spike():
@@ -135,7 +185,8 @@ def test_a_slow_sensor_does_not_spoil_the_fit(rig, steps, tmp_path):
     rig.model.fit(log, workers=1).save(tmp_path / "model.gpc")
     model = gpc.load(tmp_path / "model.gpc")
     assert model.posterior.periods == {rig.model.plant.states.names[0]: 4}
-    assert "for about 4 steps" in model.verdict
+    assert "only every 4 steps" in model.verdict
+    assert model.plant.sample_every.tolist() == [4]
     assert model.trust != "failed"
     covered, width, _ = rig.trial(model, 0)
     assert covered > 0.95

@@ -70,6 +70,31 @@ def test_stored_models_forecast_as_their_release_did(name, x0, expected):
     )
 
 
+def test_a_stored_model_gets_the_period_that_its_fit_found():
+    assert gpc.load(Path(__file__).with_name("model-2-slow-sensor.gpc")).plant.sample_every.tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [
+        (("model", "lags"), [["position", 10**10]]),
+        (("fit", "origin", "lags"), [["force", 10**10]]),
+        (("fit", "settings", "lags"), {"position": 10**10}),
+        (("fit", "settings", "inducing"), 10**10),
+        (("fit", "periods"), {"position": 10**10}),
+        (("backtest", "runs"), -1),
+    ],
+)
+def test_a_count_is_checked_before_it_sizes_anything(keys, value, tmp_path):
+    content = part = json.loads(Path(__file__).with_name("model-2.gpc").read_text())["content"]
+    for key in keys[:-1]:
+        part = part[key]
+    part[keys[-1]] = value
+    (tmp_path / "model.gpc").write_text(storage.document_text("model", 2, content))
+    with pytest.raises(gpc.Error, match=r"the limit is|must be"):
+        gpc.load(tmp_path / "model.gpc")
+
+
 def test_damaged_files_are_refused(tmp_path, tank_model):
     path = tmp_path / "model.gpc"
     tank_model.save(path)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from identification.rigs import AXIS, BLACK_BOX, EXACT_TANK, LAG, TANK
+from scipy.signal import lfilter
 
 import gpcontrol as gpc
 from gpcontrol import report
@@ -108,3 +109,35 @@ def test_a_log_too_short_to_backtest_warns_of_what_its_tube_may_miss():
     model = rig.model.fit(rig.logs(3, runs=1, steps=110))
     assert "only 110 steps in a row, so the tube may be far too narrow" in model.verdict
     assert str(gpc.forecast(model, np.full(20, 0.97), x0=[1.0], **QUICK)).startswith("This forecast leaves")
+
+
+def test_inputs_within_the_logged_range_can_be_beyond_what_the_logs_excited(tmp_path):
+    plant = gpc.Plant(None, dt=1, states={"y": (-5, 5)}, inputs={"a": (-1, 1), "b": (-1, 1)})
+    rng = np.random.default_rng(0)
+
+    def fitted(a, b):
+        y = rng.normal(lfilter([0, 0.2], [1, -0.8], a + b), 0.01)
+        log = gpc.read_log({"y": y, "a": a, "b": b}, plant, period=1)
+        gpc.UncertainPlant(plant).fit(log, backtest=False, residual=False, lags=0).save(tmp_path / f"{a[9] + b[9]}.gpc")
+        return gpc.load(tmp_path / f"{a[9] + b[9]}.gpc")
+
+    def warns(model, a, b):
+        result = gpc.forecast(model, 0.5 * np.column_stack([a, b])[:60], x0=[0], **QUICK)
+        return "never excited" in str(result).partition("Within the range")[0]
+
+    a, b, c, d = np.repeat(rng.uniform(-1, 1, (4, 60)), 5, axis=1)
+    sine, other = np.sin(np.outer([0.2, 0.9], np.arange(300)))
+    assert not warns(rich := fitted(a, b), c, d)
+    assert not warns(rich, sine, other)
+    assert warns(sines := fitted(sine, other), c, d)
+    assert not warns(sines, sine, other)
+    assert warns(together := fitted(a, a), c, d)
+    assert not warns(together, c, c)
+
+
+def test_one_wild_rollout_cannot_move_the_mean(model):
+    result = gpc.forecast(model, np.full(20, 0.6), x0=[1.0], **QUICK)
+    plain = result.trajectories.mean(axis=0)
+    np.testing.assert_allclose(result.mean, plain, rtol=1e-12)
+    result.runs.states[0] = 900
+    assert np.abs(replace(result).mean - plain).max() < 0.002

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from identification.rigs import LAG
+from scipy.signal import lfilter
 
 import gpcontrol as gpc
 
@@ -68,3 +69,71 @@ def test_a_saved_model_goes_on_from_a_history_with_its_inputs_still_under_way(mo
 def test_unlogged_states_are_no_outputs_of_the_fitted_model():
     model = LAG.model.fit(LAG.logs(0, runs=2), backtest=False)
     assert (model.plant.outputs.names, model.plant.unmeasured) == (("temperature",), ("heat",))
+
+
+def turning(x, u, p):
+    return [x[0] + 0.1 * x[1], x[1] + p[0] * u[0] - 0.2 * x[1] - p[1] * (x[0] - np.pi)]
+
+
+@pytest.mark.parametrize("compass", [lambda x: np.arctan2(np.sin(x[0]), np.cos(x[0]))])
+def test_a_compass_that_wraps_is_fitted_and_replayed(compass):
+    plant = gpc.Plant(
+        turning,
+        dt=0.1,
+        states={"heading": (np.pi - 1.5, np.pi + 1.5), "rate": (-2, 2)},
+        inputs={"rudder": (-1, 1)},
+        parameters={"gain": (0.05, 0.5), "pull": (0.05, 0.6)},
+        outputs={"compass": compass},
+        angles=["compass"],
+    )
+
+    def log(seed):
+        rng = np.random.default_rng(seed)
+        rudder, states = np.repeat(rng.uniform(-1, 1, 20), 6), [np.array([np.pi + 0.02 * (-1) ** seed, 0])]
+        for u in rudder[:-1]:
+            states.append(turning(states[-1], [u], [0.2, 0.3]) + rng.normal(0, [0, 0.002]))
+        readings = np.angle(np.exp(1j * rng.normal(np.array(states)[:, 0], 0.005)))
+        return gpc.read_log({"compass": readings, "rudder": rudder}, plant, period=0.1)
+
+    model = gpc.UncertainPlant(plant, unknown=["gain", "pull"]).fit(map(log, range(4)), residual=False, **QUICK)
+    assert model.typical_parameters == pytest.approx({"gain": 0.2, "pull": 0.3}, rel=0.02)
+    assert model.plant.angles == ("compass",)
+    assert model.trust == "passed"
+    assert model.backtest.rmse["compass"] < 0.02
+
+
+def test_an_output_that_reads_the_input_which_has_just_acted():
+    plant = gpc.Plant(
+        lambda x, u, p: [0.95 * x[0] + p[0] * u[0]],
+        dt=1,
+        states={"charge": (-2, 2)},
+        inputs={"current": (-1, 1)},
+        parameters={"rate": (0.01, 0.5)},
+        outputs={"volts": lambda x, u: x[0] + 0.5 * u[0]},
+        delay=1,
+    )
+
+    def log(seed):
+        rng = np.random.default_rng(seed)
+        sent = np.repeat(rng.uniform(-1, 1, 34), 3)
+        volts = lfilter([0, 0, 0.1], [1, -0.95], sent) + lfilter([0, 0, 0.5], [1], sent)
+        return gpc.read_log({"volts": rng.normal(volts, 0.004)[4:], "current": sent[4:]}, plant, period=1)
+
+    model = gpc.UncertainPlant(plant, unknown=["rate"]).fit(map(log, range(5)), residual=False, **QUICK)
+    assert model.typical_parameters["rate"] == pytest.approx(0.1, rel=0.01)
+    assert model.measurement_std == pytest.approx([0.004], rel=0.1)
+    assert (model.backtest.held, model.posterior.same_row) == (5, {})
+    assert model.backtest.rmse["volts"] < 0.006
+
+
+def test_an_answer_in_the_same_row_is_named_and_its_remedy_works():
+    rng, box = np.random.default_rng(0), gpc.Plant(None, dt=1, states={"y": (-4, 4)}, inputs={"u": (-1, 1)})
+    u = np.repeat(rng.uniform(-1, 1, 100), 3)
+    y = rng.normal(lfilter([0.5, -0.2], [1, -0.8], u), 0.005)
+    logged, moved = (
+        gpc.UncertainPlant(box).fit(gpc.read_log(table, box, period=1), backtest=False, residual=False)
+        for table in ({"y": y, "u": u}, {"y": y[:-1], "u": u[1:]})
+    )
+    assert "y moves with u in the same row" in logged.verdict
+    assert "same row" not in moved.verdict
+    assert moved.measurement_std[0] < 0.007

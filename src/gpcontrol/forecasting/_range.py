@@ -34,6 +34,11 @@ def excursions(model: UncertainPlant, scenario: Scenario, runs: Runs) -> list[st
             clauses.append(
                 f"{name} reaches {value:.4g}, which is {beyond:.3g} beyond the logged {low:.4g} to {high:.4g}"
             )
+    named = any(clause.startswith(f"{name} reaches") for name in plant.inputs.names for clause in clauses)
+    if not named and posterior.excitation and posterior.excitation.is_new(runs.inputs[:_LOOKED_AT]).mean() > _SHARE:
+        clauses.append(
+            "the inputs move in a way that the logs never excited: faster, at other frequencies, or independently"
+        )
     if 0 < (1 + _SLACK) * posterior.longest < scenario.steps:
         clauses.append(f"the horizon is {scenario.steps:,} steps, and the longest logged run has {posterior.longest:,}")
     return clauses

@@ -174,15 +174,23 @@ class Forecast:
             self.trajectories[:count], whole=whole, risk=self._risk(risk), confidence=self.confidence, radius=radius
         )
 
-    @property
+    @functools.cached_property
     def mean(self) -> Array:
-        """The mean trajectory (steps + 1, n_states) of the rollouts that did not diverge."""
-        return self._moments[0]
+        """The mean trajectory (steps + 1, n_states) of the rollouts that did not diverge.
 
-    @property
+        A rollout that lies far beyond all the others is clipped, so that it cannot move the mean.
+        """
+        kept = self.runs.ended < 0
+        return stats.winsorised_mean(self.trajectories[kept]) if kept.sum() > 1 else np.full(self.lower.shape, np.nan)
+
+    @functools.cached_property
     def covariance(self) -> Array:
-        """Their covariance (steps + 1, n_states, n_states) at each step."""
-        return self._moments[1]
+        """The covariance (steps + 1, n_states, n_states) of those rollouts at each step, with none clipped."""
+        kept, (steps, size) = np.flatnonzero(self.runs.ended < 0), self.lower.shape
+        if len(kept) < 2:
+            return np.full((steps, size, size), np.nan)
+        parts = (self.trajectories[kept, first : first + 64] for first in range(0, steps, 64))
+        return np.concatenate([stats.sample_moments(part)[1] for part in parts])
 
     @property
     def violation(self) -> Rate:
@@ -275,14 +283,6 @@ class Forecast:
         from gpcontrol.forecasting._plot import draw_forecast, notebook_html
 
         return notebook_html(self.sentences(), draw_forecast, self)
-
-    @functools.cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        kept, (steps, size) = np.flatnonzero(self.runs.ended < 0), self.lower.shape
-        if len(kept) < 2:
-            return np.full((steps, size), np.nan), np.full((steps, size, size), np.nan)
-        parts = [stats.sample_moments(self.trajectories[kept, first : first + 64]) for first in range(0, steps, 64)]
-        return np.concatenate([mean for mean, _ in parts]), np.concatenate([covariance for _, covariance in parts])
 
     def _rate(self, happened: NDArray[np.bool_]) -> Rate:
         return Rate(int(happened.sum()), len(happened), self.confidence)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.identification._cleaning import Cleaned, cleaned, cleaned_as_fitted
+from gpcontrol.identification._cleaning import Cleaned, cleaned, cleaned_as_fitted, stated_periods
 from gpcontrol.identification._correlation import correlations
 from gpcontrol.identification._estimation import estimate
 from gpcontrol.identification._history import filter_noise, with_loads_unknown
@@ -80,7 +80,7 @@ def backtest(
             return leave_out(model, logs, Settings(), replaying, pool, progress)
         if any(log.digest in posterior.runs for log in logs):
             return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
-        trials = _HeldOutRuns(model, cleaned_as_fitted(logs, posterior), None, replaying)
+        trials = _HeldOutRuns(model, cleaned_as_fitted(logs, model), None, replaying)
         return _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
 
 
@@ -101,7 +101,9 @@ def leave_out(
         small = len(logs) <= _FEW_RUNS and sum(log.steps for log in logs) <= _FEW_STEPS
         count = len(logs) if small else min(len(logs), _GROUPS)
         groups = [_whole_runs(logs)[i::count] for i in range(count)]
-    trials = _HeldOutRuns(model, cleaned(logs, settings.to_clean(model.plant)), settings, replaying)
+    trials = _HeldOutRuns(
+        model, cleaned(logs, settings.to_clean(model.plant), stated_periods(model.plant)), settings, replaying
+    )
     return _run(trials, logs, groups, pool, progress)
 
 

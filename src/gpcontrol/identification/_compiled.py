@@ -32,7 +32,7 @@ def compiled_plant(effects: Effects) -> tuple[Routine, Routine]:
     x, u, p = (ca.SX.sym("a", len(box)) for box in (plant.states, plant.inputs, plant.parameters))
     wanted = ca.vertcat(x, *(p[int(column)] for column in effects.columns))
     step, step_numbers = _source("step_table", [x, u, p], _table(plant.function(x, u, p), wanted))
-    sense, sense_numbers = _source("sense_table", [x], _table(plant.output_function(x), x))
+    sense, sense_numbers = _source("sense_table", [x, u], _table(plant.sensors(x, u), x))
     source = native.render("gpcontrol.identification", "plant.c.j2", step=step, sense=sense)
     return Routine(_address(source, "step"), step_numbers), Routine(_address(source, "sense"), sense_numbers)
 

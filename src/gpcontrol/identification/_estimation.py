@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.errors import Error
-from gpcontrol.identification._cleaning import Cleaned, cleaned
+from gpcontrol.identification._cleaning import Cleaned, cleaned, stated_periods
 from gpcontrol.identification._descent import Fitter
+from gpcontrol.identification._explaining import Regression
 from gpcontrol.identification._forms import best_form
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._stability import stays_stable
@@ -25,7 +26,7 @@ from gpcontrol.identification._uncertainty import (
 )
 from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.logs import Log
-from gpcontrol.model import FittedPosterior, Settings, UncertainPlant, sensors_of
+from gpcontrol.model import Excitation, FittedPosterior, Settings, UncertainPlant
 
 # The equations' faults shift what an unlogged state means, in ways that the logs barely show. So a start that is stated
 # for it may be off by so many standard errors of the fitted one.
@@ -36,7 +37,7 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     """Return `model`, which must not be fitted yet, fitted to `logs`. It depends on nothing else."""
     from threadpoolctl import threadpool_limits
 
-    clean = cleaned(logs, settings.to_clean(model.plant))
+    clean = cleaned(logs, settings.to_clean(model.plant), stated_periods(model.plant))
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
@@ -55,12 +56,16 @@ def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
     kept = np.union1d(runs.logged, np.flatnonzero(model.measurement_std))
     if len(kept) == len(plant.outputs):
         return model
-    outputs = sensors_of(plant, [plant.outputs.names[i] for i in kept])
     return model.replace(
-        plant=plant.with_sensors(outputs=outputs, delay=plant.delay),
+        plant=plant.with_sensors_of(plant, [plant.outputs.names[i] for i in kept]),
         measurement_std=model.measurement_std[kept],
         sensor_offset_std=model.sensor_offset_std[kept],
     )
+
+
+def _same_row(logs: Sequence[Log], outputs: Sequence[str]) -> dict[str, list[str]]:
+    found = {name: Regression([log.columns([name])[:, 0] for log in logs], logs).same_row_inputs() for name in outputs}
+    return {name: inputs for name, inputs in found.items() if inputs}
 
 
 def _fitted(
@@ -99,6 +104,8 @@ def _fitted(
         gaps=gaps(fitter, fit, points, candidate),
         periods=clean.periods,
         spikes=clean.spikes,
+        excitation=Excitation.of(fit.runs.inputs, fit.runs.first),
+        same_row=_same_row(clean.logs, [model.plant.outputs.names[i] for i in fit.runs.logged]),
     )
 
     noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
@@ -110,6 +117,7 @@ def _fitted(
         measurement = np.sqrt(measurement**2 + [clean.variance.get(name, 0) for name in model.plant.outputs.names])
     start_std[effects.hidden] = _MEANING * (effects.unit * posterior.errors)[effects.starts]
     return model.replace(
+        plant=model.plant.sampled_every(clean.periods),
         kernels=tuple(fit.hyper.kernels.get(i) for i in range(len(model.kernels))),
         noise_std=np.where(fitter.scales.noisy, noise.process, model.noise_std),
         measurement_std=measurement,

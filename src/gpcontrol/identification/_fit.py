@@ -142,10 +142,16 @@ def _cautions(model: UncertainPlant) -> list[str]:
                 f"It may lack a disturbance that comes less than once in {posterior.longest // 3:,} steps, and for "
                 "that the tube would be far too narrow."
             )
+    for name, inputs in posterior.same_row.items():
+        cautions.append(
+            f"{name} moves with {', '.join(inputs)} in the same row of the logs, and a model answers only in the next. "
+            "If a controller set the input from that reading, this is harmless. Otherwise it is feed-through, which "
+            f"this fit has taken for noise: move {', '.join(inputs)} one row earlier in the logs, and fit again."
+        )
     for name, period in posterior.periods.items():
         cautions.append(
-            f"The logs hold each reading of {name} for about {period} steps, so the repeats were left out. In a "
-            "forecast, a controller gets a new reading at every step."
+            f"The logs have a new reading of {name} only every {period} steps, so the model's plant has that as its "
+            "sample_every, and any repeats were left out."
         )
     for name, count in posterior.spikes.items():
         cautions.append(

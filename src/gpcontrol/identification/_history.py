@@ -29,7 +29,7 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     """See `UncertainPlant.after`."""
     if not isinstance(log, Log):
         raise Error(f"history must be one log, made by gpc.read_log, not {type(log).__name__}.")
-    runs = LoggedRuns.stack(model, cleaned_as_fitted(checked_logs(model.replace(data=None), log), model.posterior).logs)
+    runs = LoggedRuns.stack(model, cleaned_as_fitted(checked_logs(model.replace(data=None), log), model).logs)
     runs = runs.take(np.arange(max(log.segments[-1].start, len(runs) - _RECENT), len(runs)))
     if not len(runs.logged):
         raise Error(f"The last segment of {log.name} has no readings, so it does not show where the run has got to.")

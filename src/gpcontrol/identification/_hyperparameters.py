@@ -58,7 +58,9 @@ class Hyperparameters:
     def bases(self, inducing: Array) -> dict[int, InducingBasis]:
         return {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in self.kernels.items()}
 
-    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None, bare: bool) -> WeightBelief:
+    def prior(
+        self, effects: Effects, inducing: Array, anchor: Anchor | None = None, bare: bool = False
+    ) -> WeightBelief:
         """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero.
 
         So have the loads on a `bare` plant, one with no equations, since nothing tells them from its drift.

@@ -20,10 +20,9 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.identification._runs import LoggedRuns, read_states
-from gpcontrol.model import UncertainPlant, sensors_of
+from gpcontrol.model import MOST_PASTS, UncertainPlant
 from gpcontrol.plant import Lags, Past, Plant, Signals, pasts
 
-MOST_PASTS = 30
 _MOST_TERMS = 200
 _ORDERS = (1, 2, 3, 4, 6)
 _LONGEST_DEAD_TIME = 12
@@ -113,9 +112,7 @@ def lagged_model(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> Uncerta
         parameters=plant.parameters.limits | factors,
         rate_limits={name: limit for name, limit in limits if np.isfinite(limit)},
         constraints=ca.Function("constraints", arguments, [plant.constraints(x[:n], u, own_parameters)]),
-        outputs=sensors_of(plant),
-        delay=plant.delay,
-    )
+    ).with_sensors_of(plant)
     sizes = ("noise_std", "start_std", "offset_std")
     return model.on_plant(extended.with_lags(lags)).replace(
         unknown=(*model.unknown, *factors),

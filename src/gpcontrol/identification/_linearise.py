@@ -26,8 +26,8 @@ _TRACK = """typedef struct {
     long long rows, states, inputs, parameters, outputs, fitted, blocks;
     void *step, *sense, **residual;
     const double *step_numbers, *sense_numbers, **kernel_numbers, **inducing;
-    const int *first;
-    const double *wide, *narrow, *y, *u, *p, *offset, *start, *process, *measurement;
+    const int *first, *angles;
+    const double *wide, *narrow, *y, *u, *acted, *p, *offset, *start, *process, *measurement;
     double *points, *dynamics, *unknown, *sensors, *predicted, *filtered, *expected, *variance, *covariance, *work;
 } Track;
 long long track(const Track *job);
@@ -233,6 +233,8 @@ class Tracker:
             narrow=states.centre + np.outer([-0.999, 0.999], states.radius),
             y=runs.readings,
             u=runs.inputs,
+            acted=runs.acted,
+            angles=np.isin(layout.plant.outputs.names, layout.plant.angles).astype(np.int32),
             p=parameters,
             offset=own[:, layout.offsets],
             start=start,

@@ -13,9 +13,9 @@ from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting import forecast
 from gpcontrol.identification._history import continued, with_loads_of
-from gpcontrol.identification._runs import LoggedRuns
+from gpcontrol.identification._runs import LoggedRuns, unwrapped
 from gpcontrol.logs import Log
-from gpcontrol.model import Replay, UncertainPlant, sensors_of
+from gpcontrol.model import Replay, UncertainPlant
 
 _CONFIDENCE = 0.95
 _SHORT = 200  # Steps of a replay.
@@ -56,13 +56,15 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
         before.opening[:] = during.opening[:] = False
     there, x0 = continued(with_loads_of(model, during), before)
     # The inputs are those that acted, so they are not delayed again.
-    there = there.replace(plant=model.plant.with_sensors(outputs=sensors_of(model.plant)))
+    there = there.replace(plant=model.plant.fix({}))
+    there.plant.delay = 0
     given = zip(model.plant.parameters.names, runs.parameters[first:last].T, strict=True)
     result = forecast(
         # The fit describes the outputs as the sensors read them, so their offsets are in it already.
         there.replace(sensor_offset_std=0 * model.sensor_offset_std),
         runs.inputs[first:last],
         x0=x0,
+        previous_input=runs.acted[first],
         parameters={name: values for name, values in given if name not in model.drawn},
         risk=replaying.risk,
         confidence=_CONFIDENCE,
@@ -71,14 +73,22 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
         workers=1,
         progress=False,
     )
-    readings = result.measurements[:, :, runs.logged]
+    readings = result.measurements.copy()
+    for output in np.intersect1d(runs.logged, [model.plant.outputs.index(name) for name in model.plant.angles]).astype(
+        int
+    ):
+        # Each rollout is put on the turn that the log was on when it was last read.
+        angles, logged = readings[:, :, output], before.readings[:, output]
+        start = unwrapped(angles[:, :1], logged[np.isfinite(logged)][-1])
+        readings[:, :, output] = np.unwrap(np.hstack([start, angles[:, 1:]]))
+    readings = readings[:, :, runs.logged]
     tube, complete = stats.conformal_tube(readings, replaying.risk, _CONFIDENCE), result.runs.ended < 0
     whole, shown = len(rows) == len(runs), slice(first, last + 1)
     return Replay(
         name=log.name if whole else f"{log.name}, from {log.time[rows.start]:g}",
         time=log.time[shown],
         readings=runs.readings[shown, runs.logged],
-        mean=readings[complete].mean(axis=0) if complete.any() else np.full_like(tube.centre, np.nan),
+        mean=stats.winsorised_mean(readings[complete]) if complete.any() else np.full_like(tube.centre, np.nan),
         lower=tube.lower,
         upper=tube.upper,
         inputs=runs.inputs[first:last],

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
@@ -19,6 +19,7 @@ from gpcontrol.plant import Plant, at_rest
 _MAX_VALUES = 40_000_000  # In one linearisation, of which a fit holds up to four: about 1.3 GB.
 MIN_STEPS = 10
 _EXCERPTS = 6
+_BY_ROW = ("readings", "inputs", "acted", "parameters", "guess", "opening")
 
 
 def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
@@ -80,6 +81,7 @@ class LoggedRuns:
     Attributes:
         readings: `(rows, outputs)`, NaN where there is none.
         inputs: `(rows, m)`, as they act on the plant.
+        acted: `(rows, m)`, those that led to each row.
         parameters: `(rows, k)`; only those that the user gives mean anything.
         guess: `(rows, n)`, roughly the state. A filter starts from it where a segment starts.
         run: `(rows,)`, the number of the run, counting up from 0.
@@ -90,6 +92,7 @@ class LoggedRuns:
 
     readings: Array
     inputs: Array
+    acted: Array
     parameters: Array
     guess: Array
     run: NDArray[np.intp]
@@ -112,6 +115,14 @@ class LoggedRuns:
         opening = np.isin(rows, np.minimum(edges[:-1] + plant.delay, edges[1:] - 1))
         readings = np.concatenate([log.columns(plant.outputs.names) for log in logs])
         inputs = np.concatenate([log.inputs for log in logs])[sent]
+        starting = (place <= plant.delay) | opening
+        # Nothing says which input led to a segment's first row.
+        readings[np.ix_(starting, np.isin(plant.outputs.names, plant.feedthrough))] = np.nan
+        acted = inputs[rows - ~starting]
+        for name in plant.angles:
+            column, middle = readings[:, plant.outputs.index(name)], plant.outputs.centre[plant.outputs.index(name)]
+            for segment in np.split(column, np.flatnonzero(first)[1:]):
+                segment[np.isfinite(segment)] = unwrapped(segment[np.isfinite(segment)], middle)
         parameters = np.concatenate([log.columns(plant.parameters.names) for log in logs])
         guess = np.tile(plant.states.centre[: len(model.own_states)], (len(rows), 1))
         for output, state in read_states(plant, readings).items():
@@ -120,7 +131,7 @@ class LoggedRuns:
         guess = at_rest(plant, guess, inputs)
         reach = np.array([np.fmin(plant.states.low, guess.min(axis=0)), np.fmax(plant.states.high, guess.max(axis=0))])
         run = np.repeat(np.arange(len(logs)), lengths)
-        return cls(readings, inputs, parameters[held], guess, run, (place <= plant.delay) | opening, opening, reach)
+        return cls(readings, inputs, acted, parameters[held], guess, run, starting, opening, reach)
 
     def __len__(self) -> int:
         return len(self.run)
@@ -161,7 +172,7 @@ class LoggedRuns:
         """These rows, in order. A new segment starts wherever some were left out."""
         first = self.first[rows] | (np.diff(rows, prepend=-2) > 1)
         run = np.unique(self.run[rows], return_inverse=True)[1]
-        tables = {name: getattr(self, name)[rows] for name in ("readings", "inputs", "parameters", "guess", "opening")}
+        tables = {name: getattr(self, name)[rows] for name in _BY_ROW}
         return replace(self, run=run, first=first, **tables)
 
     def without(self, blind: NDArray[np.bool_]) -> LoggedRuns:
@@ -183,6 +194,14 @@ class LoggedRuns:
         """The changes of an output from each of its readings to the next in the same segment."""
         rows = np.flatnonzero(np.isfinite(self.readings[:, output]))
         return np.diff(self.readings[rows, output])[np.diff(np.cumsum(self.first)[rows]) == 0]
+
+
+def unwrapped(angles: Array, middle: ArrayLike) -> Array:
+    """`angles` `(..., steps)` without their wraps, and moved by whole turns to have their mean nearest `middle`."""
+    if not angles.size:
+        return angles
+    angles = np.unwrap(angles)
+    return np.asarray(angles + 2 * np.pi * np.round((middle - angles.mean(axis=-1, keepdims=True)) / (2 * np.pi)))
 
 
 def read_states(plant: Plant, readings: Array) -> dict[int, int]:

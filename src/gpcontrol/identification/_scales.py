@@ -92,7 +92,7 @@ def _reads(function: ca.Function) -> NDArray[np.bool_]:
 
 def _linked(plant: Plant, outputs: NDArray[np.intp]) -> NDArray[np.bool_]:
     """Which states `(n,)` the equations carry, in any number of steps, to one of these `outputs`."""
-    follows, linked = _reads(plant.function), _reads(plant.output_function)[outputs].any(axis=0)
+    follows, linked = _reads(plant.function), _reads(plant.sensors)[outputs].any(axis=0)
     for _ in plant.states.names:
         linked |= follows[linked].any(axis=0)
     return np.asarray(linked)

@@ -1,7 +1,8 @@
 """Lone readings that only a fault of the sensor explains, such as a glitch on a bus.
 
 A fit takes its errors to be normal, so a few of these would set the noise levels and hide all finer detail. They are
-told from real events by the readings alone: a plant with any memory cannot leap away and be back at once.
+first found in the readings alone, since a plant with any memory cannot leap away and be back at once of itself. Those
+that the inputs explain are then given back.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._correlation import largest_correlation
+from gpcontrol.identification._explaining import Regression
 from gpcontrol.logs import Log
 
 _LONGEST = 3  # Readings in a row that can be a spike.
@@ -24,7 +25,6 @@ _OVER_FINEST = 3.5  # And so many times the smallest step, since the last digit 
 _OVER_BENDS, _AT_ENDS = 2.0, 12.0
 _DRAGGED = 0.2  # A spike shifts the medians, so its neighbours seem to stand out too, by up to this share of it.
 _MEMORY = 0.5  # The share of a real leap that must be left a step later. In a faster plant, it would look like a spike.
-_CAUSED = 0.5  # Leaps that have this correlation with earlier changes of an input are the plant's response to them.
 
 
 def spike_heights(readings: list[Array], logs: Sequence[Log]) -> list[Array]:
@@ -33,9 +33,11 @@ def spike_heights(readings: list[Array], logs: Sequence[Log]) -> list[Array]:
     if not np.any(np.abs(np.hstack(heights)) > 0):
         return heights
     calm = [np.where(height == 0, own, np.nan) for own, height in zip(readings, heights, strict=True)]
-    inputs = [log.inputs for log in logs]
-    may_be_real = _memory(calm, inputs) <= _MEMORY or _follow_inputs(heights, inputs)
-    return [0 * own for own in readings] if may_be_real else heights
+    if _memory(calm, [log.inputs for log in logs]) <= _MEMORY:
+        return [0 * own for own in readings]
+    regression, every = Regression(readings, logs), np.hstack(heights)
+    every[regression.rows[regression.explained_leaps(every[regression.rows])]] = 0
+    return np.split(every, np.cumsum([len(own) for own in readings])[:-1])
 
 
 def _heights(readings: Array, segments: Sequence[slice]) -> Array:
@@ -82,13 +84,3 @@ def _memory(readings: list[Array], inputs: list[Array]) -> float:
     table = table[np.isfinite(table).all(axis=1)]
     table -= table.mean(axis=0)
     return float(np.linalg.lstsq(table[:, 1:], table[:, 0])[0][0])
-
-
-def _follow_inputs(heights: list[Array], inputs: list[Array]) -> bool:
-    """Whether the leaps come a fixed few steps after an input changes. A controller's answer to one comes later."""
-    sizes = [np.nan_to_num(np.abs(own)) for own in heights]
-    for columns in zip(*(sent.T for sent in inputs), strict=True):
-        changes = [np.nan_to_num(np.abs(np.diff(column, prepend=column[0]))) for column in columns]
-        if largest_correlation(sizes, changes, first_lag=1) > _CAUSED:
-            return True
-    return False

@@ -6,14 +6,13 @@ from gpcontrol import lazy
 
 if TYPE_CHECKING:
     from gpcontrol.model._effects import Effects, split
+    from gpcontrol.model._excitation import Excitation
     from gpcontrol.model._files import load_model, model_text
     from gpcontrol.model._gaps import WIDE, Gaps
-    from gpcontrol.model._loads import load_name
     from gpcontrol.model._local import BANDS, LocalOffsets
     from gpcontrol.model._model import UncertainPlant
-    from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, Constant, FittedPosterior, Settings
+    from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, MOST_PASTS, Constant, FittedPosterior, Settings
     from gpcontrol.model._replay import Calibration, Replay
-    from gpcontrol.model._sensors import sensors_of
     from gpcontrol.model._verdict import Backtest
     from gpcontrol.model._worlds import JITTER, Worlds
 else:

@@ -18,7 +18,7 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.logs import Log
 from gpcontrol.model._loads import load_name, with_loads, without_loads
-from gpcontrol.model._posterior import FittedPosterior, Settings
+from gpcontrol.model._posterior import FittedPosterior, Settings, saved_lags
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows, as_text
 from gpcontrol.model._verdict import Backtest
@@ -375,11 +375,15 @@ class UncertainPlant:
             raise Error(
                 "This model describes how one run goes on, and cannot be saved. Save the one that it came from."
             )
-        content: dict[str, Any] = {"plant": self.plant.to_json(), "model": self._settings(), "trust": self.trust}
+        content: dict[str, Any] = {
+            "plant": self.plant.to_json(ode=True),
+            "model": self._settings(),
+            "trust": self.trust,
+        }
         if self.posterior is not None and self.origin is not None:
             content["fit"] = self.posterior.to_json() | {"origin": self.origin._settings()}
             if self.origin.plant.fingerprint != self.plant.fingerprint:
-                content["fit"]["origin_plant"] = self.origin.plant.to_json()
+                content["fit"]["origin_plant"] = self.origin.plant.to_json(ode=True)
         if self.backtest is not None:
             content["backtest"] = self.backtest.to_json()
         return content | {"verdict": self.verdict}
@@ -394,7 +398,9 @@ class UncertainPlant:
             )
             origin = cls._of(Plant.from_json(fit["origin_plant"]) if "origin_plant" in fit else plant, fit["origin"])
             inducing = posterior.inducing if posterior.bases else None
-            model = model.replace(posterior=posterior, origin=origin, inducing=inducing)
+            # Format 2 has the periods that the fit found only here, and not in the plant.
+            slow = model.plant.sampled_every(posterior.periods)
+            model = model.replace(plant=slow, posterior=posterior, origin=origin, inducing=inducing)
         return model.replace(backtest=Backtest.from_json(content["backtest"]) if "backtest" in content else None)
 
     def _settings(self) -> dict[str, Any]:
@@ -410,7 +416,7 @@ class UncertainPlant:
         """The inverse of `_settings`."""
         kernels = [kernel and Kernel.from_json(kernel) for kernel in saved["kernels"]]
         model = cls(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, *_NAMES)})
-        model = model.replace(plant=plant.with_lags(dict(saved.get("lags", []))))
+        model = model.replace(plant=plant.with_lags(saved_lags(saved.get("lags", []))))
         if (*model.own_states, *(past.name for past in pasts(model.lags))) != plant.states.names:
             raise ValueError("its lags are not among its states")
         model = model.replace(
@@ -421,7 +427,7 @@ class UncertainPlant:
             raise ValueError("its loads do not fit its parameters")
         if (data := saved["data"]) is None:
             return model
-        count, n = len(data["points"]), len(plant.states)
+        count, n = arrays.count("The rows of data", len(data["points"]), most=MAX_DATA), len(plant.states)
         points, values = floats(data["points"], count, n + len(plant.inputs)), floats(data["values"], count, n)
         return model.replace(data=Residuals(points, values))
 

@@ -13,6 +13,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import InducingBasis, Kernel
 from gpcontrol.model._effects import Effects, split
+from gpcontrol.model._excitation import Excitation
 from gpcontrol.model._gaps import Gaps
 from gpcontrol.model._local import LocalOffsets
 from gpcontrol.model._saved import floats
@@ -22,6 +23,7 @@ from gpcontrol.plant import Lags, Plant
 
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std", "readings")
 MOST_INDUCING = 256
+MOST_PASTS = 30
 _REDRAWS = 1000
 # The logs rule out a held value that is more standard deviations than this from the fitted one, so it describes a
 # changed plant. The rest of the model follows it no further, or it would undo the change that the user asks about.
@@ -40,6 +42,18 @@ class Settings:
     def to_clean(self, plant: Plant) -> tuple[str, ...]:
         """The outputs whose spikes and repeated values are left out."""
         return () if "readings" in self.keep else plant.outputs.names
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Settings:
+        inducing, lags = arrays.count("inducing", saved["inducing"], most=MOST_INDUCING), saved.get("lags")
+        return cls(bool(saved["residual"]), inducing, tuple(saved["keep"]), None if lags is None else saved_lags(lags))
+
+
+def saved_lags(saved: Any) -> Lags:
+    """The lags in a file, which size the model."""
+    lags = {name: arrays.count("lags", count) for name, count in dict(saved).items()}
+    arrays.count("The sum of the lags", sum(lags.values()), least=0, most=MOST_PASTS)
+    return lags
 
 
 class Constant(NamedTuple):
@@ -68,7 +82,9 @@ class FittedPosterior:
         stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
-        periods: For an output whose sensor repeated its last value, the steps from one new reading to the next.
+        excitation: The patterns that the inputs showed, unless that is not recorded.
+        same_row: For an output that moves with some inputs within one row of the logs, their names.
+        periods: For an output whose sensor was found to be slow, the steps from one new reading to the next.
         spikes: How many readings of an output were left out as faults of its sensor.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
             beginning of an experiment, where only the unlogged states do.
@@ -93,6 +109,8 @@ class FittedPosterior:
     gaps: Gaps | None = None
     periods: dict[str, int] = field(default_factory=dict)
     spikes: dict[str, int] = field(default_factory=dict)
+    excitation: Excitation | None = None
+    same_row: dict[str, list[str]] = field(default_factory=dict)
     start: Array | None = None
     stated: tuple[int, ...] = ()
 
@@ -151,6 +169,8 @@ class FittedPosterior:
             "stable": self.stable,
             "periods": self.periods,
             "spikes": self.spikes,
+            "excitation": self.excitation and asdict(self.excitation),
+            "same_row": self.same_row,
             "local": self.local and asdict(self.local),
             "gaps": self.gaps and asdict(self.gaps),
             **{name: getattr(self, name) for name in plain},
@@ -167,7 +187,8 @@ class FittedPosterior:
         kernels: Sequence[Kernel | None],
     ) -> FittedPosterior:
         n, width = len(plant.states), len(plant.states) + len(plant.inputs)
-        inducing = floats(saved["inducing"] or [], len(saved["inducing"] or []), width)
+        count = arrays.count("The number of inducing points", len(saved["inducing"] or []), least=0, most=MOST_INDUCING)
+        inducing = floats(saved["inducing"] or [], count, width)
         hidden = np.array([range(n).index(state) for state in saved["hidden"]], dtype=np.intp)
         scales = {name: tuple(saved["conditions"][name]) for name in conditions}
         effects = Effects(plant, drawn, hidden, floats(saved["change"], n), scales, added)
@@ -175,7 +196,7 @@ class FittedPosterior:
         size = effects.size * (1 + len(scales)) + len(bases) * len(inducing)
         factor, runs = floats(saved["factor"], size, size), len(saved["runs"])
         return cls(
-            settings=Settings(**saved["settings"] | {"keep": tuple(saved["settings"]["keep"])}),
+            settings=Settings.from_json(saved["settings"]),
             effects=effects,
             bases=bases,
             mean=floats(saved["mean"], size),
@@ -193,6 +214,10 @@ class FittedPosterior:
             gaps=Gaps.from_json(saved["gaps"], n, len(plant.inputs)) if saved.get("gaps") else None,
             periods={name: arrays.count("periods", steps) for name, steps in saved.get("periods", {}).items()},
             spikes={name: arrays.count("spikes", count) for name, count in saved.get("spikes", {}).items()},
+            excitation=Excitation.from_json(saved["excitation"], len(plant.inputs))
+            if saved.get("excitation")
+            else None,
+            same_row={name: list(map(str, inputs)) for name, inputs in saved.get("same_row", {}).items()},
         )
 
     def _summary(self) -> list[Constant]:

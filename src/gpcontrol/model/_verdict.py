@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpcontrol import stats
+from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
 from gpcontrol.model._replay import Calibration, Replay, root_mean_square
 from gpcontrol.model._saved import floats
@@ -229,10 +229,10 @@ class Backtest:
         return cls(
             names,
             floats(saved["radius"], len(names)),
-            saved["risk"],
+            arrays.probability("risk", saved["risk"]),
             tuple(Replay.from_json(replay, len(names)) for replay in saved["replays"]),
             {name: Calibration(**saved["calibration"][name]) for name in names},
-            saved["runs"],
+            arrays.count("runs", saved["runs"]),
             tuple(saved.get("digests", ())),
             bool(saved.get("stretches")),
             int(saved.get("spikes", 0)),

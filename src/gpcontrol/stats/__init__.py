@@ -11,4 +11,5 @@ from gpcontrol.stats._regions import (
     conformal_samples_needed,
     conformal_tube,
     sample_moments,
+    winsorised_mean,
 )

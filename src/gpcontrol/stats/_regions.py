@@ -271,6 +271,19 @@ def chebyshev_ellipsoid(
     return Ellipsoid(mean.reshape(steps, size), covariance, radius, level, count, whole)
 
 
+def winsorised_mean(samples: Array) -> Array:
+    """The mean of finite samples (count, *shape), in which a wild one counts as only a little beyond the others.
+
+    Each entry is clipped at 1.5 times the width of its central 90% outside that interval. For normal samples that is
+    6.6 standard deviations, so their mean is the plain one.
+    """
+    flat, parts = samples.reshape(len(samples), -1), []
+    for columns in np.array_split(flat, 1 + flat.size // _VALUES_AT_ONCE, axis=1):
+        low, high = np.quantile(columns, [0.05, 0.95], axis=0)
+        parts.append(np.clip(columns, low - 1.5 * (high - low), high + 1.5 * (high - low)).mean(axis=0))
+    return np.concatenate(parts).reshape(samples.shape[1:])
+
+
 def sample_moments(samples: Array) -> tuple[Array, Array]:
     """The mean (steps, n) and unbiased covariance (steps, n, n) of runs (count, steps, n)."""
     deviation = samples - samples[0]

@@ -1,9 +1,11 @@
 /* An extended Kalman filter along logged runs, which also records the linearisation that it used.
  * The plant, its sensors and each Gaussian process are compiled apart, and come as pointers. */
 
+#define TURN 6.283185307179586
+
 {{ declarations }}
 typedef void Step(const double *x, const double *u, const double *p, const double *numbers, double *table);
-typedef void Sense(const double *x, const double *numbers, double *table);
+typedef void Sense(const double *x, const double *u, const double *numbers, double *table);
 typedef void Residual(const double *z, const double *points, long long count, const double *numbers, double *sum);
 
 {% include "covariance.c" %}
@@ -60,13 +62,13 @@ static void correct(const Track *job, count t, double *x, double *P, double *wor
     const count n = job->states, outputs = job->outputs;
     double *table = job->sensors + t * outputs * (1 + n), *z = work, *spread = work + n;
     clip(n, job->wide, x, z);
-    ((Sense *)job->sense)(z, job->sense_numbers, table);
+    ((Sense *)job->sense)(z, job->acted + t * job->inputs, job->sense_numbers, table);
     if (!finite(outputs * (1 + n), table)) {
         clip(n, job->narrow, x, z);
-        ((Sense *)job->sense)(z, job->sense_numbers, table);
+        ((Sense *)job->sense)(z, job->acted + t * job->inputs, job->sense_numbers, table);
     }
     for (count o = 0; o < outputs; o++) {
-        const double *H = table + o * (1 + n) + 1;
+        double *H = table + o * (1 + n) + 1;
         double expected = H[-1], variance = job->measurement[o];
         apply(n, P, H, spread);
         for (count i = 0; i < n; i++) {
@@ -74,6 +76,14 @@ static void correct(const Track *job, count t, double *x, double *P, double *wor
             variance += H[i] * spread[i];
         }
         if (variance < job->measurement[o]) variance = job->measurement[o];
+        if (job->angles[o]) {
+            /* An angle is moved by whole turns to its reading, or else to where it was a row before. */
+            const double y = job->y[t * outputs + o];
+            const double near = y == y ? y : job->first[t] ? expected : job->expected[(t - 1) * outputs + o];
+            const double turns = (near - expected) / TURN;
+            const double shift = turns * turns < 1e18 ? TURN * (long long)(turns + (turns < 0 ? -0.5 : 0.5)) : 0.0;
+            H[-1] += shift, expected += shift;
+        }
         job->expected[t * outputs + o] = expected;
         job->variance[t * outputs + o] = variance;
         const double error = job->y[t * outputs + o] - expected;
