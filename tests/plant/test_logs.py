@@ -159,7 +159,8 @@ def test_an_option_settles_what_is_refused(read, text, message, option):
         (CLEAN.replace("22.25", "22,25"), "line 4: 5 fields for 4 columns"),
         (CLEAN.replace(".", ","), "line 2: 7 fields.*decimal commas"),
         (CLEAN.replace("22.25,", ""), "line 4: 3 fields for 4 columns"),
-        (CLEAN.replace("22.25", '"22.25'), "line 4.*quotation"),
+        (CLEAN.replace("22.25", '"22.25'), "line 4, column 'temp'"),
+        (CLEAN.replace("22.25", '"22.25"C'), "quotation"),
         (SAME["extra columns"].replace("22.25", "?"), "line 6, column 'temp'"),
         (CLEAN + lines(*(f"{t}.5,1,2,3" for t in range(8))), "line 10, column 'time'.*goes back"),
         (CLEAN + CLEAN, "line 10, column"),
@@ -341,6 +342,7 @@ def test_fast_logs_are_interpolated_and_inputs_averaged():
     np.testing.assert_allclose(log.inputs[:-1, 0], [0, 8 * (4 - switch) / 2, 8, 8, 8])
 
 
+@pytest.mark.filterwarnings("ignore:.*can be used")
 @given(seed=st.integers(0, 10**6), per_step=st.sampled_from([1, 1.3, 2, 5]), loss=st.sampled_from([0.05, 0.3]))
 def test_a_gap_is_never_taken_for_one_step(seed, per_step, loss):
     rng = np.random.default_rng(seed)

@@ -25,6 +25,8 @@ _CLOCK = (  # A time of day, and what stands around it.
     r"^(?:(?P<before>[^:]*[^ ,t_:])[ ,t_]+)?(?P<hour>\d+):(?P<minute>[0-5]?\d)(?::(?P<second>[0-5]?\d))?"
     r"(?:[.,](?P<fraction>\d+)|:(?P<milli>\d{3}))?(?: ?(?P<half>[ap])\.?m\.?)?(?P<after>$|[ z+-].*)"
 )
+_ZONE = r"(:\d\d(?:[.,]\d+)?(?: ?[ap]\.?m\.?)?) (?!oct|sept|sat)([a-z]{2,3}[tz]|utc|msk)(?![\w+-])"  # After a time.
+_SUMMER = {"bst": "gmt", "cest": "cet", "eest": "eet", "west": "wet", "mesz": "mez"}  # And EDT for EST, and so on.
 _SHORT_YEAR = r"^(\d\d?[-./ ]\w+[-./ ])(\d\d)\b"  # 31.01.24 or 31-Jan-24.
 
 
@@ -40,6 +42,7 @@ def times(table: Table, decimal: str, layout: str | None, step: float) -> tuple[
         table.refuse(TIME, carries & ~(time % 100 >= 60).any(), "looks like hhmmss. Give time_format='%H%M%S'")
         return time, table.time_unit
     text = as_text(column)
+    text, ahead = _without_zone(table, text) if not layout and re.search(_ZONE, first) else (text, 0.0)
     if layout:
         try:
             seconds = _stamps(column[text.index].astype(str).str.strip(), layout)
@@ -57,7 +60,15 @@ def times(table: Table, decimal: str, layout: str | None, step: float) -> tuple[
     else:  # Some programs write the date alone at midnight.
         seconds = _days_and_clock(table, text.where(text.str.contains(":", regex=False), text + " 0:00:00"), step)
     table.refuse(TIME, seconds.isna(), _UNREADABLE)
-    return seconds.reindex(column.index), ""
+    return (seconds - ahead).reindex(column.index), ""
+
+
+def _without_zone(table: Table, text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Return the times without the name of their zone, and the seconds by which summer time puts each ahead."""
+    zones = text.str.extract(_ZONE)[1].fillna("")
+    winter = zones.replace(_SUMMER).str.replace(r"dt$", "st", regex=True)
+    table.refuse(TIME, winter != winter.iloc[0], "is in another time zone than the first row. Write the times in one")
+    return text.str.replace(_ZONE, r"\1", regex=True), 3600.0 * (zones != winter)
 
 
 def _seconds(stamps: pd.Series) -> pd.Series:

@@ -1,7 +1,8 @@
 """Matching a table's headings with the signals that are wanted from it.
 
-A heading fits a signal if they differ at most in letter case, spaces and a unit. Of several
-that fit, one wins only if it is plainly closer; otherwise the user has to choose.
+A heading fits a signal if they differ at most in letter case, spaces and a bracket. Of several
+that fit, one wins only if it is plainly closer; otherwise the user has to choose. So they do if
+the bracket is no unit, as it may say in any language that the column is a set-point.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpcontrol.errors import Error
+from gpcontrol.logs._headings import is_unit
 
 TIME = "time"
 DATE = "the date"  # A column of days beside the time of day.
@@ -34,19 +36,20 @@ class Wanted:
     def match(self, headings: Sequence[str]) -> dict[str, list[int]]:
         """Return the columns that fit each signal best; more than one means that it is ambiguous."""
         names = [*self.required, *self.optional]
-        bare = [UNIT.sub("", heading) for heading in headings]
-        forms = [(_fold(heading), _fold(short)) for heading, short in zip(headings, bare, strict=True)]
+        bare = {i: UNIT.sub("", heading) for i, heading in enumerate(headings) if heading}
+        forms = {i: (_fold(headings[i]), _fold(short)) for i, short in bare.items()}
         found = {name: [i] for name, i in self.chosen.items() if isinstance(i, int) and 0 <= i < len(headings)}
         searches = [(name, heading.strip()) for name, heading in self.chosen.items() if isinstance(heading, str)]
         if TIME in names and TIME not in self.chosen:
-            clocks = sorted(_CLOCKS, key=lambda clock: all(clock != whole for whole, _ in forms))
+            clocks = sorted(_CLOCKS, key=lambda clock: all(clock != whole for whole, _ in forms.values()))
             searches += [(TIME, spelling) for spelling in (*clocks, *_LAST_RESORTS)]
         searches += [(name, name) for name in names if name not in (TIME, *self.chosen)] + [(DATE, "date")]
         for name, spelling in searches:
             folded = _fold(spelling)
             taken = {i for columns in found.values() for i in columns}
             others = set() if name in self.chosen else set(names) - {name, *self.chosen}
-            fits = [i for i, form in enumerate(forms) if folded in form and i not in taken and bare[i] not in others]
+            fits = [i for i, form in forms.items() if folded in form and i not in taken]
+            fits = [i for i in fits if headings[i] == spelling or not others & {headings[i], bare[i]}]
             if name == TIME and spelling == "t":
                 fits = [i for i in fits if "T" not in bare[i]]
             exact = [i for i in fits if headings[i] == spelling]
@@ -66,6 +69,16 @@ class Wanted:
                     f"{table}: columns {listed} could each be {signal!r}. Choose one by its position "
                     f"from 0, as in columns={{{signal!r}: {columns[0]}}}."
                 )
+        for signal, (column, *_) in found.items():
+            heading, spelling = headings[column], self.chosen.get(signal, signal)
+            if signal not in (TIME, DATE) and isinstance(spelling, str) and _fold(heading) != _fold(spelling):
+                bracket = "".join(UNIT.findall(heading)[0])
+                if not is_unit(bracket):
+                    raise Error(
+                        f"{table}: {bracket!r} in the heading {heading!r} is no known unit, so that column may hold "
+                        f"something other than {signal!r}, such as its set-point. Name the right one of "
+                        f"{[h[:30] for h in headings[:20]]}, as in columns={{{signal!r}: 'its heading'}}."
+                    )
         if missing := [signal for signal in dict.fromkeys([*self.required, *self.chosen]) if signal not in found]:
             remedies = {
                 "If a state was not recorded, name it in `unlogged`.": missing != [TIME],

@@ -65,8 +65,12 @@ class Log:
     @property
     def digest(self) -> str:
         """Identifies the readings and inputs, whatever the file was called."""
-        values = np.nan_to_num(np.column_stack([self.states, *self.derived.values(), self.inputs])).astype("<f4")
-        return hashlib.sha256(values.tobytes()).hexdigest()
+        table = np.column_stack([self.states, *self.derived.values(), self.inputs])
+        # Single precision sees the same run in a file that was saved again. It would not see a small movement of a
+        # large value, so such columns are also taken from their least.
+        least, most = np.fmin.reduce(table), np.fmax.reduce(table)
+        moving = (table - least)[:, (least < most) & (most - least < 1e-4 * np.abs(most))]
+        return hashlib.sha256(np.nan_to_num(np.hstack([table, moving])).astype("<f4").tobytes()).hexdigest()
 
     def with_parameters(self, **values: float) -> Log:
         """Return this log with plant parameters that kept a known value throughout the run."""

@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gpcontrol.errors import Error
-from gpcontrol.logs._table import Table
+from gpcontrol.logs._table import MISSING, SWITCH, Table
 
-_MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "<na>", "nat")
-_SWITCH = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _MARKED = r"^[-+−]?\d*(?:[.,' ]\d{3})*([.,])\d+(?:e[+-]?\d+)?$"  # A number, and its last mark.
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"  # Thousands, given the marks between them.
@@ -18,7 +16,7 @@ _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+"  # Thousands, given the marks 
 def as_text(column: pd.Series) -> pd.Series:
     """Return the cells that hold something, as lower-case text."""
     text = pd.Series([normalize("NFKC", str(cell)).strip().lower() for cell in column.tolist()], column.index, object)
-    return text[~text.isin(_MISSING)]
+    return text[~text.isin(MISSING)]
 
 
 def decimal_mark(table: Table) -> str:
@@ -48,7 +46,7 @@ def numbers(table: Table, signal: str, decimal: str) -> pd.Series:
         values = column.astype(float)
     except (ValueError, TypeError):  # Only the cells that are no plain numbers take the slow way.
         plain = pd.to_numeric(column.astype(object), errors="coerce").notna()
-        text = as_text(column[~plain]).str.replace("\N{MINUS SIGN}", "-").replace(_SWITCH)
+        text = as_text(column[~plain]).str.replace("\N{MINUS SIGN}", "-").replace(SWITCH)
         grouped = text.str.fullmatch(_GROUPED.format(", '’") + r"(?:\.\d*)?")
         text = text.mask(grouped, text[grouped].str.replace("[, '’]", "", regex=True))
         table.refuse(signal, pd.to_numeric(text, errors="coerce").isna(), "is not a number. Correct or empty the cell")

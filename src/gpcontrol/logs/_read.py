@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,9 +13,10 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.logs._angles import refuse_wraps, towards_limits, unwrap
 from gpcontrol.logs._columns import DATE, TIME, Wanted
 from gpcontrol.logs._log import Log
-from gpcontrol.logs._resample import is_one_row_a_step, resample, typical_period
+from gpcontrol.logs._resample import MUCH, evened, is_one_row_a_step, resample, typical_period
 from gpcontrol.plant import Plant
 
 
@@ -51,7 +53,7 @@ def read_log(
     Raises:
         Error: Where the table can be read in more than one way, with the line and column.
     """
-    from gpcontrol.logs import _clock, _numbers, _rows, _table  # These import pandas.
+    from gpcontrol.logs import _clock, _kinds, _numbers, _rows, _table  # These import pandas.
 
     unlogged = (unlogged,) if isinstance(unlogged, str) else tuple(unlogged)
     _check_options(plant, unlogged, period, time_scale, decimal)
@@ -61,7 +63,7 @@ def read_log(
         raise Error(f"`columns` maps signals to headings, and {unknown.pop()!r} is not one of {names}.")
     headings = None if columns is None or isinstance(columns, Mapping) else [str(c) for c in columns]
     if isinstance(source, str | os.PathLike):
-        table = _table.from_file(Path(source), name or Path(source).name, wanted, headings, encoding)
+        table = _kinds.from_file(Path(source), name or Path(source).name, wanted, headings, encoding)
     else:
         table = _table.from_memory(source, name or "the table", wanted, headings)
 
@@ -74,10 +76,11 @@ def read_log(
         rows[TIME], unit = _clock.times(table, decimal, time_format, plant.dt / (time_scale or 1))
         rows[TIME] *= time_scale or 1
     rows = _rows.chronological(table, rows, plant)
+    refuse_wraps(table, rows, plant)
     _rows.check_values(table, rows, plant)
-    time = (rows[TIME] - rows[TIME].min()).to_numpy(dtype=float)
+    time = evened((rows[TIME] - rows[TIME].min()).to_numpy(dtype=float), plant.dt)
     _check_clock(table.name, time, plant.dt, "" if time_scale else unit)
-    return _assemble(table.name, plant, time, rows)
+    return _assemble(table.name, plant, time, unwrap(rows, plant))
 
 
 def _check_options(
@@ -115,13 +118,19 @@ def _assemble(name: str, plant: Plant, time: Array, rows: Any) -> Log:
     states, inputs, parameters = signals = plant.states.names, plant.inputs.names, plant.parameters.names
     logged = [signal for signal in parameters if signal in rows]
     others = [signal for signal in plant.outputs.names if signal not in states]
-    readings, held = rows.reindex(columns=[*states, *others]).to_numpy(float), rows[[*inputs, *logged]].to_numpy(float)
+    readings = rows.reindex(columns=[*states, *others]).to_numpy(float, copy=True)
+    held = rows[[*inputs, *logged]].to_numpy(float)
     pieces = list(resample(time, readings, held, plant.dt))
     if not pieces:
         raise Error(
             f"{name} spans {time[-1]:g} and has no whole step of {plant.dt:g} without a gap. "
             "Check for empty cells, and that the time is in the plant's unit (see time_scale)."
         )
+    _warn_of_loss(name, plant.dt, time, rows[[*inputs, *logged]], sum(len(piece[0]) - 1 for piece in pieces))
+    for angle in plant.angles:
+        column = [*states, *others].index(angle)
+        for _, stretch, _ in pieces:
+            stretch[:, column] = towards_limits(stretch[:, column], *plant.outputs.limits[angle])
     time, readings, held = (np.concatenate(part) for part in zip(*pieces, strict=True))
     given = np.full((len(time), len(parameters)), np.nan)
     given[:, np.isin(parameters, logged)] = held[:, len(inputs) :]
@@ -130,3 +139,17 @@ def _assemble(name: str, plant: Plant, time: Array, rows: Any) -> Log:
     segments = tuple(slice(start, stop) for start, stop in pairwise(edges))
     direct, derived = readings[:, : len(states)], dict(zip(others, readings[:, len(states) :].T, strict=True))
     return Log(name, plant.dt, signals, time, direct, applied, given, segments, plant.outputs.names, derived)
+
+
+def _warn_of_loss(name: str, dt: float, time: Array, held: Any, steps: int) -> None:
+    """Say so if many steps are left out that the table has rows for. Long gaps are plain to see, and do not count."""
+    intervals = np.diff(time)
+    spanned = int(intervals[intervals < 2.5 * dt].sum() / dt)
+    if spanned - steps > max(5, MUCH * spanned):
+        empty = held.isna().sum()
+        cause = (
+            f"{empty.idxmax()!r} has {empty.max():,} empty cells. If it kept its value there, fill them in"
+            if empty.max() >= (spanned - steps) / 2
+            else "Rows are missing, or unevenly stamped. If none is missing, give the time between rows as period="
+        )
+        warnings.warn(f"{name} spans {spanned:,} steps, but only {steps:,} of them can be used. {cause}.", stacklevel=4)

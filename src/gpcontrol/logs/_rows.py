@@ -7,15 +7,21 @@ import pandas as pd
 
 from gpcontrol.errors import Error
 from gpcontrol.logs._columns import TIME
+from gpcontrol.logs._resample import MUCH
 from gpcontrol.logs._table import Table
 from gpcontrol.plant import Plant
 
+_FEW_ROWS = 3
 _MAX_DISPLACEMENT = 3  # Rows further out of order than this suggest a clock that was set back.
 _INPUT_EXCESS = 0.05  # Of an input's range: less than this past a limit is taken for saturation.
 
 
 def chronological(table: Table, rows: pd.DataFrame, plant: Plant) -> pd.DataFrame:
     """Return `rows`, which has a column for the time and for each signal, sorted and with one row for each time."""
+    timeless = rows[TIME].isna() & rows.notna().any(axis="columns")
+    if timeless.sum() > max(_FEW_ROWS, MUCH * len(rows)):
+        remedy = "Fill them in or, if no sample is missing, give the time between rows as period="
+        table.refuse(TIME, timeless, f"is no time, and {timeless.sum():,} rows of values have none. {remedy}")
     rows = rows[rows[TIME].notna()]
     rows = rows[::-1] if rows[TIME].is_monotonic_decreasing else rows
     rows = rows if rows[TIME].is_unique else rows.drop_duplicates()
@@ -41,6 +47,8 @@ def check_values(table: Table, rows: pd.DataFrame, plant: Plant) -> None:
     limits = (plant.outputs + plant.inputs + plant.parameters).limits
     for signal in rows.columns.drop(TIME):
         values, (low, high) = rows[signal].dropna(), limits[signal]
+        if signal in plant.angles:  # Its readings may be from any turn that starts at -π or 0.
+            low, high = min(low, -np.pi), max(high, 2 * np.pi)
         if values.empty:
             raise Error(f"{table.name}: {table.headings[signal]!r} holds no numbers. Fill it, or see `unlogged`.")
         excess = np.maximum(low - values, values - high) / (high - low)
