@@ -9,7 +9,7 @@ import numpy as np
 
 import gpcontrol as gpc
 from gpcontrol import expr
-from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula, Polynomial, RidgeLaw
+from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula, Polynomial, Projection, RidgeLaw
 from gpcontrol.observer import design_observer
 from gpcontrol.plant import Signature
 
@@ -27,6 +27,28 @@ def ridge_law(plant, *, units=(8, 8), gain=None, noise=0.3, seed=0):
         layers[-1][:, :nx] += np.array(gain) * plant.states.radius
     rest = Polynomial(np.zeros((1, n_parameters)), np.zeros((1, nx + nu)))
     return RidgeLaw(signature, rest, 1 / box.radius, tuple(layers), anchored=True)
+
+
+def previewing(*, states=3, previewed=2, ahead=10, components=4, units=(16, 8), precision="float32"):
+    """The formula of a random law that reads a preview. Its parameter "load" has none, and its rest is a graph."""
+    rng, names = np.random.default_rng(0), [f"path {i}" for i in range(previewed)]
+    plant = gpc.Plant(
+        None,
+        dt=0.1,
+        states={f"x{i}": (-2, 3) for i in range(states)},
+        inputs={"u": (-5, 5), "v": (-4, 6)},
+        parameters={names[0]: (-1, 2), "load": (0.5, 1.5)} | dict.fromkeys(names[1:], (-1, 2)),
+        rate_limits={"v": 20.0},
+    )
+    signature = Signature(plant.dt, plant.states, plant.parameters, plant.inputs, True, tuple(names), ahead)
+    p = ca.SX.sym("p", len(plant.parameters))
+    rest = expr.to_graph(ca.Function("rest", [p], [ca.vertcat(*[p[0]] * states, p[1] * ca.sin(p[0]), 0.5)]))
+    basis = np.linalg.qr(rng.normal(size=(previewed * ahead, components)))[0].T
+    projection = Projection(basis, rng.uniform(0.5, 1, previewed * ahead), np.full(components, 0.4), 1e-3)
+    features = states + len(plant.parameters) + 2 + components
+    layers = [rng.normal(0, 0.1, (n, features + 1 + sum(units[:k]))) for k, n in enumerate((*units, 2))]
+    law = RidgeLaw(signature, rest, rng.uniform(0.5, 1, features), tuple(layers), True, projection)
+    return formula_of(plant, law, precision=precision)
 
 
 def formula_of(plant, law=None, *, precision="float32"):

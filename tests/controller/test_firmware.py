@@ -15,7 +15,6 @@ from teachers import lag
 
 import gpcontrol as gpc
 from gpcontrol import storage
-from gpcontrol.controller._local import FOURTH_ROOT
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wdouble-promotion"]
 BUILDS = [
@@ -152,12 +151,7 @@ def test_the_c_of_a_ridge_law_computes_its_expression(units, seed):
     np.testing.assert_allclose(controller(arguments), expected, atol=1e-4)
 
 
-def test_the_fourth_root_is_as_good_as_it_says():
-    r = np.linspace(0, 40, 400_001)
-    assert np.abs((1 + r) * (np.polyval(np.float32(FOURTH_ROOT[::-1]), r) ** -4 - np.exp(-r))).max() < 2e-7
-
-
-@pytest.mark.parametrize("name", ["points", "rational", "ridges"])
+@pytest.mark.parametrize("name", ["rational", "ridges"])
 def test_stored_files_of_format_2_give_their_recorded_bits(name):
     stored = gpc.load(Path(__file__).with_name(f"format-2-{name}.gpc"))
     assert stored.compiled.reproduces(stored.vectors)

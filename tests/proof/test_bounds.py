@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 
-import flint
 import numpy as np
 import pytest
 from formulas import controller_of, format_1, formula_of, ridge_law
 
 import gpcontrol as gpc
 from gpcontrol.controller import KernelLaw, Polynomial, Surface
-from gpcontrol.controller._arithmetic import FIT_ERROR
-from gpcontrol.controller._local import FOURTH_ROOT
 from gpcontrol.proof._curves import steady_curve
 from gpcontrol.proof._flow import Flow
 
@@ -50,7 +47,6 @@ def network():
 
 LAWS = {
     "rational points": (lambda: kernel_law(rational=True), 2),
-    "Matérn points": (kernel_law, 2),
     "points of format 1": (kernel_law, 1),
     "given kernel": (lambda: kernel_law(GIVEN), 2),
     "ridges": (network, 2),
@@ -78,7 +74,7 @@ def assert_enclosed(controller, flow, looseness):
 @pytest.mark.parametrize("name", LAWS)
 def test_bounds_hold_the_compiled_inputs(name, precision, looseness):
     law, version = LAWS[name]
-    controller = controller_of(replace(formula_of(PLANT, law(), precision=precision), version=version))
+    controller = controller_of(replace(formula_of(PLANT, precision=precision), law=law(), version=version))
     assert_enclosed(controller, flow_of(controller, PLANT), looseness)
 
 
@@ -87,18 +83,3 @@ def test_bounds_hold_the_inputs_of_a_stored_controller_of_format_1():
     signature = controller.signature
     plant = gpc.Plant(None, dt=signature.dt, states=signature.states.limits, inputs=signature.inputs.limits)
     assert_enclosed(controller, flow_of(controller, plant), 1e-9)
-
-
-def test_the_fit_of_the_kernel_is_as_good_as_the_bounds_assume():
-    """On each of many short stretches, by Taylor's theorem in ball arithmetic. Beyond 40, both are below 1e-13."""
-    flint.ctx.prec = 100
-
-    def error(r):
-        r = flint.arb_series([r, 1], prec=3)
-        root = sum(float(np.float32(coefficient)) * r**k for k, coefficient in enumerate(FOURTH_ROOT))
-        return ((1 + r) * (1 / root**4 - (-r).exp())).coeffs()
-
-    cuts = np.append(np.arange(0, 8, 2**-10), np.arange(8, 40.1, 2**-7))
-    for middle, half in zip((cuts[1:] + cuts[:-1]) / 2, np.diff(cuts) / 2, strict=True):
-        (value, slope, _), bend = error(flint.arb(middle)), error(flint.arb(middle, half))[2]
-        assert abs(value) + abs(slope) * half + abs(bend) * half**2 < FIT_ERROR

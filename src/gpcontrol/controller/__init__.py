@@ -1,6 +1,5 @@
 """What ships: a controller's numbers, its certificate, its file and its exports."""
 
-from gpcontrol.controller._arithmetic import Arithmetic, Points
 from gpcontrol.controller._certificate import Certificate, Claim
 from gpcontrol.controller._check import STAGES, Check
 from gpcontrol.controller._compiled import CompiledFormula
@@ -8,7 +7,11 @@ from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._controller import Controller
 from gpcontrol.controller._export import c_file_names, check_name
 from gpcontrol.controller._formula import Formula
-from gpcontrol.controller._ridge import ROUNDING, VECTOR, Polynomial, RidgeLaw
+from gpcontrol.controller._law_code import PointSum
+from gpcontrol.controller._polynomial import Polynomial
+from gpcontrol.controller._projection import Projection
+from gpcontrol.controller._ridge import ROUNDING, VECTOR, RidgeLaw
 from gpcontrol.controller._run import Run
+from gpcontrol.controller._step import StepCode
 from gpcontrol.controller._surfaces import KernelLaw, Surface
 from gpcontrol.controller._tested_on import model_facts

@@ -1,37 +1,27 @@
 """Keeping the plant's constraints that depend on the input, such as a voltage circle.
 
-The *window* is the box of inputs within their limits and rate limits. An input that keeps every constraint is left as
-it is. Otherwise the C looks in the window for one that does, in up to three stages of bounded length:
-
-1. Newton's steps towards the constraint that is broken most. For one smooth constraint, that is all it takes.
-2. The ellipsoid method, for the nearest such input in half-ranges. Each cut shrinks the volume that is left by a fixed
-   factor, so where the constraints are convex in the input, it cannot miss a set of inputs that is not tiny.
-3. Newton's steps from each side of the window, for constraints that are not convex.
-
-The result is always tested, so a failure is never silent. The test adds to each constraint a bound on its own rounding
-error, so that what passes in float32 also passes in exact arithmetic.
+The step tests its input on these graphs, and searches for another if it fails. The test adds to each constraint a bound
+on its own rounding error, so that what passes in float32 also passes in exact arithmetic.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpcontrol import expr, native
+from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.plant import Signals, Signature
 
 if TYPE_CHECKING:
     from gpcontrol.plant import Plant
 
-# From twice as far as a circle's radius, four steps reach it. More only put off the next stage.
-_NEWTON_STEPS = 8
-# The radius, in half-widths of the window, of the smallest ball of inputs that the cuts are counted for.
-_SMALLEST_BALL = 1e-5
+NEWTON_STEPS = 8
+"""From twice as far as a circle's radius, four steps reach it. More only put off the search's next stage."""
+
 # The error that each operation is allowed, in units of the precision. It covers the elementary functions too.
 _ROUNDINGS = 4
 _SAMPLES = 2000
@@ -57,8 +47,10 @@ class InputConstraints:
         import casadi as ca
 
         argument, u = ca.SX.sym("argument", len(signature.arguments)), ca.SX.sym("u", len(plant.inputs))
-        x, p, _ = (ca.vertcat(ca.SX(0, 1), *part) for part in signature.split(np.array(argument.elements(), object)))
-        rows = [row for row in plant.constraints(x, u, p).elements() if ca.depends_on(row, u)]
+        blocks = signature.blocks(argument)
+        rows = [
+            row for row in plant.constraints(blocks.states, u, blocks.parameters).elements() if ca.depends_on(row, u)
+        ]
         if not rows:
             return None
         rng = np.random.default_rng(0)
@@ -86,42 +78,19 @@ class InputConstraints:
     def __len__(self) -> int:
         return len(self.values["outputs"][0])
 
-    def c_source(self, name: str, precision: str, inputs: Signals) -> str:
-        """C99 for `static int NAME_keep(argument, low, high, input)`, which returns whether it found an input."""
-        n = len(inputs)
-        graphs = {"constraints": self.values, "slopes": self.slopes}
-        return native.render(
-            "gpcontrol.controller",
-            "constraints.c.j2",
-            name=name,
-            precision=precision,
-            real=native.C_TYPES[precision],
-            functions=[
-                expr.c_function(graph, f"{name}_input_{label}", precision=precision, prefix=f"{name}_math")
-                for label, graph in graphs.items()
-            ],
-            m=len(self),
-            nu=n,
-            radius=inputs.radius,
-            inside=_inside(inputs, precision),
-            newton_steps=_NEWTON_STEPS,
-            cuts=math.ceil(2 * n * (n + 1) * math.log(math.sqrt(n) / _SMALLEST_BALL)),
-            largest=float(np.finfo(precision).max),
-        )
-
     def expression(self, argument: Any, u: Any, window: tuple[Any, Any], inputs: Signals, precision: str) -> Any:
-        """The first stage alone, with more steps, on CasADi columns."""
+        """The search's first stage alone, with more steps, on CasADi columns."""
         import casadi as ca
 
         values, slopes = expr.from_graph(self.values), expr.from_graph(self.slopes)
-        for _ in range(4 * _NEWTON_STEPS):
+        for _ in range(4 * NEWTON_STEPS):
             excess, slope = ca.SX(0), ca.SX.zeros(len(inputs))
             each = zip(values(argument, u).elements(), ca.vertsplit(slopes(argument, u), len(inputs)), strict=True)
             for value, row in each:
                 excess, slope = ca.fmax(excess, value), ca.if_else(value > excess, row, slope)
             slope = ca.if_else(ca.if_else(slope > 0, u > window[0], u < window[1]), slope, 0)
             length = ca.sqrt(ca.sumsqr(slope) + 1e-60)
-            move = (excess / length + _inside(inputs, precision)) * slope / length * inputs.radius
+            move = (excess / length + overshoot(inputs, precision)) * slope / length * inputs.radius
             u = ca.fmin(ca.fmax(u - move, window[0]), window[1])
         return u
 
@@ -139,7 +108,7 @@ class InputConstraints:
         return cls(values, slopes, rate_limits)
 
 
-def _inside(inputs: Signals, precision: str) -> float:
+def overshoot(inputs: Signals, precision: str) -> float:
     """How far past a constraint Newton's step aims, in half-ranges: enough that rounding the input does not undo it."""
     return 4 * float(np.finfo(precision).eps) * float(np.max(np.abs(inputs.centre) / inputs.radius + 1))
 

@@ -43,7 +43,9 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
     opening = _render("opening.c.j2", context)
     code = {ending: opening + _code(parts, context) for ending, parts in ((".c", step), ("_model.c", model)) if parts}
     entries = ["step", "update", *(["check"] if formula.check else [])]
-    stack = {entry: stack_bytes("".join(code.values()), f"{name}_{entry}", formula.precision) for entry in entries}
+    stack = {entry: stack_bytes("".join(code.values()), f"{name}_{entry}", formula.precision) for entry in entries[1:]}
+    step_stack = expr.stack_bytes(_step.step_routine(formula), formula.precision)
+    stack = {"step": step_stack} | {entry: size + step_stack for entry, size in stack.items()}
     files = {
         ".c": code[".c"],
         ".h": _render("controller.h.j2", context | {"stack": stack}),
@@ -66,12 +68,14 @@ def rendered(template: str, formula: Formula, name: str, **context: Any) -> str:
 
 
 def _code(parts: list[str], context: dict[str, Any]) -> str:
-    """These templates, after the lines that hold a compiler to their arithmetic, and the functions that they call."""
-    code = "".join(_render(f"{part}.c.j2", context | {"parts": parts}) for part in ("helpers", *parts))
-    code = expr.with_elementary(
-        code, precision=context["precision"], prefix=f"{context['name']}_math", vectorised=False
-    )
-    return _render("exact.c.j2", context) + code
+    """The step if it is among the parts, then these templates and the functions that they call."""
+    name, precision = context["name"], context["precision"]
+    routines = expr.c_source([_step.step_routine(context["formula"])] if "step" in parts else [], name, precision)
+    templates = ["helpers", *(part for part in parts if part != "step")] if parts != ["step"] else []
+    code = "".join(_render(f"{part}.c.j2", context | {"parts": parts}) for part in templates)
+    blocks = expr.with_elementary(code, precision=precision, prefix=f"{name}_math", vectorised=False)
+    called = blocks[: len(blocks) - len(code)].split("\n\n")[1:]
+    return routines + "".join(f"\n{block}\n" for block in called if block not in routines) + code
 
 
 def _render(template: str, context: dict[str, Any]) -> str:
@@ -80,10 +84,9 @@ def _render(template: str, context: dict[str, Any]) -> str:
 
 def _context(formula: Formula, name: str) -> dict[str, Any]:
     return {
-        **_step.context(formula, check_name(name)),
         **_update.context(formula),
         "formula": formula,
-        "name": name,
+        "name": check_name(name),
         "real": native.C_TYPES[formula.precision],
         "precision": formula.precision,
         "nx": len(formula.box),

@@ -1,148 +1,146 @@
-"""The arithmetic of format 1: kernels at points, as C. This module and its templates are frozen.
+"""The arithmetic of the user's own kernels, and of the Matérn points of format 1. It is frozen.
 
 Saved controllers are rebuilt from here, so the operations and their order are part of the file format: a change to
-either changes the certified bits. That is why the kernels and the elementary functions stand here a second time.
+either changes the certified bits. That is why the kernels stand here a second time. Sums run from left to right. Each
+lane keeps its own sum over the points, so the loop vectorises with no change to the order of additions.
 """
 
+import functools
 import math
-from dataclasses import dataclass, field
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gpcontrol import native
+from gpcontrol import expr
 from gpcontrol.arrays import Array
+from gpcontrol.controller._law_code import LawCode, PointSum
+from gpcontrol.controller._local import LANES, TABLE, across_lanes, offsets
 from gpcontrol.controller._surfaces import KernelLaw, Surface
+from gpcontrol.expr import Routine, Term, View
 from gpcontrol.gp import kernels
 
-_VECTOR, _MOST_LANES = 8, 32
+_MOST_LANES = 32
+
+_OfPoint = Callable[[Term], Term]
 
 
-@dataclass
-class _Term:
-    """The C for one point's kernel value. `table[block][k][lane]` is that point's entry of `columns[k]`."""
+def code(law: KernelLaw) -> LawCode:
+    r, frame = Routine("law", "The input, before its limits.", inline=True), law.frame
+    a, y = r.input("a", len(frame)), r.output("y", len(law.surfaces))
+    z = r.local("z", len(frame))
+    z[:] = [(a[i] - frame.centre[i]) * (1 / frame.radius[i]) for i in range(len(frame))]
+    sums: list[PointSum | None] = [None] * len(law.surfaces)
+    for k, surface in enumerate(law.surfaces):
+        plane = _in_order([surface.affine[-1], *(slope * z[i] for i, slope in enumerate(surface.affine[:-1]))])
+        if not len(surface.weights):
+            y[k] = plane
+        elif surface.kernel is not None:
+            y[k] = r.result_of("input", _given(k, surface.kernel, law.points(surface), surface.weights), a, plane)
+        else:
+            sums[k] = points = _local(k, surface)
+            y[k] = r.result_of("input", points.surface, z, plane)
+    return LawCode(r, points=tuple(sums))
 
-    name: str
-    precision: str
-    columns: list[Array] = field(default_factory=list)
-    before: list[str] = field(default_factory=list)
-    inside: list[str] = field(default_factory=list)
-    functions: set[str] = field(default_factory=set)
 
-    def number(self, value: float) -> str:
-        return native.literal(value, self.precision)
+def _in_order(terms: Iterable[expr.Operand]) -> Term:
+    return functools.reduce(operator.add, map(expr.term, terms))
 
-    def entry(self, column: Array) -> str:
-        self.columns.append(column)
-        return f"table[block][{len(self.columns) - 1}][lane]"
 
-    def let(self, expression: str, *, once: bool = False) -> str:
-        """Name an expression, computed for each point or `once` before them."""
-        variable = f"v{len(self.before) + len(self.inside)}"
-        (self.before if once else self.inside).append(f"{variable} = {expression}")
-        return variable
+def _lanes(count: int) -> tuple[int, int]:
+    """How many lanes so many points are summed in, and how many points that makes with the padding."""
+    blocks = -(-count // _MOST_LANES)
+    lanes = LANES * -(-count // (blocks * LANES))
+    return lanes, blocks * lanes
 
-    def call(self, function: str, argument: str) -> str:
-        self.functions |= {function, "sqrt"} if function == "asin" else {function}
-        return f"{self.name}_{function}({argument})"
 
-    def squares(self, values: list[str]) -> str:
-        return " + ".join(f"{value} * {value}" for value in values)
+def _table(name: str, numbers: Array, about: str = "") -> View:
+    """With a column for each point, and zeros up to the last lane."""
+    count = numbers.shape[1]
+    return expr.table(name, np.pad(numbers.astype(float), [(0, 0), (0, _lanes(count)[1] - count)]), about)
 
-    def matern(self, nu: float, squared_distance: str) -> str:
-        """Of a distance that already holds the factor sqrt(2 nu)."""
-        r = self.let(self.call("sqrt", squared_distance))
-        one = self.number(1)
-        factor = {0.5: "", 1.5: f"({one} + {r}) * ", 2.5: f"({one} + {r} + {r} * {r} * {self.number(1 / 3)}) * "}[nu]
-        return self.let(factor + self.call("exp", f"-{r}"))
 
-    def local(self, centres: Array, metrics: Array) -> str:
-        d = centres.shape[1]
-        offsets = [self.let(f"z[{i}] - {self.entry(centres[:, i])}") for i in range(d)]
-        rows = [" + ".join(f"{self.entry(metrics[:, i, j])} * {offsets[j]}" for j in range(i, d)) for i in range(d)]
-        return self.matern(1.5, self.squares([self.let(row) for row in rows]))
+def _over_points(r: Routine, count: int, value: _OfPoint) -> Term:
+    lanes, padded = _lanes(count)
+    sums = r.local("sum", lanes)
+    if padded == lanes:
+        for j in r.lanes(lanes):
+            sums[j] = value(j)
+    else:
+        sums[:] = 0.0
+        for first in r.loop(0, padded, lanes):
+            for j in r.lanes(lanes):
+                sums[j] += value(first + j)
+    for j in r.loop(LANES if lanes > LANES else 0):
+        sums[j] = _in_order(sums[start + j] for start in range(0, lanes, LANES))
+    return across_lanes(sums)
 
-    def primitive(self, kernel: kernels.Primitive, points: Array) -> str:
-        stretch = math.sqrt(2 * kernel.nu) if isinstance(kernel, kernels.Matern) else 1.0
-        columns = kernel.columns(points.shape[1])
-        own = [self.let(f"a[{i}] * {self.number(stretch / scale)}", once=True) for i, scale in columns]
-        theirs = [points[:, i] * (stretch / scale) for i, scale in columns]
-        if isinstance(kernel, kernels.Arcsine):
-            base = 0.5 + kernel.bias * kernel.bias
-            length = np.sqrt(sum((column * column for column in theirs), start=np.full(len(points), base)))
-            shrink = self.let(
-                f"{self.number(1)} / " + self.call("sqrt", f"{self.number(base)} + {self.squares(own)}"), once=True
-            )
-            products = [f"{a} * {self.entry(b / length)}" for a, b in zip(own, theirs, strict=True)]
-            inner = " + ".join([self.entry(kernel.bias * kernel.bias / length), *products])
-            return self.let(f"{self.number(2 / math.pi)} * " + self.call("asin", f"({inner}) * {shrink}"))
-        if isinstance(kernel, kernels.Linear):
-            return self.let(" + ".join(f"{a} * {self.entry(b)}" for a, b in zip(own, theirs, strict=True)))
-        squares = self.squares([self.let(f"{a} - {self.entry(b)}") for a, b in zip(own, theirs, strict=True)])
+
+def _matern(r: Routine, nu: float, square: Term) -> Term:
+    """Of a squared distance that already holds the factor 2 nu."""
+    d = r.let("distance", square.sqrt())
+    decay = expr.apply("kernel_exp", -d)
+    return {0.5: decay, 1.5: (1.0 + d) * decay, 2.5: (1.0 + d + d * d * (1 / 3)) * decay}[nu]
+
+
+def _local(k: int, surface: Surface) -> PointSum:
+    assert surface.metrics is not None
+    count, d = surface.centres.shape
+    numbers = np.column_stack([surface.weights, surface.centres, surface.metrics[:, *np.triu_indices(d)]])
+    table = _table(f"points{k}", numbers.T, TABLE)
+
+    point = Routine(f"point{k}", f"What point j adds to input {k}, at the scaled argument z.", inline=True)
+    z, column = point.input("z", d), table.column(point.scalar("j", "int"))
+    rows = [point.let(f"v{i}", _in_order(products)) for i, products in enumerate(offsets(point, z, column))]
+    point.returns(column[0] * _matern(point, 1.5, _in_order(v * v for v in rows)))
+
+    r = Routine(f"surface{k}", f"Input {k}: its plane and its points.", inline=True)
+    z, plane = r.input("z", d), r.scalar("plane")
+    r.returns(plane + _over_points(r, count, lambda j: r.result_of("value", point, z, j)))
+    return PointSum(r, point, table)
+
+
+def _given(k: int, kernel: kernels.Kernel, points: Array, weights: Array) -> Routine:
+    r = Routine(f"surface{k}", f"Input {k}: its plane and its points.", inline=True)
+    a, plane = r.input("a", points.shape[1]), r.scalar("plane")
+    weight = _table("weights", weights[None]).row(0)
+    terms = [
+        (math.prod(factor.std * factor.std for factor in term), [_primitive(r, a, factor, points) for factor in term])
+        for term in kernel.terms
+    ]
+
+    def value(j: Term) -> Term:
+        products = [math.prod((factor(j) for factor in factors), start=expr.term(size)) for size, factors in terms]
+        return weight[j] * _in_order(products)
+
+    return r.returns(plane + _over_points(r, len(weights), value))
+
+
+def _primitive(r: Routine, a: View, kernel: kernels.Primitive, points: Array) -> _OfPoint:
+    """Computes what all points share, and gives the kernel of one."""
+    stretch = math.sqrt(2 * kernel.nu) if isinstance(kernel, kernels.Matern) else 1.0
+    columns = kernel.columns(points.shape[1])
+    own = [r.let("scaled", a[i] * (stretch / scale)) for i, scale in columns]
+    theirs = np.array([points[:, i] * (stretch / scale) for i, scale in columns])
+    if isinstance(kernel, kernels.Arcsine):
+        base = 0.5 + kernel.bias * kernel.bias
+        length = np.sqrt(sum((row * row for row in theirs), start=np.full(len(points), base)))
+        shrink = r.let("shrink", 1.0 / _in_order([base, *(v * v for v in own)]).sqrt())
+        table = _table("points", np.vstack([theirs / length, kernel.bias * kernel.bias / length]))
+
+        def arcsine(j: Term) -> Term:
+            inner = _in_order([table[-1, j], *(v * table[i, j] for i, v in enumerate(own))])
+            return 2 / math.pi * expr.apply("kernel_asin", inner * shrink)
+
+        return arcsine
+    table = _table("points", theirs)
+    if isinstance(kernel, kernels.Linear):
+        return lambda j: _in_order(v * table[i, j] for i, v in enumerate(own))
+
+    def stationary(j: Term) -> Term:
+        square = _in_order(d * d for d in [r.let("d", v - table[i, j]) for i, v in enumerate(own)])
         if isinstance(kernel, kernels.Matern):
-            return self.matern(kernel.nu, squares)
-        return self.let(self.call("exp", f"{self.number(-0.5)} * ({squares})"))
+            return _matern(r, kernel.nu, square)
+        return expr.apply("kernel_exp", -0.5 * square)
 
-    def given(self, kernel: kernels.Kernel, points: Array) -> str:
-        return " + ".join(
-            " * ".join(
-                [self.number(math.prod(k.std * k.std for k in term)), *(self.primitive(k, points) for k in term)]
-            )
-            for term in kernel.terms
-        )
-
-
-def surface_context(law: KernelLaw, surface: Surface, name: str, precision: str) -> dict[str, Any]:
-    term, m = _Term(name, precision), len(surface.weights)
-    value, blocks = "", np.empty((0, 0, 0))
-    if m:
-        weight = term.entry(surface.weights)
-        if surface.kernel is not None:
-            value = f"{weight} * ({term.given(surface.kernel, law.points(surface))})"
-        elif surface.metrics is not None:
-            value = f"{weight} * {term.local(surface.centres, surface.metrics)}"
-        count = -(-m // _MOST_LANES)
-        lanes = _VECTOR * -(-m // (count * _VECTOR))
-        table = np.zeros((len(term.columns), count * lanes))
-        table[:, :m] = term.columns
-        blocks = table.reshape(-1, count, lanes).transpose(1, 0, 2)
-    return {"term": term, "value": value, "blocks": blocks, "affine": surface.affine}
-
-
-def c_source(law: KernelLaw, name: str, precision: str) -> str:
-    """C99 for `static void NAME_law(const real a[], real y[])`, and for all that it calls."""
-    surfaces = [surface_context(law, surface, name, precision) for surface in law.surfaces]
-    functions = set().union(*(surface["term"].functions for surface in surfaces))
-    return _elementary(name, precision, functions) + native.render(
-        "gpcontrol.controller",
-        "format1.c.j2",
-        law=law,
-        surfaces=surfaces,
-        name=name,
-        precision=precision,
-        real=native.C_TYPES[precision],
-        nx=len(law.frame),
-    )
-
-
-def _elementary(prefix: str, precision: str, functions: set[str]) -> str:
-    """Branch-free C for `PREFIX_sqrt`, `PREFIX_exp` (of numbers up to 0) and `PREFIX_asin`; the last needs the first.
-
-    They use only operations that IEEE 754 rounds exactly, so every conforming target gives the same bits.
-    Both series are Taylor's, cut where the remainder falls below the precision.
-    """
-    single = precision == "float32"
-    ln2_high = 0.693359375 if single else 0.6931471803691238  # So few bits that its whole multiples are exact.
-    ln2_low = math.log(2) - ln2_high if single else 1.9082149292705877e-10
-    return native.render(
-        "gpcontrol.controller",
-        "format1_elementary.c.j2",
-        prefix=prefix,
-        precision=precision,
-        real=native.C_TYPES[precision],
-        functions=functions,
-        ln2=(ln2_high, ln2_low),
-        exp_series=[1 / math.factorial(k) for k in range(7 if single else 13)],
-        asin_series=[math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(9 if single else 23)],
-        pi=math.pi,
-    )
+    return stationary

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpcontrol import storage
+from gpcontrol import expr, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller._check import Check
 from gpcontrol.controller._constraints import InputConstraints
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from gpcontrol.observer import Observer
     from gpcontrol.plant import Plant
 
-VERSION = 2
+VERSION = 3
 """The file format that a new formula is saved in."""
 
 _LAWS: dict[str, type[KernelLaw | RidgeLaw]] = {"kernels": KernelLaw, "ridges": RidgeLaw}
@@ -56,7 +56,8 @@ class Formula:
         constraints: The plant's constraints that depend on the input, if it has any.
         observer: What makes the argument from the readings. Without one, the readings are the states.
         check: The look-ahead on the model, if there is one.
-        version: The file format, which decides the arithmetic of a kernel law.
+        version: The file format. A formula that was read is saved in the same one.
+        resting: For a kernel law, from the parameters to the state and the input at rest. A ridge law holds its own.
     """
 
     law: KernelLaw | RidgeLaw
@@ -69,6 +70,11 @@ class Formula:
     observer: Observer | None = None
     check: Check | None = None
     version: int = VERSION
+    resting: expr.Graph | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.law, KernelLaw) and self.law.has_matern_points and self.version > 1:
+            raise ValueError("no release writes Matérn points in this format")
 
     @classmethod
     def of(
@@ -81,9 +87,11 @@ class Formula:
         rest: Array,
         limits: Array,
         moves: Array,
+        resting: expr.Graph | None = None,
     ) -> Formula:
         """The formula that applies `law` to `plant`, and keeps that plant's constraints on the inputs."""
-        return cls(law, precision, box, rest, limits, moves, InputConstraints.of(plant, law.signature, precision))
+        constraints = InputConstraints.of(plant, law.signature, precision)
+        return cls(law, precision, box, rest, limits, moves, constraints, resting=resting)
 
     @property
     def signature(self) -> Signature:
@@ -128,6 +136,7 @@ class Formula:
             return content | law | {"surfaces": [a | b for a, b in zip(law["surfaces"], ranges, strict=True)]}
         (basis,) = (name for name, kind in _LAWS.items() if isinstance(self.law, kind))
         optional = {name: part.to_json() for name in _OPTIONAL if (part := getattr(self, name)) is not None}
+        optional |= {} if self.resting is None else {"resting": self.resting}
         return content | {"basis": basis, "law": law, "ranges": ranges} | optional
 
     @classmethod
@@ -140,6 +149,7 @@ class Formula:
         count = len(signature.inputs)
         limits = np.array([entry["limits"] for entry in content["ranges"]], dtype=float).T
         moves = np.array([entry["moves"] or (-np.inf, np.inf) for entry in content["ranges"]], dtype=float).T
+        sizes = [len(signature.parameters)], [len(signature.states) + count]
         formula = cls(
             _LAWS[content["basis"]].from_json(content["law"], signature),
             content["precision"],
@@ -148,6 +158,7 @@ class Formula:
             limits,
             moves,
             version=version,
+            resting=expr.checked_graph(content["resting"], *sizes) if "resting" in content else None,
             **{name: read(content[name], signature) for name, read in _OPTIONAL.items() if name in content},
         )
         if formula.box.names != signature.arguments.names or formula.rest.shape != (count,):

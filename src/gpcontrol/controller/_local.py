@@ -1,62 +1,67 @@
-"""The arithmetic of format 2 for points that each have their own length scales. It is part of the file format.
+"""The arithmetic of rational points, `weight / (1 + |metric (argument - place)|²)`. It is part of the file format.
 
-It is arranged so that few operations wait for one another. The frame is folded into each point's numbers. A rational
-point takes one division, and nothing else that is slow. For a Matérn point in float32,
-
-    (1 + r) exp(-r)  is computed as  (1 + r) / P(r)⁴,
-
-whose even and odd parts need only r², and so are worked out while the square root is.
+It is arranged so that few operations wait for one another. The frame is folded into each point's numbers, and a point
+takes one division and nothing else that is slow. Each lane keeps its own sum, so loops vectorise with no change to the
+order of additions.
 """
-
-from typing import Any
 
 import numpy as np
 
-from gpcontrol import native
-from gpcontrol.arrays import Array
-from gpcontrol.controller._sums import total
+from gpcontrol import expr
+from gpcontrol.controller._law_code import LawCode, PointSum
 from gpcontrol.controller._surfaces import KernelLaw, Surface
+from gpcontrol.expr import Routine, Term, View
 
-FOURTH_ROOT = (1.0, 0.25, 0.031248739, 0.00260738749, 0.00015992824, 9.26190751e-06, 1.2554051e-07, 2.99420755e-08)
-"""P, from its constant up: the minimax fit for which the kernel is off by at most 2e-7 at any distance."""
-
-# Further Matérn points count as this far. That avoids subnormal numbers, which some targets flush to zero.
-_FARTHEST = {"float32": 40.0, "float64": 200.0}
-_LANES = 8
+LANES = 8
+TABLE = "A column for each point: its weight, its place, then the upper triangle of its metric."
 
 
-def c_source(law: KernelLaw, name: str, precision: str) -> str:
-    """C99 for `static void NAME_law(const real a[], real y[])`."""
-    return native.render(
-        "gpcontrol.controller",
-        "local.c.j2",
-        law=law,
-        surfaces=[surface_context(law, surface) for surface in law.surfaces],
-        name=name,
-        precision=precision,
-        real=native.C_TYPES[precision],
-        nx=len(law.frame),
-        lanes=_LANES,
-        root=FOURTH_ROOT,
-        farthest=_FARTHEST[precision],
-        total=total,
-        padded=_padded,
-    )
+def code(law: KernelLaw) -> LawCode:
+    r, frame = Routine("law", "The input, before its limits.", inline=True), law.frame
+    a, y = r.input("a", len(frame)), r.output("y", len(law.surfaces))
+    sums = tuple(_points(law, each, k) if len(each.weights) else None for k, each in enumerate(law.surfaces))
+    for k, (surface, points) in enumerate(zip(law.surfaces, sums, strict=True)):
+        slopes = surface.affine[:-1] / frame.radius
+        plane = expr.total([float(surface.affine[-1]), *(s * (a[i] - frame.centre[i]) for i, s in enumerate(slopes))])
+        y[k] = plane if points is None else r.result_of("input", points.surface, a, plane)
+    return LawCode(r, points=sums)
 
 
-def _padded(table: Array) -> Array:
-    """With zero columns, so that the points past the last whole lanes are one, half the lanes or all of them."""
-    extra = table.shape[1] % _LANES
-    return np.pad(table, ((0, 0), (0, 0 if extra <= 1 else -extra % (_LANES // 2))))
+def offsets(r: Routine, z: View, column: View) -> list[list[Term]]:
+    """The products that make up each row of `metric (z - place)`, for the point with this column of a table."""
+    d = len(z)
+    differences, metric = [r.let(f"d{i}", z[i] - column[1 + i]) for i in range(d)], iter(column[1 + d :])
+    return [[next(metric) * difference for difference in differences[i:]] for i in range(d)]
 
 
-def surface_context(law: KernelLaw, surface: Surface) -> dict[str, Any]:
-    """`table` has a column for each point: its weight, its place, then its metric's upper triangle by rows."""
+def across_lanes(sums: View) -> Term:
+    """The total, in the order in which a processor folds a vector."""
+    return expr.total([sums[lane] for lane in (0, 4, 2, 6, 1, 5, 3, 7)])
+
+
+def _points(law: KernelLaw, surface: Surface, k: int) -> PointSum:
     assert surface.metrics is not None
-    rows, columns = np.triu_indices(len(law.frame))
-    metrics = (surface.metrics / law.frame.radius)[:, rows, columns]
-    return {
-        "table": np.column_stack([surface.weights, law.points(surface), metrics]).T,
-        "slopes": surface.affine[:-1] / law.frame.radius,
-        "level": surface.affine[-1],
-    }
+    d, count, name = len(law.frame), len(surface.weights), law.signature.inputs.names[k]
+    whole, extra = count // LANES * LANES, count % LANES
+    spare = 0 if extra <= 1 else -extra % (LANES // 2)
+    metrics = (surface.metrics / law.frame.radius)[:, *np.triu_indices(d)]
+    numbers = np.column_stack([surface.weights, law.points(surface), metrics]).T
+    table = expr.table(f"points{k}", np.pad(numbers, [(0, 0), (0, spare)]), TABLE)
+
+    point = Routine(f"point{k}", f"What point j adds to input {k}, {name}.", inline=True)
+    a, column = point.input("a", d), table.column(point.scalar("j", "int"))
+    rows = [point.let(f"v{i}", expr.total(products)) for i, products in enumerate(offsets(point, a, column))]
+    point.returns(column[0] / expr.total([1.0, *(v * v for v in reversed(rows))]))
+
+    r = Routine(f"surface{k}", f"Input {k}: its plane and its points.", inline=True)
+    a, plane = r.input("a", d), r.scalar("plane")
+    sums, rest = r.local("sum", LANES), r.local("rest", extra + spare)
+    for j in r.lanes(min(whole, LANES)):
+        sums[j] = r.result_of("value", point, a, j)
+    for first in r.loop(LANES, whole, LANES):
+        for j in r.lanes(LANES):
+            sums[j] += r.result_of("value", point, a, first + j)
+    for j in r.lanes(extra, spare=spare):
+        rest[j] = r.result_of("value", point, a, whole + j)
+    others = expr.total([plane, *rest[:extra]])
+    return PointSum(r.returns(others + across_lanes(sums) if whole else others), point, table)

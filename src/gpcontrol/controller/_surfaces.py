@@ -49,8 +49,8 @@ class Surface:
 class KernelLaw:
     """A surface for each input. `frame` is the box of arguments that is scaled to ±1.
 
-    Points with their own length scales are `1 / (1 + r²)` if `rational`, which is what training makes. Stored files
-    can also hold the Matérn function `(1 + r) exp(-r)`.
+    Points with their own length scales are `1 / (1 + r²)` if `rational`, which is what training makes. Files of
+    format 1 hold the Matérn function `(1 + r) exp(-r)`.
     """
 
     signature: Signature
@@ -62,6 +62,10 @@ class KernelLaw:
     def size(self) -> int:
         """The number of points, over all inputs."""
         return sum(len(surface.weights) for surface in self.surfaces)
+
+    @property
+    def has_matern_points(self) -> bool:
+        return not self.rational and any(surface.kernel is None for surface in self.surfaces)
 
     def points(self, surface: Surface) -> Array:
         """A surface's points (m, n_args) in the user's units."""
@@ -95,4 +99,7 @@ class KernelLaw:
         if frame.names != signature.arguments.names or len(content["surfaces"]) != len(signature.inputs):
             raise ValueError("its parts disagree about the signals")
         surfaces = tuple(Surface.from_json(surface, frame.names) for surface in content["surfaces"])
-        return cls(signature, frame, surfaces, bool(content.get("rational")))
+        rational = bool(content.get("rational"))
+        if rational and any(surface.kernel is not None for surface in surfaces):
+            raise ValueError("its points are of two kinds")
+        return cls(signature, frame, surfaces, rational)

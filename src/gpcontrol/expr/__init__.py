@@ -13,9 +13,10 @@ from gpcontrol.expr._builder import Builder, Value
 from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_data
 from gpcontrol.expr._elementary import with_elementary
 from gpcontrol.expr._intervals import MOST_SYMBOLS, TAPE_TYPES, Tape, with_forms
+from gpcontrol.expr._parts import needed, operands_of, part_of
 from gpcontrol.expr._routine import Field, Members, Record, Routine
-from gpcontrol.expr._terms import Operand, Term, Variable, View, apply, table, term, total, where
-from gpcontrol.expr._traced import needed, operands_of, routine_of
+from gpcontrol.expr._terms import Operand, Term, Variable, View, apply, every, table, term, total, where
+from gpcontrol.expr._traced import routine_of
 from gpcontrol.expr._unroll import Entry, Unroller, unrolled
 from gpcontrol.expr._writer import c_declaration, c_record, c_source
 

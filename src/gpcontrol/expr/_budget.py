@@ -44,7 +44,7 @@ def stack_bytes(routine: Routine, precision: str) -> int:
             elif part.operation not in ("read", "constant"):
                 slots = _CHOICE_SLOTS if part.operation in ("where", "and", "or") else 1
                 frame += slots * (real if part.kind == "real" else 4)
-            if part.operation in FUNCTIONS or part.operation == "finite":
+            if part.operation in FUNCTIONS or part.operation in ("finite", "within", "between"):
                 below = max(below, call_depth(part.operation) * (_ELEMENTARY_SLOTS * real + _ELEMENTARY_BYTES))
         for statement in routine.statements():
             if isinstance(statement, Declare) and (statement.storage.size or statement.storage.writable):

@@ -10,6 +10,7 @@ A *view* is an array, or a part of one. It is indexed like NumPy's, by Python in
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -139,8 +140,12 @@ class Term:
         return Term("finite", "bool", term(self, "real"))
 
     def within(self, low: Operand, high: Operand) -> Term:
-        """False for NaN."""
-        return (self >= low) & (self <= high)
+        """Whether a real lies in this closed interval. False for NaN."""
+        return Term("within", "bool", *(term(each, "real") for each in (self, low, high)))
+
+    def between(self, low: Operand, high: Operand) -> Term:
+        """The same for the open interval."""
+        return Term("between", "bool", *(term(each, "real") for each in (self, low, high)))
 
     def as_real(self) -> Term:
         return Term("real", "real", term(self, "int"))
@@ -249,6 +254,10 @@ def total(terms: Sequence[Operand] | View) -> Term:
     return total(parts[:half]) + total(parts[half:])
 
 
+def every(conditions: Sequence[Term]) -> Term:
+    return functools.reduce(operator.and_, conditions) if conditions else term(True)
+
+
 Index = Term | int
 
 
@@ -273,6 +282,13 @@ class View:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """The numbers of the whole table that this is a view of."""
+        if self.storage.values is None:
+            raise TypeError(f"{self.storage.name} is no table")
+        return self.storage.values
 
     @property
     def contiguous(self) -> bool:

@@ -9,6 +9,7 @@ import heapq
 from collections.abc import Callable, Sequence
 
 from gpcontrol.expr._c import Graph
+from gpcontrol.expr._parts import needed
 from gpcontrol.expr._routine import Routine
 from gpcontrol.expr._terms import Term, View, apply, term, where
 
@@ -62,20 +63,6 @@ def routine_of(graph: Graph, name: str, about: str = "", *, inline: bool = False
     for view, output in zip(outputs, graph["outputs"], strict=True):
         view[:] = [_value(graph, inputs, k, known) for k in output]
     return routine
-
-
-def needed(graph: Graph, results: Sequence[int]) -> list[int]:
-    """The nodes that these depend on, and they themselves, in order."""
-    wanted = set(results)
-    for k in range(max(results, default=-1), -1, -1):
-        if k in wanted:
-            wanted.update(operands_of(graph["nodes"][k]))
-    return sorted(wanted)
-
-
-def operands_of(node: Sequence[object]) -> list[int]:
-    """The earlier nodes that a node reads."""
-    return [] if node[0] in ("input", "constant", "range") else list(node[1:])  # type: ignore[arg-type]
 
 
 def _inputs(routine: Routine, graph: Graph) -> list[View]:

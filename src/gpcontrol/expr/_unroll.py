@@ -196,6 +196,9 @@ class Unroller:
                 return self._choose(*values)
             case "gt" | "ge":
                 return apply("lt" if operation == "gt" else "le", b, a)
+            case "within" | "between":
+                test = "le" if operation == "within" else "lt"
+                return apply("and", apply(test, values[1], a), apply(test, a, b))
             case "real":
                 return a
             case "int":

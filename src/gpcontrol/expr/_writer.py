@@ -97,6 +97,15 @@ def _comment(text: str, indent: str) -> list[str]:
     return [f"{indent}{' *' if k else '/*'} {line}{' */' if k == last else ''}" for k, line in enumerate(lines)]
 
 
+def _wrapped(line: str, after: str, deeper: str) -> Iterator[str]:
+    """Broken where `after` stands, as far as that keeps it within the width."""
+    indent = line[: len(line) - len(line.lstrip())] + deeper
+    while len(line) > _WIDTH and (cut := line.rfind(after, len(indent), _WIDTH)) > 0:
+        yield line[: cut + 1]
+        line = indent + line[cut + len(after) :]
+    yield line
+
+
 class _Writer:
     """`functions` gathers the elementary functions that the text calls."""
 
@@ -133,7 +142,7 @@ class _Writer:
             if not any(storage in self._used for storage in argument.storages):
                 place = argument.place
                 lines.append(f"    (void){place.name if isinstance(place, Members) else self._label(place)};")
-        lines += self._block(routine.body, "    ")
+        lines += (part for line in self._block(routine.body, "    ") for part in _wrapped(line, ") ", "    "))
         if (result := routine.result) is not None:
             lines.append(
                 f"    return {f'(int){self._operand(result)}' if result.kind == 'int' else self._term(result)};"
@@ -153,8 +162,8 @@ class _Writer:
             f"{indent}static const {self.type(table.kind)} {label}[{table.size}] = {{",
         ]
         for row in np.atleast_2d(table.values).reshape(-1, table.values.shape[-1]).tolist():
-            numbers = map(str, row) if table.kind == "int" else (native.literal(x, self.precision) for x in row)
-            lines.append(f"{indent}    {', '.join(numbers)},")
+            numbers = [str(x) if table.kind == "int" else native.literal(x, self.precision) for x in row]
+            lines += _wrapped(f"{indent}    {', '.join(numbers)},", ", ", "")
         return [*lines, f"{indent}}};"]
 
     def _label(self, storage: Storage) -> str:
@@ -200,7 +209,7 @@ class _Writer:
         if loop.spare is not None:
             yield f"{indent}GPCONTROL_LANES"
         if loop.spare:
-            stop = f"({stop} + ({loop.spare} * GPCONTROL_HAS_VECTORS))"
+            stop = f"GPCONTROL_TURNS({stop}, {self._term(loop.stop + loop.spare)})"
         step = {1: f"++{i}", -1: f"--{i}"}.get(loop.step, f"{i} += {loop.step}")
         going = f"{i} {'<' if loop.step > 0 else '>'} {stop}"
         yield f"{indent}for (int32_t {i} = {self._term(loop.start)}; {going}; {step}) {{"
@@ -220,7 +229,8 @@ class _Writer:
             return f"{label}[{self._term(operands[1])}]" if len(operands) > 1 else label
         if operation in _INFIX:
             a, b = operands
-            left = self._term(a) if a.operation == operation and operation in _CHAINS else self._operand(a)
+            chained = operation in _CHAINS and a.operation == operation != b.operation
+            left = self._term(a) if chained else self._operand(a)
             return f"{left} {_INFIX[operation]} {self._operand(b)}"
         if operation == "constant":
             if term.kind != "real":

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
-from gpcontrol.controller import ROUNDING, Arithmetic, Formula, KernelLaw, Points
+from gpcontrol.controller import ROUNDING, Formula, KernelLaw
+from gpcontrol.proof._arithmetic import Arithmetic, Points
 from gpcontrol.proof._cells import Tree
 from gpcontrol.proof._curves import MOST_NODES, Curve
 from gpcontrol.teachers import AbstractTeacher
