@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import platformdirs
 import pytest
 from hypothesis import settings
 
@@ -19,6 +20,8 @@ def private_cache(tmp_path_factory):
         (compiled := tmp_path_factory.getbasetemp().parent / "native").mkdir(exist_ok=True)
         (cache / "native").symlink_to(compiled)
     os.environ["GPCONTROL_CACHE"] = str(cache)
+    # The runtimes that zig builds for other targets take long, and are the same for every test and every run.
+    os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", platformdirs.user_cache_dir("zig"))
     os.environ["MPLBACKEND"] = "Agg"
 
 

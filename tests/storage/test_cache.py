@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import gpcontrol as gpc
 from gpcontrol import native, storage
 from gpcontrol.native import _compiler
 from gpcontrol.storage import _cache
@@ -80,7 +81,7 @@ def test_a_damaged_library_is_compiled_again(damage):
 def test_workers_that_want_one_library_compile_it_once(monkeypatch):
     compiles = []
 
-    def slow(*arguments):
+    def slow(*arguments, **_):
         compiles.append(arguments)
         time.sleep(0.2)
         return b"library"
@@ -102,7 +103,7 @@ def test_a_windows_compiler_gets_no_quotes_no_pic_and_a_list_of_exports(monkeypa
     monkeypatch.setenv("CC", r'"C:\Program Files\LLVM\clang.exe" -I"C:\include"')
     seen = {}
 
-    def record(source, command, linking, name):
+    def record(source, command, linking, name, **_):
         seen.update(source=source, words=command + linking)
         raise InterruptedError
 
@@ -120,3 +121,30 @@ def test_a_compiler_in_a_folder_with_a_space_needs_no_quotes(tmp_path, monkeypat
     for spelling in (str(program), shlex.quote(str(program))):
         monkeypatch.setenv("CC", spelling)
         assert native.compiler() == [str(program)]
+
+
+def test_the_compiler_needs_no_home_and_no_runtime_of_its_own(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file" / "home"))
+    for name in ("CC", "XDG_CACHE_HOME", "ZIG_GLOBAL_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    library = native.load("#include <math.h>\ndouble f(double x) { return exp(x); }", "double f(double);", libm=True)
+    assert library.lib.f(1.0) == pytest.approx(2.718281828459045)
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < 10**6
+    monkeypatch.setenv("GPCONTROL_CACHE", "~/cache")
+    with pytest.raises(gpc.Error, match=r"file.home.cache.*GPCONTROL_CACHE"):
+        native.shared_library(SOURCE)
+
+
+def test_the_compilers_own_files_count_and_go_together(tmp_path, monkeypatch):
+    monkeypatch.delenv("ZIG_GLOBAL_CACHE_DIR", raising=False)
+    library = native.shared_library(SOURCE)
+    (runtimes,) = tmp_path.glob("native/*.zig")
+    (runtimes / "o").mkdir(exist_ok=True)
+    (runtimes / "o" / "runtime.a").write_bytes(bytes(10**6))
+    age(runtimes, 2)
+    age(library, 1)
+    monkeypatch.setattr(_cache, "MAX_CACHE_BYTES", 10**6)
+    storage.use_cached(tmp_path / "solves" / f"{'a' * 32}.sqlite").release()
+    assert library.exists()
+    assert not any(path.is_dir() for path in library.parent.iterdir())

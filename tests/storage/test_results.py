@@ -177,3 +177,12 @@ def test_an_edit_with_a_right_checksum_is_refused_on_loading(tmp_path, path, pla
     (tmp_path / "a.gpc").write_text(edited(path, place, change))
     with pytest.raises(gpc.Error, match=r"a\.gpc was altered: it is not a complete"):
         gpc.load(tmp_path / "a.gpc")
+
+
+def test_names_that_differ_in_letter_case_alone_cannot_share_a_folder(tmp_path):
+    storage.publish(tmp_path, {"valve.c": "1"}, owner="valve", passed=True)
+    with pytest.raises(gpc.Error, match="letter case"):
+        storage.check_folder(tmp_path, ["VALVE.c"], owner="VALVE")
+    with pytest.raises(gpc.Error, match="letter case"):
+        storage.publish(tmp_path, {"VALVE.h": "2", "VALVE.c": "2"}, owner="VALVE", passed=True)
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["valve.c"]

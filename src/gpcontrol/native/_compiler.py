@@ -26,6 +26,8 @@ from gpcontrol.errors import Error
 
 _FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-shared", "-g0")
 _ARRAY_TYPES = {("f", 8): "double[]", ("f", 4): "float[]", ("i", 4): "int[]", ("i", 8): "int64_t[]"}
+# What zig builds for itself, such as a runtime for each target, is one entry of the cache. Its objects are not kept.
+_ZIG_CACHE = f"{'0' * 32}.zig"
 _WINDOWS = os.name == "nt"
 # Longer than an ordinary compile, and short enough that nobody takes the wait for a hang.
 _QUIET_SECONDS = 10.0
@@ -64,9 +66,10 @@ def _zig() -> list[str]:
 def shared_library(source: str, *, libm: bool = False, flags: Sequence[str] = ()) -> Path:
     """The path of `source` compiled for this processor. `flags` come last, so they override the defaults.
 
-    Without `libm` the code may call no library, which spares zig building its own C library.
+    Without `libm` the code may call no library. On Linux none is linked either way, which spares zig building its own:
+    the functions are those that Python has loaded.
     """
-    bare = not libm and sys.platform == "linux" and not os.environ.get("CC")
+    bare = sys.platform == "linux" and not os.environ.get("CC")
     command = [*compiler(), *_FLAGS, *([] if _WINDOWS else ["-fPIC"]), *flags]
     linking = [] if _WINDOWS else ["-nostdlib" if bare else "-lm"]
     key = storage.digest(source, command, linking, _processor())
@@ -78,7 +81,7 @@ def shared_library(source: str, *, libm: bool = False, flags: Sequence[str] = ()
             stack.callback(storage.use_cached(path).release)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
             if not _intact(path):  # Another worker may have compiled it while this one waited.
-                library = _compile({"code.c": source}, command, linking, path.name)
+                library = _compile({"code.c": source}, command, linking, path.name, apart=bare and libm)
                 storage.write_files({path: library, path.with_suffix(".sha256"): hashlib.sha256(library).digest()})
     with suppress(OSError):  # A cache that is read-only still serves what it has.
         os.utime(path)
@@ -133,23 +136,37 @@ def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
     return _compile(files, [*_zig(), *flags], ["-nostdlib"], f"{name}.so")
 
 
-def _compile(files: Mapping[str, str], command: list[str], linking: list[str], name: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="gpcontrol-") as folder:
-        storage.write_files({Path(folder, file): text.encode() for file, text in files.items()})
-        code, library = [str(Path(folder, file)) for file in files if file.endswith(".c")], Path(folder, name)
+def _compile(
+    files: Mapping[str, str], command: list[str], linking: list[str], name: str, *, apart: bool = False
+) -> bytes:
+    """With `apart`, one file is compiled before it is linked, so that `linking` does not hide the library's headers."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpcontrol-")))
+        storage.write_files({folder / file: text.encode() for file, text in files.items()})
+        code, library = [str(folder / file) for file in files if file.endswith(".c")], folder / name
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")}
+        if not environment.get("ZIG_GLOBAL_CACHE_DIR"):
+            runtimes = storage.cache_folder() / "native" / _ZIG_CACHE
+            stack.callback(storage.use_cached(runtimes).release)
+            environment["ZIG_GLOBAL_CACHE_DIR"] = str(runtimes.absolute())
         notice = threading.Timer(_QUIET_SECONDS, lambda: print(_SLOW, file=sys.stderr, flush=True))
         notice.start()
-        try:
-            done = subprocess.run(
-                [*command, *code, "-o", str(library), *linking], capture_output=True, text=True, errors="replace"
-            )
-        except OSError as error:
-            raise Error(f"Cannot run the C compiler {command[0]!r}: {error.strerror}. Correct or unset CC.") from error
-        finally:
-            notice.cancel()
-        if done.returncode != 0 or not library.exists():
-            raise Error(f"The C compiler {command[0]!r} failed:\n{done.stderr[-2000:]}")
-        return library.read_bytes()
+        stack.callback(notice.cancel)
+        if apart:
+            code = [str(_run([*command, "-c", *code], folder / "code.o", environment))]
+        return _run([*command, *code, *linking], library, environment).read_bytes()
+
+
+def _run(command: list[str], result: Path, environment: Mapping[str, str]) -> Path:
+    try:
+        done = subprocess.run(
+            [*command, "-o", str(result)], capture_output=True, text=True, errors="replace", env=environment
+        )
+    except OSError as error:
+        raise Error(f"Cannot run the C compiler {command[0]!r}: {error.strerror}. Correct or unset CC.") from error
+    if done.returncode != 0 or not result.exists():
+        raise Error(f"The C compiler {command[0]!r} failed:\n{done.stderr[-2000:]}")
+    return result
 
 
 @functools.cache

@@ -41,6 +41,7 @@ def check_folder(folder: PathLike, names: Iterable[str], *, owner: str) -> None:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise Error(f"Cannot write to {folder}: {nearest} is not a folder that you may write in. Choose another.")
     for name in names:
+        _check_spelling(folder / name)
         _check(folder / name, None, owner, passed=True)
 
 
@@ -55,6 +56,7 @@ def publish(folder: PathLike, files: Mapping[str, str | bytes], *, owner: str, p
         with FileLock(folder / _LOCK):
             marks = [mark for mark in _marks(folder) if mark.name not in files]
             for path, data in contents.items():
+                _check_spelling(path)
                 new = _Mark(path.name, _digest(data), owner, passed)
                 old = _check(path, new.sha256, owner, passed=passed) or new
                 # The manifest goes first and knows both versions, so a run that is killed leaves no file unmarked.
@@ -95,6 +97,16 @@ def _check(path: Path, sha256: str | None, owner: str, *, passed: bool) -> _Mark
     if mark.passed and not passed:
         raise WouldReplaceError(f"{path} is certified, proved or has passed its backtest, unlike this result. {remedy}")
     return mark
+
+
+def _check_spelling(path: Path) -> None:
+    """Names that differ only in letter case are one file on Windows and macOS, and give C the same macros."""
+    for other in path.parent.iterdir() if path.parent.is_dir() else ():
+        if other.name != path.name and other.name.casefold() == path.name.casefold() and not path.exists():
+            raise Error(
+                f"{path} would differ from {other.name} in letter case alone, and the two would clash. Nothing was "
+                "replaced: choose another name or folder."
+            )
 
 
 def _marks(folder: Path) -> list[_Mark]:
