@@ -106,10 +106,8 @@ def test_an_error_spoils_the_trace_even_if_it_is_caught(bump):
         except Exception:
             return x
 
-    watcher = sys.gettrace()
     with pytest.raises(gpc.Error, match=r"test_tracing\.py.*Catching"):
         gpc.Plant(dynamics, **LIMITS)
-    assert sys.gettrace() is watcher
 
 
 def test_an_error_that_numbers_meet_too_is_harmless():
@@ -147,6 +145,22 @@ def test_a_refusal_names_the_real_cause(function, message):
     with pytest.raises(gpc.Error, match=message) as refusal:
         gpc.Plant(lambda x, u: function(x), **LIMITS)
     assert "math" not in str(refusal.value)
+
+
+def test_an_ordinary_function_runs_with_numpy_and_the_interpreter_untouched():
+    seen = set()
+
+    def dynamics(x, u):
+        seen.add((np.array, np.asarray, np.diag, sys.gettrace()))
+        return WEIGHT @ np.array([np.sin(x[0]), u[0]]) + np.sum([x[0] > 0, x[1] > 0])
+
+    assert gpc.Plant(dynamics, **LIMITS).step([0, 1], [1]).tolist() == [0, 4]
+    assert seen == {(np.array, np.asarray, np.diag, sys.gettrace())}
+
+
+def test_conditions_that_are_both_added_and_counted_are_refused():
+    with pytest.raises(gpc.Error, match=r"a \| b"):
+        gpc.Plant(lambda x, u: [1.0 * ((x[0] > 0) + (x[1] > 0)), np.sum([x[0] > 0, x[1] > 0])], **LIMITS)
 
 
 def test_numpy_is_left_as_it_was_even_by_a_trace_that_fails():

@@ -1,42 +1,25 @@
 """Finding out why a function cannot be traced, and where.
 
-A function may catch the error that a symbol causes, and go on along a path that numbers never take. So errors are
-watched as they pass through the function, as a debugger would watch them, and not only as they leave it.
+A function may catch the error that a symbol causes, and go on along a path that numbers never take. So symbols keep a
+record of their errors, and each error's traceback shows afterwards who caught it.
 """
 
-import contextlib
 import dis
 import linecache
 import re
-import sys
 import traceback
-from collections.abc import Iterator
 from types import FrameType
-from typing import Any
 
 from gpcontrol.expr._symbols import NumberNeededError, UntraceableError
 from gpcontrol.origin import is_users_file
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[dict[Any, BaseException]]:
-    """The errors met in this block, caught or not, by place and text. Libraries may catch any but a symbol's own."""
-    errors: dict[Any, BaseException] = {}
-
-    def watch(frame: FrameType, event: str, argument: Any) -> Any:
-        frame.f_trace_lines = False
-        if event == "exception" and not issubclass(argument[0], StopIteration | GeneratorExit):
-            _, error, passage = argument
-            if is_users_file(frame.f_code.co_filename) or (_symbols_own(error) and passage.tb_next is not None):
-                errors[frame.f_code, frame.f_lineno, repr(error)] = error.with_traceback(passage)
-        return watch
-
-    previous = sys.gettrace()
-    sys.settrace(watch)
-    try:
-        yield errors
-    finally:
-        sys.settrace(previous)
+def was_hidden(error: Exception) -> bool:
+    """Whether Python code caught this error of a symbol. Libraries may probe for attributes, and C for anything."""
+    catcher = error.__traceback__
+    if catcher is None or catcher.tb_next is None:
+        return False
+    return isinstance(error, UntraceableError) or is_users_file(catcher.tb_frame.f_code.co_filename)
 
 
 def explanation(error: BaseException) -> str:

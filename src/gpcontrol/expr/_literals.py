@@ -1,7 +1,9 @@
 """Arrays that the user builds from single symbols, such as a mass matrix.
 
-`np.array` lets no entry choose the kind of array. It makes a plain one of objects, which NumPy never hands back to
-`SymbolArray`, so that `np.linalg.solve` and `np.maximum` would fail on it. So it is wrapped while a function is traced.
+`np.array` lets no entry choose the kind of array. It makes a plain one of objects, and NumPy has no hook by which
+`np.linalg.solve` or `np.maximum` could hand that back to its symbols. They fail on it, though the manual promises that
+mass matrices work. So here alone tracing touches NumPy, and only for a function that cannot be traced
+otherwise: during one more call of it, three builders are wrapped. On anything but symbols they are as always.
 """
 
 import contextlib

@@ -4,10 +4,13 @@ CasADi's own symbols broadcast unlike NumPy and turn into NaN where a number is 
 because they live in NumPy arrays, and raise where an expression cannot stand in.
 """
 
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import casadi as ca
@@ -53,8 +56,45 @@ _ON_CONDITIONS = {
 }  # fmt: skip
 
 
+@dataclass
+class Recording:
+    """What symbols meet during one call of a function.
+
+    `a + b` of two conditions is their `or`, while `np.sum([a, b])` counts them. A symbol is asked the same in both.
+
+    Attributes:
+        counting: Whether to count there.
+        overlaps: For each such sum, the condition under which the two meanings differ.
+        errors: Every error that a symbol raised, as the function may catch it and go where numbers never do.
+    """
+
+    counting: bool = False
+    overlaps: list[ca.SX] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
+
+
+_RECORDING: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+@contextlib.contextmanager
+def recording(*, counting: bool) -> Iterator[Recording]:
+    token = _RECORDING.set(record := Recording(counting))
+    try:
+        yield record
+    finally:
+        _RECORDING.reset(token)
+
+
+def _record() -> Recording:
+    return _RECORDING.get() or Recording()
+
+
 class UntraceableError(Exception):
     """The code asked a symbol for something that only a number has. The message says what to write."""
+
+    def __init__(self, *message: str) -> None:
+        super().__init__(*message)
+        _record().errors.append(self)
 
 
 class NumberNeededError(UntraceableError):
@@ -229,9 +269,10 @@ class Symbol(NDArrayOperatorsMixin):
         self.sx, self.is_condition = sx, is_condition
 
     def __add__(self, other: Any) -> Any:
-        """NumPy's own code adds the entries of a list in `np.sum` and its like, where conditions are counted."""
-        counted = self.is_condition and sys._getframe(1).f_globals.get("__name__", "").startswith("numpy.")
-        return np.add(1.0 * self if counted else self, other)
+        if not (self.is_condition and _is_condition(other)):
+            return np.add(self, other)
+        _record().overlaps.append(ca.logic_and(self.sx, expression(other)))
+        return _apply("add", self, other, counting=_record().counting)
 
     def __SX__(self) -> ca.SX:
         return self.sx
@@ -239,7 +280,8 @@ class Symbol(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         """NumPy's loop over a plain array of objects calls `np.sin` as the method `sin`."""
         if name not in _UFUNCS:
-            raise AttributeError(name)
+            _record().errors.append(error := AttributeError(f"a signal has no attribute {name!r}"))
+            raise error
         return functools.partial(_apply, name, self)
 
     def __bool__(self) -> bool:

@@ -11,12 +11,14 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr._faults import explanation, watching
+from gpcontrol.expr._faults import explanation, was_hidden
 from gpcontrol.expr._graph import evaluate, from_graph, to_graph
 from gpcontrol.expr._literals import symbolic_literals
-from gpcontrol.expr._symbols import Symbol, UntraceableError, expression, symbols
+from gpcontrol.expr._symbols import Recording, Symbol, UntraceableError, expression, recording, symbols
 
 _CHECKS = 64
+# The points among which some are sought where two added conditions both hold.
+_SEARCHED = 50_000
 # Added under a root. It is too small to change a value, and large enough that second derivatives do not overflow.
 _TINY = 1e-150
 
@@ -43,7 +45,6 @@ def trace(
     with numeric calls on points of the boxes, where it must be finite. `what` names it in messages; `outputs` names its
     results, if their number is known.
     """
-    columns = [ca.SX.sym(f"a{i}", len(box)) for i, box in enumerate(arguments)]
     used = max((i + 1 for i, box in enumerate(arguments) if len(box)), default=0)
     if not callable(function):
         raise Error(f"{what} must be a function, not {function!r}.")
@@ -53,25 +54,57 @@ def trace(
             warnings.simplefilter("ignore", FutureWarning)
             return entries_of(function(*values[:used]), outputs)
 
-    # Errors that the function also meets on numbers are its own affair. One that escapes is reported by `_compare`.
-    with watching() as usual, contextlib.suppress(Exception):
-        run([box.centre.copy() for box in arguments])
+    # Nearly every function passes at once. `Recording` and `_literals` explain the two things that are tried next.
+    for literals in (contextlib.nullcontext, symbolic_literals):
+        for counting in (False, True):
+            with recording(counting=counting) as record:
+                try:
+                    with literals():
+                        traced, overlaps = _call(run, arguments, what, record)
+                    _compare(run, traced, _points(arguments, overlaps), arguments, what, outputs)
+                except Error as error:
+                    refusal = error
+                else:
+                    return traced
+            if not record.overlaps:
+                break
+    if record.overlaps:
+        raise Error(
+            f"{refusal} It also adds conditions: write a | b for either, and 1.0 * a + b to count."
+        ) from refusal
+    raise refusal
+
+
+def _call(
+    run: Callable[..., Any], arguments: Sequence[Box], what: str, record: Recording
+) -> tuple[ca.Function, ca.Function]:
+    """The function from one call with symbols, and the function that gives the `record`'s overlaps."""
+    columns = [ca.SX.sym(f"a{i}", len(box)) for i, box in enumerate(arguments)]
     try:
-        with symbolic_literals(), watching() as met:
-            entries = run(list(map(symbols, columns)))
+        entries = run(list(map(symbols, columns)))
         traced = ca.Function("traced", columns, [ca.vertcat(ca.SX(0, 1), *map(expression, entries))])
+        overlaps = ca.Function("overlaps", columns, [ca.densify(ca.vertcat(ca.SX(0, 1), *record.overlaps))])
     except Exception as error:
         raise Error(f"{what} cannot be traced{explanation(error)}") from error
-    for caught in [error for place, error in met.items() if place not in usual][-1:]:
+    for caught in list(filter(was_hidden, record.errors))[-1:]:
         raise Error(f"{what} cannot be traced{explanation(caught)} Catching the error only hides it.") from caught
-    if outputs is not None and len(entries) != len(outputs):
-        raise Error(f"{what} must return {len(outputs)} value(s), for {list(outputs)}, but returned {len(entries)}.")
     try:
-        traced = from_graph(to_graph(traced), _with_slope_at_zero)
+        return from_graph(to_graph(traced), _with_slope_at_zero), overlaps
     except Error as error:
         raise Error(f"{what} cannot be traced. {error}") from error
-    _compare(run, traced, arguments, what, outputs or [f"result {i}" for i in range(len(entries))])
-    return traced
+
+
+def _points(arguments: Sequence[Box], overlaps: ca.Function) -> list[Array]:
+    """Where the trace is compared with numeric calls: at random, and wherever two added conditions both hold."""
+    rng = np.random.default_rng(0)
+    points = [box.sample(rng, _CHECKS) for box in arguments]
+    if not overlaps.numel_out(0):
+        return points
+    # Conditions often hold near the middle, where few uniform points fall. So the points crowd there.
+    nearness = rng.random((_SEARCHED, 1)) ** 4
+    more = [box.centre + nearness * (box.sample(rng, _SEARCHED) - box.centre) for box in arguments]
+    rows = np.concatenate([np.flatnonzero(holds)[:4] for holds in evaluate(overlaps, *more)[0].T])
+    return [np.vstack([usual, further[rows]]) for usual, further in zip(points, more, strict=True)]
 
 
 def entries_of(value: Any, names: Sequence[str] | None = None) -> list[Any]:
@@ -108,10 +141,17 @@ def _with_slope_at_zero(_: int, columns: list[ca.SX], name: str, a: ca.SX, b: An
 
 
 def _compare(
-    run: Callable[..., Any], traced: ca.Function, arguments: Sequence[Box], what: str, outputs: Sequence[str]
+    run: Callable[..., Any],
+    traced: ca.Function,
+    points: list[Array],
+    arguments: Sequence[Box],
+    what: str,
+    outputs: Sequence[str] | None,
 ) -> None:
-    rng = np.random.default_rng(0)
-    points = [box.sample(rng, _CHECKS) for box in arguments]
+    count = traced.numel_out(0)
+    if outputs is not None and count != len(outputs):
+        raise Error(f"{what} must return {len(outputs)} value(s), for {list(outputs)}, but returned {count}.")
+    outputs = outputs or [f"result {i}" for i in range(count)]
     found = evaluate(traced, *points)[0]
     expected = np.empty_like(found)
 
@@ -121,7 +161,7 @@ def _compare(
     def numeric(row: int) -> list[float]:
         return [float(entry) for entry in run([values[row].copy() for values in points])]
 
-    for row in range(_CHECKS):
+    for row in range(len(found)):
         try:
             expected[row] = numeric(row)
         except Exception as error:
