@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpcontrol.mpc import QUIET_IPOPT
-from gpcontrol.mpc._interior import InteriorPoint
-from gpcontrol.mpc._program import Bounded, Program, Stage
+from gpcontrol.mpc.solvers import Bounded, Program, Stage
+from gpcontrol.mpc.solvers._interior import InteriorPoint
 
 NONE = ca.SX(0, 1)
 
@@ -38,7 +38,7 @@ def random_data(rng, states, inputs):
     a = rng.uniform(0.5, 1.2) * np.linalg.qr(rng.normal(size=(states, states)))[0]
     b = rng.normal(0, rng.uniform(0, 1) ** 2, (states, inputs))
     parts = a, b, rng.uniform(-0.9, 0.9, states), rng.normal(size=states)
-    return np.concatenate([part.ravel() for part in parts])
+    return np.concatenate([part.ravel() for part in parts])[None]
 
 
 @pytest.mark.parametrize(("states", "inputs"), [(1, 1), (3, 2), (6, 2)])
@@ -47,7 +47,7 @@ def test_it_finds_what_ipopt_finds_and_nothing_where_there_is_no_plan(states, in
     rng, solved, infeasible = np.random.default_rng(states), 0, 0
     for _ in range(40):
         data, guess = random_data(rng, states, inputs), rng.normal(0, 0.3, len(program.bounds["lbx"]))
-        found, expected = solver(guess, data, ()), oracle(x0=guess, p=data, **program.bounds)
+        found, expected = solver(guess, data, ()), oracle(x0=guess, p=program.parameters(data, ()), **program.bounds)
         if oracle.stats()["success"]:
             np.testing.assert_allclose(found, expected["x"].full().ravel(), atol=2e-4)
             solved += 1
@@ -70,7 +70,7 @@ def test_no_result_depends_on_an_earlier_call(seed, poison):
 def alone(cost, low=-np.inf, high=np.inf):
     w = ca.SX.sym("w", 2)
     stage = Stage.of(1, 0, ca.SX.sym("unused"), [cost(w), NONE], [Bounded(w, low, high)], [Bounded(NONE)])
-    return lambda *guess: InteriorPoint(Program([stage]))(np.array(guess), np.zeros(1), ())
+    return lambda *guess: InteriorPoint(Program([stage]))(np.array(guess), np.zeros((1, 1)), ())
 
 
 def test_negative_curvature_leads_down_to_a_minimum_and_not_up_to_a_saddle():

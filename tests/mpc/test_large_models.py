@@ -5,7 +5,8 @@ import numpy as np
 from scipy import linalg
 
 from gpcontrol.examples import drone
-from gpcontrol.mpc import QUIET_IPOPT, _attempts
+from gpcontrol.mpc import QUIET_IPOPT
+from gpcontrol.mpc.solvers import _methods
 from gpcontrol.teachers import Outcome
 
 
@@ -27,7 +28,7 @@ def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(
 
     starts = mpc.draw(np.random.default_rng(1), 40)
     mpc.label(starts[:1])
-    monkeypatch.setattr(_attempts.General, "__call__", None)  # Falling back makes a label up to 200 times dearer.
+    monkeypatch.setattr(_methods.General, "__call__", None)  # Falling back makes a label up to 200 times dearer.
     labels = mpc.label(starts)
     assert np.all(labels.outcomes == Outcome.SOLVED)
     for argument, plan in zip(starts[4:8], labels.plans[4:8], strict=True):

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import gpcontrol as gpc
-from gpcontrol.mpc import _attempts, _interior, _stage_code
+from gpcontrol.mpc.solvers import _interior, _methods, _stage_code
 from gpcontrol.teachers import Outcome
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
@@ -127,9 +127,7 @@ def test_a_model_too_large_to_compile_gives_the_same_labels(mpc, monkeypatch):
     x = samples(mpc, 20)
     usual = mpc.label(x).inputs
     # Such a model's quick solver is Fatrop, so that solver on compiled code must agree with it far more closely.
-    monkeypatch.setattr(
-        _attempts, "InteriorPoint", lambda program: _attempts.General(lambda: program, _attempts._QUICK)
-    )
+    monkeypatch.setattr(_methods, "InteriorPoint", lambda program: _methods.General(lambda: program, _methods._QUICK))
     expected = cloudpickle.loads(cloudpickle.dumps(mpc)).label(x).inputs
     monkeypatch.setattr(_stage_code, "_MOST_COMPILED", 0)
     monkeypatch.setenv("CC", "no-such-compiler")

@@ -158,7 +158,7 @@ def test_a_margin_narrows_a_constraint_as_it_does_a_limit():
         lambda x, u: [x[0] + u[0]], dt=1, states={"x": (-1, 9)}, inputs={"u": (-9, 9)}, constraints=lambda x, u: x - 3
     )
     mpc = gpc.MPC(plant, horizon=5, cost=lambda x, u: (x[0] - 8) ** 2, margin=0.15, goal=False)
-    np.testing.assert_allclose(mpc.solve([0]).states[1:5, 0], [2.9, 2.8, 2.7, 2.7], atol=1e-5)
+    np.testing.assert_allclose(mpc.solve([0]).states[1:5, 0], [2.75, 2.5, 2.25, 2.25], atol=1e-5)
 
 
 def test_a_loop_that_the_margin_keeps_from_its_set_point_still_arrives():

@@ -68,7 +68,7 @@ class NlpLaw:
         return latest
 
     def __call__(self, argument: Array) -> Array | None:
-        """The input, or None if no guess leads to a plan and IPOPT finds the problem infeasible. Failures raise."""
+        """The plan (steps, n_inputs), or None if IPOPT finds the problem infeasible. Failures raise."""
         data, statuses = self.setup(argument=argument), []
         for guess in self._guesses(data):
             with interruptible():
@@ -76,7 +76,7 @@ class NlpLaw:
             statistics = self.solver.stats()
             if statistics["success"] and all(_within(result[v], data[f"lb{v}"], data[f"ub{v}"]) for v in "xg"):
                 self._threads.latest = result["x"], data["p"]
-                return np.asarray(self.plan.call(self.latest)[0])[:, 0]
+                return np.asarray(self.plan.call(self.latest)[0]).T
             statuses.append(
                 "a plan that breaks its constraints" if statistics["success"] else statistics["return_status"]
             )
@@ -153,8 +153,7 @@ class NlpTeacher(Teacher):
     law: NlpLaw
 
     def __init__(self, law: NlpLaw, plant: Plant, **options: Any) -> None:
-        super().__init__(law, plant, **options)
-        self.horizon = law.plan.size2_out(0)
+        super().__init__(law, plant, horizon=law.plan.size2_out(0), **options)
         self.own_objective: Objective | None = None
         try:
             _ = law.solver
@@ -164,9 +163,6 @@ class NlpTeacher(Teacher):
     @functools.cached_property
     def objective(self) -> Objective | None:
         return self.own_objective if self._cost is None else super().objective
-
-    def _plan(self, u: Array) -> Array:
-        return np.asarray(self.law.plan.call(self.law.latest)[0]).T
 
     def solve(self, argument: ArrayLike) -> Plan:
         """Plan from one argument, as `MPC.solve` does. Only the first step of an Opti problem's plan is known."""
@@ -192,7 +188,7 @@ class NlpTeacher(Teacher):
             if (expected := ask(argument, self.law.setup(argument=argument)["x0"])) is None:
                 continue
             try:
-                found = self.law(argument)
+                found = None if (plan := self.law(argument)) is None else plan[0]
             except RuntimeError:  # A failure is counted as one, so it misleads nobody.
                 continue
             if found is not None and np.all(np.abs(found - expected) <= allowed):

@@ -40,7 +40,7 @@ def known_plant(model: Plant | UncertainPlant) -> Plant:
         return model
     if not isinstance(model, UncertainPlant):
         raise Error(f"A controller is designed for a gpc.Plant or a gpc.UncertainPlant, not {type(model).__name__}.")
-    return model.plant.fix(model.typical_parameters)
+    return model.plant.fix(model.drawn_means)
 
 
 def belief_of(model: Plant | UncertainPlant) -> Belief:

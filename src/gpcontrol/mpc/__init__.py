@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from gpcontrol import lazy
 
 if TYPE_CHECKING:
-    from gpcontrol.mpc._attempts import QUIET_IPOPT
     from gpcontrol.mpc._nominal import MPC
     from gpcontrol.mpc._predictive import Nlp, Plan
     from gpcontrol.mpc.robust import Condition, RobustMPC
+    from gpcontrol.mpc.solvers import QUIET_IPOPT
 else:
     __getattr__ = lazy.exports(__name__)

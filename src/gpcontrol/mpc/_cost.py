@@ -6,12 +6,14 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+from scipy import linalg
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr import evaluate, trace
+from gpcontrol.expr import evaluate
 from gpcontrol.mpc._system import System
 from gpcontrol.plant import solve_riccati, weights
+from gpcontrol.teachers import traced_with_parameters
 
 
 def written_cost(system: System, cost: Any, Q: Any, R: Any) -> ca.Function | None:
@@ -20,7 +22,8 @@ def written_cost(system: System, cost: Any, Q: Any, R: Any) -> ca.Function | Non
     if callable(cost):
         if Q is not None or R is not None:
             raise Error("Give either Q and R, or a function as cost=. Put the weights into the function.")
-        return trace(cost, [plant.states, plant.inputs, plant.parameters], what="The cost function", outputs=["cost"])
+        boxes = [plant.states, plant.inputs, plant.parameters]
+        return traced_with_parameters(cost, boxes, what="The cost function", outputs=["cost"])
     if not isinstance(cost, str) or cost not in ("quadratic", "norm"):
         raise Error(f'cost must be "quadratic", "norm" or a function of (x, u), not {cost!r}.')
     if Q is None or R is None:
@@ -34,6 +37,7 @@ class Cost:
     Attributes:
         function: Of scaled `(z, u, p, steady z, steady u)`, in the user's units. A norm cost is its square root.
         root: Whether it is a norm cost.
+        weighted: The indices of the states that it depends on.
         unit: The function's typical size over the box.
         hessian: Half its second derivative in `(z, u)` at the steady state, over `unit`.
     """
@@ -109,17 +113,25 @@ def weakest_mode(jacobians: Array) -> tuple[Array, Array]:
     return least, parts
 
 
-def regulator(jacobian: Array, hessian: Array, states: Sequence[str] = ()) -> tuple[Array, Array]:
-    """The gain (nu, nz) and cost matrix (nz, nz) of the linear quadratic regulator for [A B] and a cost on (z, u)."""
+def regulator(
+    jacobian: Array, hessian: Array, states: Sequence[str] = (), conserved: Array | None = None
+) -> tuple[Array, Array]:
+    """The gain (nu, nz) and cost matrix (nz, nz) of the linear quadratic regulator for [A B] and a cost on (z, u).
+
+    It leaves alone the orthonormal directions (nz, k) of `conserved` quantities.
+    """
     n = len(jacobian)
     a, b = jacobian[:, :n], jacobian[:, n:]
     for what, matrix in (("model has no finite slope", jacobian), ("cost has no finite curvature", hessian)):
         if not np.isfinite(matrix).all():
             raise Error(f"The {what} at the equilibrium. Smooth it there, or use MPC with a terminal_cost of your own.")
     hessian = hessian + 1e-9 * np.eye(len(hessian))
-    if solution := solve_riccati(a, b, hessian[:n, :n], hessian[n:, n:], hessian[:n, n:]):
-        return solution
-    (reach,), (parts,) = weakest_mode(jacobian[None])
+    basis = np.eye(n) if conserved is None or not conserved.size else linalg.null_space(conserved.T)
+    a, b, q, cross = basis.T @ a @ basis, basis.T @ b, basis.T @ hessian[:n, :n] @ basis, basis.T @ hessian[:n, n:]
+    if solution := solve_riccati(a, b, q, hessian[n:, n:], cross):
+        return solution[0] @ basis.T, basis @ solution[1] @ basis.T
+    (reach,), (parts,) = weakest_mode(np.hstack([a, b])[None])
+    parts = np.abs(basis) @ parts
     if reach > 1e-6:
         raise Error(
             "The inputs can stabilise the plant, but the Riccati equation has no solution for this cost. Weigh every "
@@ -159,7 +171,8 @@ class Terminal:
     def from_function(cls, system: System, function: Any, level: float | None) -> "Terminal":
         """From the user's function of `x`, or of `(x, p)`."""
         plant = system.plant
-        traced = trace(function, [plant.states, plant.parameters], what="The terminal cost function", outputs=["cost"])
+        boxes = [plant.states, plant.parameters]
+        traced = traced_with_parameters(function, boxes, what="The terminal cost function", outputs=["cost"])
         z, u, p = system.symbols()
         x, _, parameters = system.signals(z, u, p)
         symbols, value = [z, p, ca.SX.sym("z", system.nz)], traced(x, parameters)

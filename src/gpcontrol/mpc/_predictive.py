@@ -14,22 +14,21 @@ from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
+from gpcontrol.mpc._closed_loop import linearised_loop, wandering
 from gpcontrol.mpc._cost import Cost, written_cost
-from gpcontrol.mpc._problem import SLACK, ControlProblem
-from gpcontrol.mpc._rest import wandering
+from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc._restarts import Effort, Restarts
 from gpcontrol.mpc._solver import FIXED, FeasibilityHint, Result
 from gpcontrol.mpc._steady import NoSteadyState, SteadyState
 from gpcontrol.mpc._system import System
-from gpcontrol.plant import Plant, Signals, physical, scaled
-from gpcontrol.teachers import AbstractTeacher, Labels, Objective, Outcome
+from gpcontrol.mpc.solvers import SLACK
+from gpcontrol.plant import Signals, physical, scaled
+from gpcontrol.teachers import AbstractTeacher, Labels, Missions, Objective, Outcome, Resting
 
-MAX_HORIZON = 5000
-# Without a terminal set, a run has arrived when the states that the cost weighs are this near, in half-ranges.
-_NEAR = 0.05
 # Added under the root of a norm cost, as a share of its typical square, so that it has a slope at rest.
 _ROUNDING = 1e-12
-_BATCH = 256
+# Solves are prepared in batches of at most this many, and this many steps in all.
+_BATCH, _BATCH_STEPS = 256, 50_000
 # The starts solved to learn where the feasible set lies: at most this many, and this many steps in all.
 _PROBES, _PROBED_STEPS = 128, 16_000
 
@@ -75,22 +74,31 @@ class Nlp:
 
 
 class Predictive(AbstractTeacher):
-    """An MPC without its limits and terminal ingredients. A subclass chooses those and sets `_problem`."""
+    """An MPC without its limits and terminal ingredients.
+
+    A subclass states the task, calls `_set_cost`, and then chooses those ingredients and sets `_problem`.
+    """
 
     _problem: ControlProblem
 
-    def __init__(
-        self, plant: Plant, *, horizon: int, Q: Any, R: Any, cost: Any, move_penalty: Any, equilibrium: Any, **law: Any
-    ) -> None:
-        super().__init__(plant, previous=move_penalty is not None, **law)
-        self.horizon = arrays.count("horizon", horizon, most=MAX_HORIZON)
-        self._system = System(plant, self.signature)
-        written = written_cost(self._system, cost, Q, R)
-        self._steady = SteadyState(self._system, equilibrium, written) if self.has_rest else NoSteadyState(self._system)
-        self._cost = Cost(
-            self._system, self._steady.anchors, written, Q=Q, R=R, move_penalty=move_penalty, root=cost == "norm"
-        )
+    def _set_cost(self, *, Q: Any, R: Any, cost: Any, move_penalty: Any, equilibrium: Any, everywhere: bool) -> None:
+        """With `everywhere`, the plant must be able to rest at `equilibrium` for all parameters within their limits."""
+        self._system = system = System(self.plant, self.signature)
+        written = written_cost(system, cost, Q, R)
+        self._steady: SteadyState | NoSteadyState = NoSteadyState(system)
+        if self.has_rest:
+            met = None if everywhere else self._parameters_met()
+            self._steady = SteadyState(system, equilibrium, written, yields=not everywhere, met=met)
+        anchors = self._steady.anchors
+        self._cost = Cost(system, anchors, written, Q=Q, R=R, move_penalty=move_penalty, root=cost == "norm")
         self._threads = threading.local()
+
+    def _parameters_met(self) -> Array | None:
+        """Scaled parameters (n, np) from some step of each fixed mission, or None if they stand still."""
+        if self.mission_steps is None or (fixed := self._draws.fixed) is None:
+            return None
+        steps = np.random.default_rng(0).integers(self.mission_steps, size=len(fixed.schedule))
+        return np.asarray(scaled(self.plant.parameters, fixed.schedule[np.arange(len(steps)), steps]))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is usually for a worker, so it takes the survey along, and no worker repeats that."""
@@ -99,15 +107,18 @@ class Predictive(AbstractTeacher):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _threads=threading.local())
 
-    def solve(self, argument: ArrayLike) -> Plan:
-        """Plan from one argument: the states, then the parameters, then the previous inputs if they matter."""
+    def solve(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Plan:
+        """Plan from one argument: a vector in the order of `signature.arguments.names`, or values by name.
+
+        By name, a parameter with a preview is a number, or a sequence of its values from now on.
+        """
         arguments = self._checked(argument)
         ((outcome, variables, reason),) = self._solutions(arguments)
         if variables is None:
             return Plan(outcome.name.lower(), reason=reason)
         z, u = self._problem.trajectory(variables)
         states, inputs = physical(self.plant.states, z[:, : self._system.nx]), self._within_limits(u)
-        states[0] = self.signature.split(arguments[0])[0]
+        states[0] = self.signature.blocks(arguments[0]).states
         return Plan("solved", states, inputs)
 
     def label(self, arguments: Array) -> Labels:
@@ -134,7 +145,7 @@ class Predictive(AbstractTeacher):
         def inputs(argument: ArrayLike) -> dict[str, Array]:
             (guess,), (data,) = self._prepared(*self._system.from_arguments(self._checked(argument)))
             guess = problem.with_norms(guess, data) if problem.cost.root else guess
-            return {"x0": guess, "p": np.append(data, FIXED), **program.bounds}
+            return {"x0": guess, "p": program.parameters(data, FIXED), **program.bounds}
 
         def first_input(variables: Any) -> Array:
             return physical(self.plant.inputs, problem.trajectory(np.asarray(variables).ravel())[1][0])
@@ -148,15 +159,26 @@ class Predictive(AbstractTeacher):
         limits = Signals(box.names, low, high).limits
         return limits if step < self.horizon else {name: limits[name] for name in self.plant.states.names}
 
-    def _steady_state(self, parameters: Array) -> tuple[Array, Array]:
+    @property
+    def _resting(self) -> Resting:
         assert isinstance(self._steady, SteadyState)
-        p = scaled(self.plant.parameters, parameters)
-        (x, u), (dx, du) = self._steady.in_units(p), np.hsplit(self._offset(p), [self._system.nx])
-        return x + self.plant.states.radius * dx, u + self.plant.inputs.radius * du
+        return self._steady.resting
+
+    def _rest_at(self, parameters: Array) -> Array:
+        assert isinstance(self._steady, SteadyState)
+        rest = super()._rest_at(parameters)
+        if self._resting is not self._steady.resting or self._steady.has_formula:
+            return rest
+        found = self._steady.search(parameters)
+        return np.where(np.isnan(found), rest, found)
+
+    @property
+    def unreachable(self) -> str:
+        return self._steady.unreachable if isinstance(self._steady, SteadyState) else ""
 
     def _scaled_symbols(self, argument: ca.SX, rest: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
         """The scaled `z`, `p` and `(x, u)` of a symbolic argument and rest."""
-        x, p, previous = self.split(argument)
+        x, p, _, previous = self.signature.blocks(argument)
         z = scaled(self._system.box, ca.vertcat(x, previous))
         return z, scaled(self.plant.parameters, p), scaled(self.plant.states + self.plant.inputs, rest)
 
@@ -164,8 +186,10 @@ class Predictive(AbstractTeacher):
     def objective(self) -> Objective:
         system, terminal, (argument, u, rest) = self._system, self._problem.terminal, self.symbols()
         z, p, steady = self._scaled_symbols(argument, rest)
-        # Weights measure from the steady state. The loop may rest beside it: by this much, for the middle parameters.
-        steady -= self._offset(np.zeros((1, system.np)))[0]
+        if isinstance(self._steady, SteadyState) and self._resting is not self._steady.resting:
+            # The loop rests beside the steady state, from which weights measure.
+            own = self._steady.resting.function(self.signature.blocks(argument).parameters)
+            steady = scaled(self.plant.states + self.plant.inputs, own)
         stage = self._cost.function(z, scaled(self.plant.inputs, u), p, steady[: system.nz], steady[system.nx :])
         last, tiny = terminal.cost(z, p, steady[: system.nz]), _ROUNDING * self._cost.unit
         return Objective(
@@ -174,24 +198,21 @@ class Predictive(AbstractTeacher):
         )
 
     def _near_rest(self, argument: ca.SX, rest: ca.SX) -> ca.SX:
+        """In the terminal set, if there is one."""
         z, p, steady = self._scaled_symbols(argument, rest)
-        if (region := self._problem.terminal.region) is None:
-            return ca.fabs(z[self._watched] - steady[self._watched]) / self._allowance - 1
-        return region(z, p, steady[: self._system.nz]) / self._allowance - 1
+        region = self._problem.terminal.region
+        return ca.SX(0, 1) if region is None else region(z, p, steady[: self._system.nz]) / self._level - 1
 
     @property
     def _goal_at_rest(self) -> str:
-        if self._problem.terminal.region is None:
-            states = self.plant.states
-            sizes = zip(self._watched, self._allowance * states.radius[self._watched], strict=True)
-            return self._goal_near_rest({states.names[i]: size for i, size in sizes})
-        if (level := self._allowance[0]) > 1:
+        if (level := self._level) > 1:
             return f"in the terminal set enlarged to {level:.3g} times its level, as the disturbance allows no nearer"
         return "in the terminal set"
 
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
         z, p = self._system.from_arguments(arguments)
-        return self._cost(z, scaled(self.plant.inputs, inputs), p, *self._steady.at(p))
+        steady = self._steady.at(p[:, 0], roughly=not self._measures_from_rest)
+        return self._cost(z, scaled(self.plant.inputs, inputs), p[:, 0], *steady)
 
     @property
     def fingerprint(self) -> str | None:
@@ -205,28 +226,36 @@ class Predictive(AbstractTeacher):
             stated["equilibrium"] = [self._steady.pinned, to_graph(self._steady.pins)]
         return storage.digest(type(self).__name__, dict(self.statement), stated)
 
-    def _offset(self, p: Array) -> Array:
-        """How far from the steady state the closed loop rests, in scaled `(x, u)`. Shape (n, nx + nu)."""
-        return np.zeros((len(p), self._system.nx + self._system.nu))
+    @functools.cached_property
+    def _loop(self) -> Array:
+        return linearised_loop(self, self._system)
 
     @functools.cached_property
-    def _allowance(self) -> Array:
-        """The terminal set's level (1,), or else the distance in each watched state, at which a run has arrived."""
-        extremes, region = wandering(self, self._system), self._problem.terminal.region
-        if region is None:
-            return np.maximum(np.abs(extremes[:, self._watched]).max(axis=0), _NEAR)
-        z, _, p = (np.repeat(anchor[:1], len(extremes), axis=0) for anchor in self._steady.anchors)
-        return np.maximum(evaluate(region, z + extremes, p, z)[0].max(axis=0), 1)
+    def _extremes(self) -> Array:
+        """How far (m, nz) from rest the loop may be pushed. Without a disturbance a good controller can rest."""
+        return wandering(self, self._system, self._loop) if self.disturbance.any() else np.zeros((1, self._system.nz))
 
-    @property
-    def _watched(self) -> list[int]:
-        return self._cost.weighted or list(range(self._system.nx))
+    @functools.cached_property
+    def _level(self) -> float:
+        """The terminal set's level at which a run has arrived."""
+        z, _, p = (np.repeat(anchor[:1], len(self._extremes), axis=0) for anchor in self._steady.anchors)
+        return float(max(evaluate(self._problem.terminal.region, z + self._extremes, p, z)[0].max(), 1))
 
-    def _checked(self, argument: ArrayLike) -> Array:
-        arguments = arrays.vector("The argument", argument, self.signature.arguments.names)[None]
-        parameters, p = self.plant.parameters, self.signature.split(arguments[0])[1]
-        if np.any(np.abs(scaled(parameters, p)) > 1 + SLACK):
-            raise Error(f"{parameters.describe(p)} is outside the limits {parameters.limits} of the parameters.")
+    @functools.cached_property
+    def _measures_from_rest(self) -> bool:
+        """Whether the problem depends on the steady state. If not, that serves only as the solver's guess."""
+        cost, terminal = self._cost.function, self._problem.terminal
+        uses = [(cost, 3), (cost, 4), (terminal.cost, 2), (terminal.region, 2)]
+        return any(function is not None and function.jac_sparsity(0, index).nnz() for function, index in uses)
+
+    def _checked(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Array:
+        signature = self.signature
+        values = signature.read("The argument", argument) if isinstance(argument, Mapping) else argument
+        arguments = arrays.vector("The argument", values, signature.arguments.names)[None]
+        for step, p in enumerate(signature.over_horizon(arguments[0])):
+            if np.any(np.abs(scaled(box := signature.parameters, p)) > 1 + SLACK):
+                when = f", at step {step} of the preview," if step else ""
+                raise Error(f"{box.describe(p)}{when} is outside the limits {box.limits} of the parameters.")
         return arguments
 
     def _tightened(self, tightening: Any) -> tuple[Array, Array]:
@@ -253,10 +282,13 @@ class Predictive(AbstractTeacher):
         return np.clip(physical(inputs, u), inputs.low, inputs.high)
 
     def _prepared(self, z: Array, p: Array) -> tuple[Array, Array]:
-        nx, steady = self._system.nx, self._steady.at(p)
+        """The guesses and the data for starts `z` (n, nz) and parameters `p` (n, ahead + 1, np)."""
+        nx, steps = self._system.nx, (len(z), self.horizon + 1)
+        steady = self._steady.at(p, roughly=not self._measures_from_rest)
+        steady_z, steady_u = (np.broadcast_to(part, (*steps, part.shape[-1])) for part in steady)
         z = np.hstack([np.clip(z[:, :nx], *self._system.regular[:, :nx]), z[:, nx:]])
-        target = steady if self.has_rest else (z, steady[1])
-        return self._problem.guess(z, *target), np.hstack([z, p, *steady])
+        target = steady_z if self.has_rest else np.broadcast_to(z[:, None], steady_z.shape)
+        return self._problem.guess(z, target, steady_u), self._problem.data(z, p, steady_z, steady_u)
 
     @property
     def _restarts(self) -> Restarts:
@@ -266,17 +298,40 @@ class Predictive(AbstractTeacher):
         return restarts
 
     def _probes(self, *, beyond: bool) -> tuple[Array, Array, Array]:
-        """Fixed arguments that keep the limits, as scaled `(z, p)`, guesses and data.
+        """Fixed arguments that keep the limits, as scaled points, guesses and data.
 
-        They are starts, which with `beyond` take turns with arguments from all over the limits.
+        They are starts, which with `beyond` take turns with arguments that runs may meet later.
         """
-        rng, count = np.random.default_rng(0), min(_PROBES, _PROBED_STEPS // self.horizon)
-        arguments = self.start.sample(rng, count) if self._fixed_starts is None else self._fixed_starts[:count]
+        rng, count, fixed = np.random.default_rng(0), min(_PROBES, _PROBED_STEPS // self.horizon), self._draws.fixed
+        arguments = self.draw(rng, count) if fixed is None else fixed.arguments[:count]
         if beyond:
-            arguments = np.hstack([arguments, self.signature.arguments.sample(rng, count)]).reshape(2 * count, -1)
+            if fixed is not None and self.moving:
+                later = np.resize(rng.permutation(self._along(fixed, count)), arguments.shape)
+            else:
+                x, p, _, previous = self.signature.blocks(self.signature.arguments.sample(rng, count))
+                later = self.signature.argument(x, p, previous)
+            arguments = np.hstack([arguments, later]).reshape(2 * count, -1)
         z, p = self._system.from_arguments(arguments)
-        admitted = self._problem.admits(z, p)
-        return np.hstack([z, p])[admitted], *self._prepared(z[admitted], p[admitted])
+        admitted = self._problem.admits(z, p[:, 0])
+        return _points(z, p)[admitted], *self._prepared(z[admitted], p[admitted])
+
+    def _along(self, missions: Missions, count: int) -> Array:
+        """About `count` arguments from all along some of the `missions`, each a stretch of one plan from the last."""
+        signature, steps, found = self.signature, missions.schedule.shape[1], []
+        stride = max(self.horizon // 2, 1)
+        for argument, schedule in zip(missions.arguments, missions.schedule, strict=True):
+            for step in range(0, min(steps, stride * count // 2), stride):
+                found.append(argument := signature.updated(argument, **signature.window(schedule[None], step))[0])
+                z, p = self._system.from_arguments(argument[None])
+                (guess,), (data,) = self._prepared(z, p)
+                if (variables := self._restarts.solver.solve(guess, data, doubtful=False).variables) is None:
+                    break
+                reached = physical(self._system.box, self._problem.trajectory(variables)[0][stride])
+                x, previous = np.split(reached, [self._system.nx])
+                argument = signature.updated(argument, states=x, previous=previous)
+            if len(found) >= count:
+                break
+        return np.array(found)
 
     @functools.cached_property
     def _hint(self) -> FeasibilityHint:
@@ -284,7 +339,7 @@ class Predictive(AbstractTeacher):
 
     @functools.cached_property
     def _effort(self) -> Effort:
-        """Runs leave the box of starts, so the survey also covers the rest of the limits."""
+        """Runs leave their starts, so the survey also follows missions, or else covers the rest of the limits."""
         if self._problem.convex:
             return Effort.FAILURES
         points, guesses, data = self._probes(beyond=True)
@@ -296,13 +351,14 @@ class Predictive(AbstractTeacher):
         return self._restarts.improved(result, data) if self._effort >= needed[result.outcome] else result
 
     def _solutions(self, arguments: Array) -> Iterator[Result]:
-        for first in range(0, len(arguments), _BATCH):
-            batch = arguments[first : first + _BATCH]
+        size = min(_BATCH, _BATCH_STEPS // self.horizon)
+        for first in range(0, len(arguments), size):
+            batch = arguments[first : first + size]
             z, p = self._system.from_arguments(batch)
             finite = np.asarray(np.isfinite(batch).all(axis=1))
-            admitted = finite & self._problem.admits(z, p)
+            admitted = finite & self._problem.admits(z, p[:, 0])
             z, p = z[admitted], p[admitted]
-            prepared = zip(*self._prepared(z, p), self._hint.doubts(np.hstack([z, p])), strict=True)
+            prepared = zip(*self._prepared(z, p), self._hint.doubts(_points(z, p)), strict=True)
             for is_finite, is_admitted in zip(finite, admitted, strict=True):
                 if is_admitted:
                     yield self._solution(*next(prepared))
@@ -310,3 +366,8 @@ class Predictive(AbstractTeacher):
                     yield Result(Outcome.INFEASIBLE)
                 else:
                     yield Result(Outcome.FAILED, reason="the argument is not finite")
+
+
+def _points(z: Array, p: Array) -> Array:
+    """Scaled starts beside their parameters. A preview counts by its mean, so as not to outweigh the states."""
+    return np.hstack([z, p.mean(axis=1)])

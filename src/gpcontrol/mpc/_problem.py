@@ -1,14 +1,15 @@
 """The optimal control problem, written out by multiple shooting.
 
 Each step has its own variables: the state `z`, the input `u`, the nodes of an implicit step, one for each kink of the
-cost, and one for its norm, in that order. The last step has no input and no nodes. The *data* of a solve are the scaled
-start, parameters and steady `z` and `u`. A program takes these and two *settings*: the weight of the cost, and how far
-the start of an elastic program moves for one unit of cost.
+cost, and one for its norm, in that order. The last step has no input and no nodes. The *data* of a step are the scaled
+start of the plan, the parameters and the steady `z` and `u` at that step, and the share of the margin in force there.
+A solve takes a row of these for each step, and two *settings*: the weight of the cost, and how far the start of an
+elastic program moves for one unit of cost.
 """
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -17,25 +18,35 @@ from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
-from gpcontrol.mpc._program import Bounded, Program, Stage
+from gpcontrol.mpc._margin import Margin, phased_in
 from gpcontrol.mpc._system import System
+from gpcontrol.mpc.solvers import SLACK, Bounded, Program, Stage
 from gpcontrol.plant import physical
 
 # A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
 _SMOOTHING = 1e-10
 # A bound that keeps the variable of a norm positive. It is half of the least norm, so it is never reached.
 _SHORTEST = np.sqrt(_SMOOTHING) / 2
-# How far a scaled quantity may be past its limit and still count as within it.
-SLACK = 1e-6
 _ARITHMETIC = {"input", "constant", "add", "sub", "mul", "div", "neg", "sq", "twice"}
 _NONE = ca.SX(0, 1)
+
+
+class Data(NamedTuple):
+    """The parts of a step's data, in their order."""
+
+    start: Any
+    p: Any
+    steady_z: Any
+    steady_u: Any
+    share: Any
 
 
 @dataclass(frozen=True)
 class ControlProblem:
     """`low` and `high`, (horizon + 1, n_limited), are the limits in force at each step, in the order of `system.names`.
 
-    With `limit_nodes`, the plant's limits also hold at the nodes of an implicit step.
+    With `limit_nodes`, the plant's limits also hold at the nodes of an implicit step. The `margin` has already narrowed
+    those limits, and adds its rows for curved constraints.
     """
 
     system: System
@@ -44,6 +55,7 @@ class ControlProblem:
     low: Array
     high: Array
     limit_nodes: bool
+    margin: Margin
 
     @property
     def horizon(self) -> int:
@@ -59,7 +71,7 @@ class ControlProblem:
     def convex(self) -> bool:
         """Whether the model and limits are linear and the rest convex quadratic, so that a local solve is global."""
         system, terminal = self.system, self.terminal
-        (z, u, _), (_, p, *steady) = system.symbols(), self.data()
+        (z, u, _), (_, p, *steady, _) = system.symbols(), self.symbols()
         both = ca.vertcat(z, u)
         terms = [self.cost.function(z, u, p, *steady)]
         terms += [function(z, p, steady[0]) for function in (terminal.cost, terminal.region) if function is not None]
@@ -104,10 +116,10 @@ class ControlProblem:
     def elastic(self) -> Program:
         """The program without norms in which the start may move at a price. It is feasible wherever any start is."""
         n = self.system.nz
-        up, down, data = ca.SX.sym("up", n), ca.SX.sym("down", n), self._symbols()
-        start, give = data[0], data[-1]
-        results = [ca.sum1(up + down), start + give * (up - down)]
-        entry = Stage.of(1, n, ca.vertcat(*data), results, [Bounded(up, 0), Bounded(down, 0)], [Bounded(_NONE)])
+        up, down, give, data = ca.SX.sym("up", n), ca.SX.sym("down", n), ca.SX.sym("give"), self.symbols()
+        results = [ca.sum1(up + down), data.start + give * (up - down)]
+        parameters = ca.vertcat(*data, ca.SX.sym("weight"), give)
+        entry = Stage.of(1, n, parameters, results, [Bounded(up, 0), Bounded(down, 0)], [Bounded(_NONE)])
         return Program([entry, self._running(norm=False), self._last(norm=False)])
 
     def plain(self, *, norm: bool) -> Program:
@@ -122,11 +134,13 @@ class ControlProblem:
         return Program([first, replace(running, **rest), self._last(norm)])
 
     def guess(self, start: Array, steady_z: Array, steady_u: Array) -> Array:
-        """For each row, the variables of the plain program without norms: a straight line to the steady state."""
-        system = self.system
+        """The variables of the plain program without norms, with the distance from the steady state falling evenly.
+
+        That state is given for each row and step: (n, horizon + 1, nz) and (n, horizon + 1, nu).
+        """
         remaining = np.linspace(1, 0, self.horizon + 1)[:, None]
-        z = steady_z[:, None] + remaining * (start - steady_z)[:, None]
-        u = z[:, 1:, system.nx :] if system.signature.previous else np.repeat(steady_u[:, None], self.horizon, axis=1)
+        z = steady_z + remaining * (start[:, None] - steady_z[:, :1])
+        u = z[:, 1:, self.system.nx :] if self.system.signature.previous else steady_u[:, :-1]
         return self.variables(z, u)
 
     def variables(self, z: Array, u: Array) -> Array:
@@ -143,10 +157,10 @@ class ControlProblem:
         steps, last = np.split(variables, [-system.nz - self._kinks[1]])
         steps = steps.reshape(self.horizon, -1)
         z, u, _ = np.hsplit(steps, np.cumsum([system.nz, system.nu]))
-        _, p, steady_z, steady_u = np.split(data, np.cumsum([system.nz, system.np, system.nz]))
-        squares = self.cost.function(z.T, u.T, p, steady_z, steady_u).full().T
+        _, p, steady_z, steady_u, _ = np.hsplit(data, np.cumsum(self._sizes[:-1]))
+        (squares,) = evaluate(self.cost.function, z, u, p[:-1], steady_z[:-1], steady_u[:-1])
         if self.terminal.root:
-            last = np.append(last, np.sqrt(float(self.terminal.cost(last, p, steady_z)) / unit + _SMOOTHING))
+            last = np.append(last, np.sqrt(float(self.terminal.cost(last, p[-1], steady_z[-1])) / unit + _SMOOTHING))
         return np.append(np.hstack([steps, np.sqrt(squares / unit + _SMOOTHING)]), last)
 
     def trajectory(self, variables: Array) -> tuple[Array, Array]:
@@ -156,13 +170,31 @@ class ControlProblem:
         steps, last = variables[: self.horizon * width].reshape(self.horizon, width), variables[self.horizon * width :]
         return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
 
-    def data(self) -> list[ca.SX]:
-        """Symbols for the parts of the data."""
-        system = self.system
-        return [ca.SX.sym("data", size) for size in (system.nz, system.np, system.nz, system.nu)]
+    def data(self, start: Array, p: Array, steady_z: Array, steady_u: Array) -> Array:
+        """The data (n, horizon + 1, width) of n solves. All but the `start` (n, nz) are given for each step."""
+        shape = (len(start), self.horizon + 1)
+        parts = Data(start[:, None], p, steady_z, steady_u, phased_in(self.horizon)[:, None])
+        return np.concatenate([np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], axis=2)
 
-    def _symbols(self) -> list[ca.SX]:
-        return [*self.data(), ca.SX.sym("weight"), ca.SX.sym("give")]
+    def started_at(self, data: Array, variables: Array) -> Array:
+        """The data of one solve, with the start of the plan in these `variables`."""
+        n = self.system.nz
+        return np.hstack([np.tile(variables[:n], (len(data), 1)), data[:, n:]])
+
+    def symbols(self) -> Data:
+        """New symbols for the data of a step."""
+        return Data(*(ca.SX.sym(name, size) for name, size in self._sizes._asdict().items()))
+
+    @property
+    def _sizes(self) -> Data:
+        system = self.system
+        return Data(system.nz, system.np, system.nz, system.nu, 1)
+
+    def last_clearance(self, z: ca.SX, data: Data) -> ca.SX:
+        """The margin's rows for the curved constraints that hold on the last step."""
+        curved = self.margin.curved
+        kept = np.flatnonzero(self.system.of_state[curved] & np.isfinite(self.high[-1, curved])).tolist()
+        return self.margin.clearance(z, data.steady_u, data.p, data.share)[kept, 0]
 
     def _bounds(self) -> tuple[Array, Array]:
         """The limits at each step, kept clear of any at which the model is singular."""
@@ -172,7 +204,7 @@ class ControlProblem:
     def _running(self, norm: bool) -> Stage:
         system, plant, nx = self.system, self.system.plant, self.system.nx
         z, u, nodes = ca.SX.sym("z", system.nz), ca.SX.sym("u", system.nu), ca.SX.sym("nodes", self.nodes)
-        data = _, p, steady_z, steady_u, weight, _ = self._symbols()
+        data = _, p, steady_z, steady_u, share = self.symbols()
         following, defects = system.step(z, u, p), _NONE
         if plant.collocation is not None:
             states = ca.vertcat(*(physical(plant.states, node) for node in ca.vertsplit(nodes, nx)))
@@ -197,13 +229,15 @@ class ControlProblem:
         ]
         others = slice(system.input_rows.stop, None)
         limited = Bounded(system.limited(z, u, p)[others, 0], *limits[:, :-1, others])
-        rows = [limited, Bounded(defects, 0, 0), Bounded(sides, high=0)]
-        return Stage.of(self.horizon, system.nz, ca.vertcat(*data), [weight * cost, following], variables, rows)
+        after_start = np.where(np.arange(self.horizon), 0, np.inf)[:, None]
+        clear = Bounded(self.margin.clearance(z, u, p, share), high=after_start)
+        rows = [limited, clear, Bounded(defects, 0, 0), Bounded(sides, high=0)]
+        return self._stage(self.horizon, data, cost, following, variables, rows)
 
     def _last(self, norm: bool) -> Stage:
         system, terminal, nx = self.system, self.terminal, self.system.nx
         z, kinks = ca.SX.sym("z", system.nz), ca.SX.sym("kinks", self._kinks[1])
-        data = _, p, steady_z, steady_u, weight, _ = self._symbols()
+        data = _, p, steady_z, steady_u, _ = self.symbols()
         value, sides = self._smoothed[1](z, p, steady_z, kinks)
         cost, length = _term(value / self.terminal_unit, norm and terminal.root)
         states = Bounded(z[:nx], *(limits[-1, :nx] for limits in self._bounds()))
@@ -211,10 +245,18 @@ class ControlProblem:
         kept = [int(i) for i in np.flatnonzero(system.of_state & np.isfinite(self.high[-1])) if i >= nx]
         rows = [
             Bounded(system.limited(z, steady_u, p)[kept, 0], high=self.high[-1, kept]),
+            Bounded(self.last_clearance(z, data), high=0),
             Bounded(sides, high=0),
             Bounded(_NONE if terminal.region is None else terminal.region(z, p, steady_z), high=1),
         ]
-        return Stage.of(1, system.nz, ca.vertcat(*data), [weight * cost, _NONE], variables, rows)
+        return self._stage(1, data, cost, _NONE, variables, rows)
+
+    def _stage(
+        self, steps: int, data: Data, cost: ca.SX, following: ca.SX, variables: list[Bounded], rows: list[Bounded]
+    ) -> Stage:
+        weight = ca.SX.sym("weight")
+        parameters = ca.vertcat(*data, weight, ca.SX.sym("give"))
+        return Stage.of(steps, self.system.nz, parameters, [weight * cost, following], variables, rows)
 
 
 def _term(value: ca.SX, root: bool) -> tuple[ca.SX, ca.SX]:

@@ -18,9 +18,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate
-from gpcontrol.mpc._problem import SLACK, ControlProblem
+from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc._solver import Result, Solver
-from gpcontrol.mpc._stage_code import compiled
+from gpcontrol.mpc.solvers import SLACK, compiled
 from gpcontrol.teachers import Outcome
 
 # Rounds of each kind, and the sequences simulated in one. A round costs at most one solve.
@@ -88,7 +88,7 @@ class Restarts:
             if best.variables is not None:
                 base, record = self._problem.trajectory(best.variables)[1], (0.0, cost)
             u = np.where(np.isnan(pattern), base, pattern)
-            z, costs, excess = evaluate(self._simulation(), u.reshape(len(u), -1), np.tile(data, (len(u), 1)))
+            z, costs, excess = evaluate(self._simulation(), u.reshape(len(u), -1), np.tile(data.ravel(), (len(u), 1)))
             scores = np.nan_to_num(np.hstack([excess, costs]), nan=np.inf)
             k = np.lexsort(scores.T[::-1])[0]
             if scores[k, 0] < record[0] or (scores[k, 0] == record[0] and _saves(scores[k, 1], record[1], _BETTER)):
@@ -109,8 +109,8 @@ class Restarts:
         if result.variables is None:
             return np.inf
         z, u = self._problem.trajectory(result.variables)
-        running = evaluate(self._stage, z[:-1], u, np.tile(data, (len(u), 1)))[1]
-        return float(running.sum() + evaluate(self._end, z[-1:], data[None])[0][0, 0])
+        running = evaluate(self._stage, z[:-1], u, data[:-1])[1]
+        return float(running.sum() + evaluate(self._end, z[-1:], data[-1:])[0][0, 0])
 
     def _sequences(self, rng: np.random.Generator) -> Array:
         """Inputs (n, horizon, nu) that switch a few times between levels, half of which are limits."""
@@ -135,21 +135,22 @@ def _saves(cost: float, before: float, share: float) -> bool:
 
 
 def _stage(problem: ControlProblem) -> ca.Function:
-    """From `(z, u, data)` to the next `z`, the cost, and the limited quantities."""
-    system, data = problem.system, problem.data()
-    z, u, _ = system.symbols()
-    cost = problem.cost.function(z, u, *data[1:]) / problem.cost.unit
-    results = [system.step(z, u, data[1]), ca.sqrt(cost) if problem.cost.root else cost, system.limited(z, u, data[1])]
+    """From `(z, u, data)` to the next `z`, the cost, the limited quantities, and by how much a margin is missed."""
+    system, data = problem.system, problem.symbols()
+    (z, u, _), p = system.symbols(), data.p
+    cost = problem.cost.function(z, u, p, data.steady_z, data.steady_u) / problem.cost.unit
+    missed = _excess(problem.margin.clearance(z, u, p, data.share), -np.inf, 0)
+    results = [system.step(z, u, p), ca.sqrt(cost) if problem.cost.root else cost, system.limited(z, u, p), missed]
     return ca.Function("stage", [z, u, ca.vertcat(*data)], list(map(ca.densify, results)))
 
 
 def _end(problem: ControlProblem) -> ca.Function:
     """From the last `z` and the data to the terminal cost, and by how much the last limits are exceeded."""
-    system, terminal, data = problem.system, problem.terminal, problem.data()
-    z, (_, p, steady_z, steady_u) = system.symbols()[0], data
+    system, terminal, data = problem.system, problem.terminal, problem.symbols()
+    z, (_, p, steady_z, steady_u, _) = system.symbols()[0], data
     cost = terminal.cost(z, p, steady_z) / problem.terminal_unit
     limits = (np.where(system.of_state, *pair) for pair in ((problem.low[-1], -np.inf), (problem.high[-1], np.inf)))
-    excess = _excess(system.limited(z, steady_u, p), *limits)
+    excess = _excess(system.limited(z, steady_u, p), *limits) + _excess(problem.last_clearance(z, data), -np.inf, 0)
     if terminal.region is not None:
         excess += ca.log(ca.fmax(terminal.region(z, p, steady_z), 1))
     results = [ca.sqrt(cost) if terminal.root else cost, excess]
@@ -161,19 +162,19 @@ def _simulation(problem: ControlProblem, stage: ca.Function, end: ca.Function) -
     system, steps = problem.system, problem.horizon
     z, u, data = stage.sx_in()
     low, high = ca.SX.sym("low", len(system.names)), ca.SX.sym("high", len(system.names))
-    following, cost, limited = stage(z, u, data)
+    following, cost, limited, missed = stage(z, u, data)
     # A state that has run away is held near its limits, where the model is defined, to give a finite guess.
     near = ca.fmin(ca.fmax(following, -1.5), 1.5)
-    excess = _excess(limited, low, high) + ca.if_else(ca.sum1(ca.fabs(following)) < np.inf, 0, np.inf)
+    excess = _excess(limited, low, high) + missed + ca.if_else(ca.sum1(ca.fabs(following)) < np.inf, 0, np.inf)
     step = ca.Function("step", [z, u, data, low, high], [near, cost, excess], {"cse": True})
 
-    inputs, data = ca.MX.sym("u", system.nu, steps), ca.MX.sym("data", data.numel())
-    start = data[: system.nz]
-    states, costs, excesses = step.mapaccum(steps)(start, inputs, data, problem.low[:-1].T, problem.high[:-1].T)
-    cost, excess = end(states[:, -1], data)
+    inputs, data = ca.MX.sym("u", system.nu, steps), ca.MX.sym("data", data.numel(), steps + 1)
+    start, limits = data[: system.nz, 0], (problem.low[:-1].T, problem.high[:-1].T)
+    states, costs, excesses = step.mapaccum(steps)(start, inputs, data[:, :-1], *limits)
+    cost, excess = end(states[:, -1], data[:, -1])
     results = [ca.horzcat(start, states), ca.sum2(costs) + cost, ca.sum2(excesses) + excess]
     return compiled(ca.Function("simulation", [inputs, data], results), step.n_instructions())
 
 
-def _excess(values: ca.SX, low: ca.SX | Array, high: ca.SX | Array) -> ca.SX:
+def _excess(values: ca.SX, low: ca.SX | Array | float, high: ca.SX | Array | float) -> ca.SX:
     return ca.sum1(ca.fmax(ca.fmax(low - values, values - high) - SLACK, 0))

@@ -1,4 +1,11 @@
-"""Deciding each start: solved, infeasible or failed. A quick solver does the work, and Fatrop and IPOPT back it up."""
+"""Deciding each start: solved, infeasible or failed.
+
+An interior-point solver is slow to give up on an infeasible problem, and giving up shows nothing. So in the *elastic*
+program the start may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a
+converged solve that leaves a distance makes the start infeasible.
+
+Each of these questions has a row of fallbacks below, which are tried in turn. Nearly all starts need only the first.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,17 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._attempts import NO_PLAN, THOROUGH, Attempt, General, InPieces, Quick, Settings, first
-from gpcontrol.mpc._problem import SLACK, ControlProblem
+from gpcontrol.mpc._problem import ControlProblem
+from gpcontrol.mpc.solvers import NO_PLAN, SLACK, Method, Settings, Solvers
 from gpcontrol.teachers import Outcome
 
-# The weight of the cost, and how far the start moves for one unit of it.
-FIXED = (1.0, 0.0)
-_ELASTIC = (1.0, 1e-3)
-_NEAREST, _NEAREST_GENTLY = (0.0, 1e-2), (0.0, 1.0)
+# The settings of a solve: the weight of the cost, and how far the start moves for one unit of it.
+FIXED, _ELASTIC, _NEAREST, _GENTLY = (1.0, 0.0), (1.0, 1e-3), (0.0, 1e-2), (0.0, 1.0)
+
+Fallbacks = list[tuple[Method, Settings]]
+_QUICK, _QUICK_IN_PIECES, _FATROP, _IPOPT_IN_PIECES, _IPOPT = Method
+_FALLBACKS: dict[str, Fallbacks] = {
+    "plan": [(method, _ELASTIC) for method in (_QUICK, _QUICK_IN_PIECES, _FATROP, _IPOPT_IN_PIECES)],
+    "distance, roughly": [(_QUICK, _NEAREST), (_QUICK_IN_PIECES, _GENTLY)],
+    "distance": [(_FATROP, _NEAREST), (_FATROP, _GENTLY), (_IPOPT_IN_PIECES, _GENTLY), (_IPOPT, _GENTLY)],
+    "plan from a feasible one": [(method, FIXED) for method in (_QUICK_IN_PIECES, _FATROP, _IPOPT_IN_PIECES)],
+    "plan with norms": [(method, FIXED) for method in Method],
+}
+
 # A start that has moved less than the first is in place. One that must move more than the second is infeasible.
 _IN_PLACE, _OUTSIDE = SLACK / 2, SLACK
-# The quick solve is trusted to call a start infeasible only if it must move this far.
+# A rough distance is trusted to call a start infeasible only if it is this large.
 _FAR_OUTSIDE = 1e-4
 # A start that has moved less than this has not moved at all.
 _UNMOVED = 1e-10
@@ -30,88 +46,77 @@ class Result(NamedTuple):
     reason: str = ""
 
 
+class _Moved(NamedTuple):
+    """A solution of the elastic program: how far its start has moved, and the variables of the plain one."""
+
+    distance: float
+    variables: Array
+
+
 class Solver:
     """Solves one problem, for one thread."""
 
     def __init__(self, problem: ControlProblem) -> None:
         self._problem, self._moves = problem, np.zeros(2 * problem.system.nz)
-        elastic, with_norms = functools.cache(problem.elastic), functools.cache(lambda: problem.plain(norm=True))
-        self._quick, self._fatrop, self._pieces = Quick(elastic), General(elastic, THOROUGH), InPieces(elastic)
-        self._ipopt_elastic, self._ipopt_norm = General(elastic), General(with_norms)
-        self._ipopt = General(functools.cache(lambda: problem.plain(norm=False)))
-        self._backups: list[Attempt] = [self._pieces.quickly, self._fatrop, self._pieces.thoroughly]
-        kinked = InPieces(with_norms)
-        self._on_norms: list[Attempt] = [Quick(with_norms), kinked.quickly, General(with_norms, THOROUGH)]
-        self._on_norms += [kinked.thoroughly, self._ipopt_norm]
+        self._elastic = Solvers(problem.elastic)
+        self._plain, self._with_norms = (Solvers(functools.partial(problem.plain, norm=n)) for n in (False, True))
 
     @property
     def detours(self) -> int:
         """How many solves so far IPOPT had to make in pieces, which is slow."""
-        return self._pieces.detours
+        return self._elastic.detours
 
     def solve(self, guess: Array, data: Array, *, doubtful: bool) -> Result:
         """What a local solve from `guess` finds. For a `doubtful` start it is quicker to settle feasibility first."""
-        result = self._smooth(guess, data, doubtful)
+        result = self._with_squares(guess, data, doubtful)
         if (variables := result.variables) is None or not self._problem.cost.root:
             return result
         # The constraints are the same, so the start of that plan is feasible whatever happens now.
-        n = self._problem.system.nz
-        guess, data = self._problem.with_norms(variables, data), np.append(variables[:n], data[n:])
-        variables = first(self._on_norms, guess, data, FIXED)
-        return _failure(self._ipopt_norm) if variables is None else Result(Outcome.SOLVED, variables)
+        guess, data = self._problem.with_norms(variables, data), self._problem.started_at(data, variables)
+        for method, settings in _FALLBACKS["plan with norms"]:
+            if (found := self._with_norms(method, guess, data, settings)) is not None:
+                return Result(Outcome.SOLVED, found)
+        return _failure(self._with_norms)
 
-    def nearest(self, guess: Array, data: Array) -> tuple[float, Array] | None:
+    def nearest(self, guess: Array, data: Array) -> _Moved | None:
         """How far the start must move to be feasible, and a plan from there. None if no solver converged."""
-        guess = np.concatenate([self._moves, guess])
-        for quick, settings in ((self._quick, _NEAREST), (self._pieces.quickly, _NEAREST_GENTLY)):
-            if (found := quick(guess, data, settings)) is not None:
-                if not _IN_PLACE < (distance := self._moved(found, settings)) < _FAR_OUTSIDE:
-                    return distance, found[len(self._moves) :]
-                break
-        for attempt, settings in (
-            (self._fatrop, _NEAREST),
-            (self._fatrop, _NEAREST_GENTLY),
-            (self._pieces.thoroughly, _NEAREST_GENTLY),
-            (self._ipopt_elastic, _NEAREST_GENTLY),
-        ):
-            if (found := attempt(guess, data, settings)) is not None:
-                return self._moved(found, settings), found[len(self._moves) :]
-        return None
+        found = self._first("distance, roughly", guess, data)
+        if found is None or _IN_PLACE < found.distance < _FAR_OUTSIDE:
+            return self._first("distance", guess, data)
+        return found
 
-    def _smooth(self, guess: Array, data: Array, doubtful: bool) -> Result:
-        """Solve with any norms squared.
-
-        An interior-point solver is slow to give up on an infeasible problem, and giving up shows nothing. So the start
-        may move, at a high price. If it does, the cost is dropped to find the nearest feasible start, and a converged
-        solve that leaves a distance makes the start infeasible.
-        """
-        moves = len(self._moves)
+    def _with_squares(self, guess: Array, data: Array, doubtful: bool) -> Result:
+        """Solve with any norms squared."""
         nearest = self.nearest(guess, data) if doubtful else None
-        if nearest is None or nearest[0] <= _OUTSIDE:
-            found = first([self._quick, *self._backups], np.concatenate([self._moves, guess]), data, _ELASTIC)
-            if found is not None and self._moved(found, _ELASTIC) <= _IN_PLACE:
-                return Result(Outcome.SOLVED, found[moves:])
+        if nearest is None or nearest.distance <= _OUTSIDE:
+            if (found := self._first("plan", guess, data)) is not None and found.distance <= _IN_PLACE:
+                return Result(Outcome.SOLVED, found.variables)
             nearest = nearest if doubtful else self.nearest(guess, data)
         if nearest is not None:
-            distance, guess = nearest
-            if distance > _OUTSIDE:
+            if nearest.distance > _OUTSIDE:
                 return Result(Outcome.INFEASIBLE)
-            if (found := first(self._backups, np.append(self._moves, guess), data, FIXED)) is not None:
-                return Result(Outcome.SOLVED, found[moves:])
-        if (found := self._ipopt(guess, data, FIXED)) is not None:
-            return Result(Outcome.SOLVED, found)
+            if (found := self._first("plan from a feasible one", guess := nearest.variables, data)) is not None:
+                return Result(Outcome.SOLVED, found.variables)
+        if (variables := self._plain(_IPOPT, guess, data, FIXED)) is not None:
+            return Result(Outcome.SOLVED, variables)
         # IPOPT says this only after converging on the least violation. It must not overrule a plan that was found.
-        if self._ipopt.status == NO_PLAN and (nearest is None or nearest[0] > _UNMOVED):
+        if self._plain.status == NO_PLAN and (nearest is None or nearest.distance > _UNMOVED):
             return Result(Outcome.INFEASIBLE)
-        return _failure(self._ipopt)
+        return _failure(self._plain)
 
-    def _moved(self, variables: Array, settings: Settings) -> float:
-        n, moves = self._problem.system.nz, variables[: len(self._moves)].tolist()  # Lists this short beat NumPy.
-        return settings[1] * max(abs(float(up - down)) for up, down in zip(moves[:n], moves[n:], strict=True))
+    def _first(self, question: str, guess: Array, data: Array) -> _Moved | None:
+        """The elastic program's solution by the first of a row of fallbacks that finds one."""
+        guess, n = np.concatenate([self._moves, guess]), self._problem.system.nz
+        for method, settings in _FALLBACKS[question]:
+            if (found := self._elastic(method, guess, data, settings)) is not None:
+                moves = found[: 2 * n].tolist()  # Lists this short beat NumPy.
+                distance = max(abs(up - down) for up, down in zip(moves[:n], moves[n:], strict=True))
+                return _Moved(settings[1] * distance, found[2 * n :])
+        return None
 
 
-def _failure(ipopt: General) -> Result:
-    return Result(Outcome.FAILED, reason=f"Fatrop did not converge, and IPOPT ended with {ipopt.status}")
+def _failure(solvers: Solvers) -> Result:
+    return Result(Outcome.FAILED, reason=f"Fatrop did not converge, and IPOPT ended with {solvers.status}")
 
 
 class FeasibilityHint:
@@ -119,7 +124,7 @@ class FeasibilityHint:
 
     def __init__(self, solver: Solver, points: Array, guesses: Array, data: Array) -> None:
         found = [solver.nearest(guess, row) for guess, row in zip(guesses, data, strict=True)]
-        outside = np.array([1.0 if result is not None and result[0] > _OUTSIDE else -1.0 for result in found])
+        outside = np.array([1.0 if result is not None and result.distance > _OUTSIDE else -1.0 for result in found])
         self._points = points
         self._weights = np.linalg.solve(self._kernel(points) + 0.02 * np.eye(len(points)), outside)
 
@@ -127,5 +132,5 @@ class FeasibilityHint:
         return 1 / (1 + np.mean((points[:, None] - self._points) ** 2, axis=2))
 
     def doubts(self, points: Array) -> Any:
-        """Whether to settle feasibility first at each scaled `(z, p)`. A needless doubt costs the least."""
+        """Whether to settle feasibility first at each scaled argument. A needless doubt costs the least."""
         return np.sum(self._kernel(points) * self._weights, axis=1) > -0.3

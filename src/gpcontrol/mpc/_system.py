@@ -100,6 +100,7 @@ class System:
         return ", ".join(f"{box.names[i]} = {values[i]:.5g}" for i in shown) or "the equilibrium"
 
     def from_arguments(self, arguments: Array) -> tuple[Array, Array]:
-        """The `z` (n, nz) and `p` (n, np) of a controller's arguments."""
-        x, p, previous = self.signature.split(arguments)
-        return scaled(self.box, np.hstack([x, previous])), scaled(self.plant.parameters, p)
+        """The `z` (n, nz) of a controller's arguments, and the `p` (n, ahead + 1, np) of now and of the preview."""
+        x, _, _, previous = self.signature.blocks(arguments)
+        parameters = scaled(self.plant.parameters, self.signature.over_horizon(arguments))
+        return scaled(self.box, np.hstack([x, previous])), parameters

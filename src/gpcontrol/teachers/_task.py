@@ -1,102 +1,72 @@
-"""Where runs start and where they must end, when the user states these as functions."""
+"""What a user states about runs as functions: where they must end, and which figures of them to watch."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import casadi as ca
 import numpy as np
 
-from gpcontrol import arrays
-from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph, trace
-from gpcontrol.plant import Plant, Signals, Signature, at_rest, pasts
+from gpcontrol.plant import Plant, Signals
 
-Draw = Callable[[np.random.Generator, int], Any]
+Goal = Callable[..., Any] | Literal[False] | None
+Watch = Mapping[str, Callable[..., Any]]
 
-# A function that draws starts is checked on this many, and they stand for it in a fingerprint.
-_FIXED_STARTS = 1024
 _TESTS = {"lt", "le", "eq", "ne", "not", "and", "or"}
 
 
-def drawn_starts(draw: Draw, limits: Signals, rng: np.random.Generator, count: int) -> Array:
-    """The checked starts (count, n_args) from the user's function.
-
-    They are shuffled, so that a test which stops early sees a fair sample of a function that draws them in groups.
-    """
-    try:
-        answer = draw(rng, count)
-    except Exception as error:
-        raise Error(
-            f"start= raised {type(error).__name__}: {error}. It is called with a NumPy Generator and a count."
-        ) from error
-    starts = arrays.floats("The starts that start= draws", arrays.by_name("start=", answer, limits.names))
-    if starts.shape != (count, len(limits)):
-        raise Error(
-            f"start=(rng, {count}) must return the shape ({count}, {len(limits)}), with a column for each of "
-            f"{list(limits.names)}, not {starts.shape}."
-        )
-    for start in starts[~limits.contains(starts)][:1]:
-        raise Error(f"start= drew {limits.describe(start)}. Each start must lie within the limits {limits.limits}.")
-    return rng.permutation(starts)
-
-
-def standing_box(plant: Plant, box: Signals) -> Signals:
-    """The `box` of starts, with each past value where its signal may be."""
-    limits = box.limits | plant.inputs.limits
-    return box.within("start", {past.name: limits[past.signal] for past in pasts(plant.lags)})
-
-
-def standing_starts(plant: Plant, box: Signals, rng: np.random.Generator, count: int) -> Array:
-    """Starts in the `box` of a plant with lags that has stood still, under any one input.
-
-    Past values drawn each by itself would describe leaps that no plant makes.
-    """
-    starts, n = box.sample(rng, count), len(plant.states)
-    starts[:, :n] = at_rest(plant, starts[:, : len(plant.own_states)], plant.inputs.sample(rng, count))
-    return starts
-
-
-def fixed_starts(draw: Draw, limits: Signals) -> Array:
-    """The same starts (n, n_args) in every process, or a refusal if the function does not draw them with its `rng`."""
-    first, again, other = (drawn_starts(draw, limits, np.random.default_rng(seed), _FIXED_STARTS) for seed in (0, 0, 1))
-    if not np.array_equal(first, again):
-        raise Error("start= gave different starts for the same seed. Draw them with the rng that it is given alone.")
-    # A few distinct starts may come equally often by chance, and a single one always does.
-    distinct = np.unique(first, axis=0)
-    if len(distinct) > _FIXED_STARTS // 16 and np.array_equal(np.sort(first, axis=0), np.sort(other, axis=0)):
-        raise Error(
-            "start= gave the same starts for another seed, so a test would repeat the training. Draw them with the "
-            "rng that it is given: for recorded starts, use rng.choice(starts, n)."
-        )
-    return first
-
-
-def traced_goal(goal: Any, signature: Signature) -> ca.Function:
+def traced_goal(goal: Goal, plant: Plant) -> ca.Function:
     """The user's goal as a function of `(x, p)`. For `goal=False` it has no results."""
-    boxes = [signature.states, signature.parameters]
-    x, p = (ca.SX.sym("signals", len(box)) for box in boxes)
+    boxes = [plant.states, plant.parameters]
     if goal is False:
-        return ca.Function("goal", [x, p], [ca.SX(0, 1)])
+        return ca.Function("goal", [ca.SX.sym("signals", len(box)) for box in boxes], [ca.SX(0, 1)])
     if not callable(goal):
         raise Error(f"goal must be a function of x or (x, p), or False for a task with no end state, not {goal!r}.")
-    used = 2 if _takes_two(goal) else 1
-    traced = trace(goal, boxes[:used], what="The goal function")
+    traced = traced_with_parameters(goal, boxes, what="The goal function")
     graph = to_graph(traced)
     if not graph["outputs"][0] or any(graph["nodes"][k][0] in _TESTS for k in graph["outputs"][0]):
         raise Error(
             "The goal function must return numbers that are at most 0 on arrival, and not True or False. For "
             "abs(x[0]) <= 0.1, write abs(x[0]) - 0.1."
         )
-    return ca.Function("goal", [x, p], [traced(*[x, p][:used])])
+    return traced
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
+def traced_watch(watch: Watch, plant: Plant) -> ca.Function:
+    """The user's figures, in their order, as one function of `(x, u, p)`."""
+    if not isinstance(watch, Mapping) or not all(isinstance(name, str) and name.strip() for name in watch):
+        raise Error(f'watch must map names to functions of (x, u, p), such as {{"error": distance}}, not {watch!r}.')
+    boxes = [plant.states, plant.inputs, plant.parameters]
+    signals = [ca.SX.sym(name, len(box)) for name, box in zip("xup", boxes, strict=True)]
+    figures = [
+        traced_with_parameters(function, boxes, what=f"The function of watch[{name!r}]", outputs=[name])(*signals)
+        for name, function in watch.items()
+    ]
+    return ca.Function("watch", signals, [ca.densify(ca.vertcat(ca.SX(0, 1), *figures))])
+
+
+def traced_with_parameters(
+    function: Callable[..., Any], boxes: Sequence[Signals], *, what: str, outputs: Sequence[str] | None = None
+) -> ca.Function:
+    """As `trace`, for a function that is free to take or to leave out the last of `boxes`, the parameters."""
+    whole, shorter = (accepts(function, count) for count in (len(boxes), len(boxes) - 1))
+    if len(boxes[-1]) and shorter and not whole:
+        return trace(lambda *signals: function(*signals[:-1]), boxes, what=what, outputs=outputs)
+    if not len(boxes[-1]) and whole and not shorter:
+        return trace(lambda *signals: function(*signals, np.empty(0)), boxes, what=what, outputs=outputs)
+    return trace(function, boxes, what=what, outputs=outputs)
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` can be called with so many arguments. One that hides its signature is taken to have one."""
     if isinstance(function, ca.Function):
-        return bool(function.n_in() == 2)
+        return bool(function.n_in() == count)
     try:
-        inspect.signature(function).bind(None, None)
-    except (TypeError, ValueError):
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
         return False
+    except ValueError:
+        return count == 1
     return True

@@ -1,7 +1,8 @@
-"""Any function as a law to distil."""
+"""Any function as a teacher."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import casadi as ca
@@ -10,18 +11,21 @@ import numpy as np
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr import trace
-from gpcontrol.plant import Limits, Plant, Signals, physical, rest_near, scaled
+from gpcontrol.expr import evaluate, trace
+from gpcontrol.plant import Limits, Plant, physical, rest_near, scaled
+from gpcontrol.teachers._abstract import AbstractTeacher, Labels, Objective, Outcome
+from gpcontrol.teachers._draws import Draw, DrawMissions
 from gpcontrol.teachers._interrupts import interruptible
-from gpcontrol.teachers._protocol import AbstractTeacher, Goal, Labels, Objective, Outcome
-from gpcontrol.teachers._rest import Interpolant, closed_step
-from gpcontrol.teachers._task import Draw
+from gpcontrol.teachers._resting import CHEAP, COSTLY, Pins, Resting, fitted_rest
+from gpcontrol.teachers._task import Goal, Watch, accepts
 
 _AT_REST = 1e-6
 _SETTLING_STEPS = 1000
-# Rests are interpolated if this many of them predict others within this share of `settle`. Otherwise each is found.
-_MOST_RESTS, _ACCURACY = 400, 0.1
+# The formula for the rest will do if its error is within this share of `settle`. Otherwise each rest is searched for.
+_ACCURACY = 0.1
 _REMEMBERED = 200_000
+# The starts at which a law with a horizon is asked, to learn whether it answers with plans.
+_PROBES = 16
 
 
 class Teacher(AbstractTeacher):
@@ -31,18 +35,24 @@ class Teacher(AbstractTeacher):
     must depend on the argument alone.
 
     Args:
+        horizon: The number of steps that the law looks ahead. It may then return whole plans (horizon, n_inputs), from
+            which a distillation learns more than from their first inputs.
+        preview: The names of the parameters that are known over the horizon. In the argument each is followed by its
+            next `horizon` values.
         tolerance: The input error to certify, a number or one per input. Without it the error is only measured.
         previous: Whether the argument ends with the previous inputs. It does if the plant has rate limits.
         equilibrium: The state at which the law holds the plant, or a function from the parameters to it. By default it
             is found from the law.
         settle: How near that state a run must end, for each state. By default 2.5% of the state's range.
-        cost: A function of the state and the input, to compare closed loops by. By default the sum of their squared
+        cost: A function of `(x, u)` or `(x, u, p)`, to compare closed loops by. By default the sum of the squared
             distances from the equilibrium, in half-ranges, and without an equilibrium the sum of the squared inputs.
         goal: A function of `x` or `(x, p)` whose results are all at most 0 where a run has arrived, in place of an
             equilibrium and `settle`. False stands for a task with no end state.
         disturbance: The bound on what is added to each state at each step.
         start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`. Or a function
             `(rng, n)` that draws n of them.
+        missions: A function `(rng, n)` that draws how the parameters move during n runs, as for `MPC`.
+        watch: `{name: function of (x, u, p)}`, the figures that the certificate is to bound.
         cache_key: Your word that the law is the one that last had this key, so that its stored answers may be reused.
             Change it whenever the function, or anything that it reads, changes. Without it, each call starts afresh.
     """
@@ -52,23 +62,33 @@ class Teacher(AbstractTeacher):
         law: Callable[[Array], Any],
         plant: Plant,
         *,
+        horizon: int | None = None,
+        preview: Sequence[str] | None = None,
         tolerance: Any = None,
         previous: bool = False,
         equilibrium: Any = None,
         settle: Any = None,
-        cost: Callable[[Array, Array], float] | None = None,
+        cost: Callable[..., Any] | None = None,
         disturbance: Any = None,
         goal: Goal = None,
         start: Limits | Draw | None = None,
+        missions: DrawMissions | None = None,
+        watch: Watch | None = None,
         cache_key: str | None = None,
     ) -> None:
+        if horizon is None and preview is not None:
+            raise Error("preview= needs horizon=, the number of steps ahead for which the law is given its values.")
         super().__init__(
             plant,
+            horizon=1 if horizon is None else horizon,
             previous=previous,
+            preview=preview,
             tolerance=tolerance,
             disturbance=disturbance,
             start=start,
+            missions=missions,
             goal=goal,
+            watch=watch,
             has_rest=goal is None or equilibrium is not None,
         )
         if goal is not None and settle is not None:
@@ -77,13 +97,34 @@ class Teacher(AbstractTeacher):
             raise Error(f"law must be a function from the argument to an input, not {law!r}.")
         if cache_key is not None and not (isinstance(cache_key, str) and cache_key):
             raise Error(f'cache_key must be text that names this version of the law, such as "v3", not {cache_key!r}.')
+        if cost is not None and not callable(cost):
+            raise Error(f"cost must be a function of (x, u) or (x, u, p), not {cost!r}.")
         self.law, self.cache_key = law, cache_key
+        self.goal_is_default = goal is None and settle is None
         self._equilibrium, self._cost = equilibrium, cost
         self._found: dict[bytes, Array] = {}
         self._settle = 0.05 * plant.states.radius
         if settle is not None:
             given = arrays.magnitudes("settle", settle, plant.states.names)
             self._settle = np.where(given > 0, given, self._settle)
+        if self.horizon > 1 and not self._plans():
+            self.horizon = 1
+
+    def _plans(self) -> bool:
+        """Whether the law answers with whole plans, as its first answer shows."""
+        inputs = self.plant.inputs
+        for argument in self.draw(np.random.default_rng(0), _PROBES):
+            shape = None
+            with interruptible(), contextlib.suppress(Exception):  # Failures are counted and explained as labels.
+                shape = None if (answer := self.law(argument)) is None else self._rows(answer).shape
+            if shape in ((1, len(inputs)), (self.horizon, len(inputs))):
+                return shape[0] > 1
+            if shape is not None:
+                raise Error(
+                    f"The law returned the shape {np.shape(answer)}. It must return an input for each of "
+                    f"{list(inputs.names)}, or a plan of the shape ({self.horizon}, {len(inputs)}), a row a step."
+                )
+        return True
 
     def label(self, arguments: Array) -> Labels:
         limits = self.plant.inputs
@@ -101,38 +142,58 @@ class Teacher(AbstractTeacher):
         return Labels(outcomes, plans[:, 0].copy(), reason, plans if self.horizon > 1 else None)
 
     def _ask(self, argument: Array, low: Array, high: Array) -> tuple[Outcome, Array | float, str]:
-        """The outcome, the plan or else NaN, and the reason for a failure. Answers must lie within `low` and `high`."""
-        limits = self.plant.inputs
+        """The outcome, the plan or else NaN, and why it failed. The input must lie within `low` and `high`."""
         try:
             if (answer := self.law(argument.copy())) is None:
                 return Outcome.INFEASIBLE, np.nan, ""
-            u = np.asarray(arrays.by_name("Its answer", answer, limits.names), dtype=float).reshape(-1)
-            if u.shape == low.shape and ((u >= low) & (u <= high)).all():
-                return Outcome.SOLVED, self._plan(u), ""
-            fault = f"it returned {answer!r}, which is not an input within {limits.limits}"
+            plan = self._rows(answer)
+            whole = plan.shape == (self.horizon, len(low)) and np.isfinite(plan).all()
+            if whole and ((plan[0] >= low) & (plan[0] <= high)).all():
+                return Outcome.SOLVED, plan, ""
+            expected = "an input" if self.horizon == 1 else f"a plan of {self.horizon} inputs"
+            fault = f"it returned {answer!r}, which is not {expected} within {self.plant.inputs.limits}"
+            if len(plan) > self.horizon == 1 and plan.shape[1:] == low.shape:
+                fault += ". For a law that returns plans, give horizon="
         except Exception as error:
             fault = f"it raised {type(error).__name__}: {error}"
         return Outcome.FAILED, np.nan, fault
 
-    def _plan(self, u: Array) -> Array:
-        """The inputs (horizon, n_inputs) that were planned with the answer `u`, which the law has just given."""
-        return u[None]
+    def _rows(self, answer: Any) -> Array:
+        """An answer with a row for each step, if it has a shape that allows that."""
+        inputs = self.plant.inputs
+        values = np.asarray(arrays.by_name("Its answer", answer, inputs.names), dtype=float)
+        is_plain = values.size == len(inputs) or (len(inputs) == 1 and values.ndim == 1)
+        return values.reshape(-1, len(inputs)) if is_plain else np.atleast_1d(values)
 
-    def _steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        n = len(self.plant.states)
-        rest = self._rests(at := scaled(self._parameters, parameters))
+    @functools.cached_property
+    def _resting(self) -> Resting:
+        middle = self._find_rest(self._parameters.centre, None)
+
+        def search(parameters: Array) -> Array:
+            return np.array([self._find_rest(p, middle) for p in parameters])
+
+        pins, states = None, self.plant.states
+        if callable(self._equilibrium) and len(self._parameters):
+            with contextlib.suppress(Error):  # A function that cannot be traced is followed as any other rest is.
+                values = trace(self._equilibrium, [self._parameters], what="equilibrium=", outputs=states.names)
+                pins = Pins(range(len(states)), values)
+        sampling = COSTLY if self._equilibrium is None else CHEAP
+        return fitted_rest(self.plant, search, self._parameters, sampling, pins=pins)
+
+    def _rest_at(self, parameters: Array) -> Array:
+        rest, states = evaluate(self.resting, parameters)[0], self.plant.states
+        inexact = np.any(self._resting.errors[: len(states)] * states.radius > _ACCURACY * self._settle)
+        beyond = (np.abs(scaled(self._parameters, parameters)) > 1 + 1e-9).any(axis=1)
         if len(self._found) > _REMEMBERED:
             self._found = {}
-        for row in np.flatnonzero((np.abs(at) > 1 + 1e-9).any(axis=1) | (not self._rests.accurate)):
+        for row in np.flatnonzero(beyond | inexact):
             if (key := parameters[row].tobytes()) not in self._found:
                 self._found[key] = self._find_rest(parameters[row], rest[row])
             rest[row] = self._found[key]
-        x = np.array([self._given(p) for p in parameters]) if callable(self._equilibrium) else rest[:, :n]
-        return x.reshape(len(parameters), n), np.clip(rest[:, n:], self.plant.inputs.low, self.plant.inputs.high)
+        return rest
 
     def _near_rest(self, argument: ca.SX, rest: ca.SX) -> ca.SX:
-        n = len(self.plant.states)
-        return ca.fabs(argument[:n] - rest[:n]) / self._settle - 1
+        return ca.fabs(self.signature.blocks(argument).states - rest[: len(self.plant.states)]) / self._settle - 1
 
     @property
     def _goal_at_rest(self) -> str:
@@ -142,48 +203,42 @@ class Teacher(AbstractTeacher):
     def objective(self) -> Objective | None:
         if self._cost is None:
             return None
+        plant = self.plant
         try:
-            cost = trace(self._cost, [self.plant.states, self.plant.inputs], what="cost=", outputs=["cost"])
+            boxes = [plant.states, plant.inputs, plant.parameters]
+            cost = trace(self._own_cost, boxes, what="cost=", outputs=["cost"])
         except Error:
             return None
         argument, u, rest = self.symbols()
-        stage = ca.Function("stage", [argument, u, rest], [cost(self.split(argument)[0], u)])
+        x, p, *_ = self.signature.blocks(argument)
+        stage = ca.Function("stage", [argument, u, rest], [cost(x, u, p)])
         return Objective(stage, ca.Function("terminal", [argument, rest], [ca.SX(0)]))
 
+    def _own_cost(self, x: Any, u: Any, p: Any = ()) -> Any:
+        assert self._cost is not None
+        return self._cost(x, u, p) if self._cost_takes_parameters else self._cost(x, u)
+
+    @functools.cached_property
+    def _cost_takes_parameters(self) -> bool:
+        """A third argument that has a default is the user's own."""
+        return self._cost is not None and accepts(self._cost, 3) and not accepts(self._cost, 2)
+
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
-        x = self.signature.split(arguments)[0]
+        x, p, *_ = self.signature.blocks(arguments)
         if self._cost is not None:
-            return np.array([float(self._cost(*pair)) for pair in zip(x, inputs, strict=True)])
+            return np.array([float(self._own_cost(*signals)) for signals in zip(x, inputs, p, strict=True)])
         offsets = (np.hstack([x, inputs]) - self.rest(arguments)) / (self.plant.states + self.plant.inputs).radius
         return np.sum(offsets[:, 0 if self.has_rest else x.shape[1] :] ** 2, axis=1)
 
     @property
     def fingerprint(self) -> str | None:
-        return None if self.cache_key is None else storage.digest("Teacher", dict(self.statement), self.cache_key)
+        if self.cache_key is None:
+            return None
+        return storage.digest("Teacher", dict(self.statement), self.horizon, self.cache_key)
 
     def _given(self, p: Array) -> Array:
         point = self._equilibrium(p) if callable(self._equilibrium) else self._equilibrium
         return arrays.vector("equilibrium", point, self.plant.states.names)
-
-    @functools.cached_property
-    def _parameters(self) -> Signals:
-        """The parameters with which runs start."""
-        _, (low, high), _ = self.signature.split(np.array([self.start.low, self.start.high]))
-        return Signals(self.plant.parameters.names, low, high)
-
-    @functools.cached_property
-    def _rests(self) -> Interpolant:
-        """The steady state and input over those parameters, since finding one costs many calls of the law."""
-        box = self._parameters
-        middle = self._find_rest(box.centre, None)
-
-        def find(points: Array) -> Array:
-            return np.array([self._find_rest(p, middle) for p in physical(box, points)])
-
-        accuracy = np.full(len(middle), np.inf)
-        if self._equilibrium is None:
-            accuracy[: len(self._settle)] = _ACCURACY * self._settle
-        return Interpolant(find, len(box), accuracy, _MOST_RESTS)
 
     def _find_rest(self, p: Array, guess: Array | None) -> Array:
         """A state and input, as one vector, that the closed loop maps to themselves."""
@@ -192,7 +247,7 @@ class Teacher(AbstractTeacher):
         reasons: list[str] = []
 
         def following(w: Array) -> Array:
-            after, labels = closed_step(self, w[None], p[None])
+            after, labels = self.closed_step(w[None], p[None])
             if labels.outcomes[0] != Outcome.SOLVED:
                 reasons.append(f"At {plant.states.describe(w[:n])}, {labels.reason or 'it returned None'}")
             return np.asarray(after[0])

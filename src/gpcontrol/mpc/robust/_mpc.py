@@ -1,6 +1,6 @@
 """An MPC that stays feasible and stable under a bounded input error, by a design of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import ROUND_DOWN, Context
 from typing import Any
 
@@ -11,11 +11,13 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
 from gpcontrol.mpc._cost import Terminal
+from gpcontrol.mpc._margin import Margin
 from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc.robust._design import USEFUL, Designer, Ingredients, RobustDesign
 from gpcontrol.mpc.robust._tracking import only_rest, require_tracking
-from gpcontrol.plant import Plant, weights
+from gpcontrol.plant import Limits, Plant, weights
+from gpcontrol.teachers import Draw, DrawMissions, Watch
 
 # The most states and inputs together. The search for the largest slopes grows with the fourth power of this.
 MAX_SIGNALS = 48
@@ -25,7 +27,8 @@ class RobustMPC(Predictive):
     """An MPC that computes its own tightening, terminal cost, terminal set and, if none is given, tolerance.
 
     Args:
-        horizon, Q, R, cost, move_penalty, equilibrium, start: As for `MPC`.
+        horizon, Q, R, cost, move_penalty, equilibrium, start, missions, watch: As for `MPC`.
+        preview: It is refused, since the design is for parameters that stand still over a plan. Use `MPC`.
         tolerance: The input error to be robust to: a number, or one for each input.
         disturbance: A bound on what is added to each state at each step, which the design also bears.
         design: "lipschitz" or "tube" to choose how deviations are bounded. By default it takes the better.
@@ -52,7 +55,10 @@ class RobustMPC(Predictive):
         equilibrium: Any = None,
         tolerance: Any = None,
         disturbance: Any = None,
-        start: Mapping[str, Any] | Callable[[np.random.Generator, int], Any] | None = None,
+        start: Limits | Draw | None = None,
+        missions: DrawMissions | None = None,
+        watch: Watch | None = None,
+        preview: Sequence[str] | None = None,
         design: str = "auto",
         lipschitz: tuple[float, float] | None = None,
         tightening: Callable[[int], Mapping[str, Any]] | None = None,
@@ -61,6 +67,11 @@ class RobustMPC(Predictive):
         terminal_level: float | None = None,
         outer_level: float | None = None,
     ) -> None:
+        if preview is not None and np.size(preview):
+            raise Error(
+                "A RobustMPC cannot take preview=, as its terminal set and its tightening are designed for parameters "
+                "that stand still over a plan. Use MPC with preview= and margin=."
+            )
         if isinstance(plant, Plant) and (size := len(plant.states + plant.inputs)) > MAX_SIGNALS:
             raise Error(
                 f"The plant has {size} states and inputs, but the limit of a robust design is {MAX_SIGNALS}. Reduce "
@@ -69,15 +80,14 @@ class RobustMPC(Predictive):
         super().__init__(
             plant,
             horizon=horizon,
-            Q=Q,
-            R=R,
-            cost=cost,
-            move_penalty=move_penalty,
-            equilibrium=equilibrium,
+            previous=move_penalty is not None,
             tolerance=tolerance,
             disturbance=disturbance,
             start=start,
+            missions=missions,
+            watch=watch,
         )
+        self._set_cost(Q=Q, R=R, cost=cost, move_penalty=move_penalty, equilibrium=equilibrium, everywhere=True)
         if callable(cost):
             require_tracking(self._system, self._steady.anchors, self._cost)
         method, constants = _method(design, lipschitz)
@@ -108,7 +118,9 @@ class RobustMPC(Predictive):
             self.conditions += (only_rest(system, self._steady.anchors, self._cost),)
         root = chosen.local.feedback.root / chosen.inner
         terminal = Terminal.from_matrices(system, matrix, self._cost.root, root.T @ root)
-        self._problem = ControlProblem(system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False)
+        self._problem = ControlProblem(
+            system, self._cost, terminal, chosen.low, chosen.high, limit_nodes=False, margin=Margin.of(system)
+        )
 
     def __str__(self) -> str:
         assert self.tolerance is not None

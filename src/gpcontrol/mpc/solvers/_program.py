@@ -1,4 +1,8 @@
-"""A nonlinear program made of stages, and the form in which CasADi's solvers take it."""
+"""A nonlinear program made of stages, and the form in which CasADi's solvers take it.
+
+Each step has its own variables, and its own row of *parameters*. A row is that step's *data*, followed by *settings*
+that all steps share.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -10,7 +14,10 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._stage_code import StageCode, stage_code
+from gpcontrol.mpc.solvers._stage_code import StageCode, stage_code
+
+# How far a scaled quantity may be past its limit and still count as within it.
+SLACK = 1e-6
 
 
 class Bounded(NamedTuple):
@@ -25,7 +32,7 @@ class Bounded(NamedTuple):
 class Stage:
     """Consecutive steps that share one function and differ only in their bounds.
 
-    `function` maps (variables, data) to (cost, next state, rows). The first `states` variables are the state.
+    `function` maps (variables, parameters) to (cost, next state, rows). The first `states` variables are the state.
     `low` and `high` have shape (steps, n_variables), and `row_low` and `row_high` (steps, n_rows).
     """
 
@@ -70,7 +77,8 @@ class Program:
         }
         self.low, self.high = (np.append(self.bounds[f"{side}x"], self.bounds[f"{side}g"]) for side in ("lb", "ub"))
         self._x = ca.MX.sym("x", len(self.bounds["lbx"]))
-        self._p = ca.MX.sym("p", self.stages[0].function.numel_in(1))
+        self.parameter_shape = sum(len(stage.low) for stage in self.stages), self.stages[0].function.numel_in(1)
+        self._p = ca.MX.sym("p", int(np.prod(self.parameter_shape)))
         # For each stage, the positions of its variables and of its constraints, both with one row a step.
         self._places = []
         column = row = 0
@@ -86,10 +94,17 @@ class Program:
         self._gap_columns = np.concatenate([(c[:, -1:] + 1 + np.arange(stage.gaps)).ravel() for stage, (c, _) in pairs])
         self._ties = ca.DM(ca.Sparsity.triplet(row, column, self._gap_rows.tolist(), self._gap_columns.tolist()), 1.0)
 
-    def keeps_bounds(self, variables: Array, rows: Array, slack: float) -> bool:
-        """Whether the variables and the constraints' values are within `slack` of their bounds."""
+    def parameters(self, data: Array, settings: Sequence[float], out: Array | None = None) -> Array:
+        """The rows of all steps, in one vector. `data` has those of the last steps, and earlier ones take its first."""
+        table = np.empty(self.parameter_shape) if out is None else out.reshape(self.parameter_shape)
+        count, width = data.shape
+        table[:-count, :width], table[-count:, :width], table[:, width:] = data[0], data, settings
+        return table.ravel()
+
+    def keeps_bounds(self, variables: Array, rows: Array) -> bool:
+        """Whether the variables and the constraints' values are within `SLACK` of their bounds."""
         values = np.concatenate([variables, rows])
-        return bool(np.maximum(self.low - values, values - self.high).max() <= slack)
+        return bool(np.maximum(self.low - values, values - self.high).max() <= SLACK)
 
     def problem(self) -> dict[str, Any]:
         """The `x`, `p`, `f` and `g` that `casadi.nlpsol` takes."""
@@ -145,12 +160,13 @@ class Program:
 
     def _mapped(self, functions: Sequence[ca.Function], weight: Any = None, multipliers: Any = None) -> list[ca.MX]:
         """Each output of one function a stage, over all steps, stacked in a column."""
-        outputs = []
+        outputs, first = [], 0
+        table = ca.reshape(self._p, *reversed(self.parameter_shape))
         for function, (columns, rows) in zip(functions, self._places, strict=True):
-            arguments = [_by_step(self._x, columns), self._p]
+            arguments = [_by_step(self._x, columns), table[:, first : (first := first + len(columns))]]
             if multipliers is not None:
                 arguments += [weight, _by_step(multipliers, rows)]
-            shared = [index in (1, 2) for index in range(len(arguments))]
+            shared = [index == 2 for index in range(len(arguments))]
             outputs.append(function.map(len(columns), shared, [False] * function.n_out()).call(arguments))
         return [ca.vertcat(*map(ca.vec, parts)) for parts in zip(*outputs, strict=True)]
 

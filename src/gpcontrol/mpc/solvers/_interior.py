@@ -11,8 +11,8 @@ import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._program import Program
-from gpcontrol.mpc._stage_code import HUGE
+from gpcontrol.mpc.solvers._program import Program
+from gpcontrol.mpc.solvers._stage_code import HUGE
 
 # A start that takes more is better left to a thorough solver.
 _MOST_ITERATIONS = 100
@@ -24,8 +24,8 @@ _LANES = 4
 @functools.cache
 def _solver(span: int) -> native.Library:
     """The solver for matrices whose lines have `span` numbers. Programs of about one width share it."""
-    source = native.render("gpcontrol.mpc", "interior.c.j2", span=span, huge=HUGE)
-    return native.load(source, native.render("gpcontrol.mpc", "interior.h"), libm=True)
+    source = native.render("gpcontrol.mpc.solvers", "interior.c.j2", span=span, huge=HUGE)
+    return native.load(source, native.render("gpcontrol.mpc.solvers", "interior.h"), libm=True)
 
 
 class InteriorPoint:
@@ -46,7 +46,7 @@ class InteriorPoint:
             "point trial move gradient imbalance pull stiffness": n + m,
             "residual multiplier aimed": m,
             "dual dual_move nearness": len(at),
-            "data": program.stages[0].function.numel_in(1),
+            "data": int(np.prod(program.parameter_shape)),
             "blocks": lines * self._span,
             "entries": max(stage.entries for stage in stages),
         }
@@ -55,12 +55,14 @@ class InteriorPoint:
         arrays["limit"] = np.where(upper, program.high[at], program.low[at]) - side * _RELAXED
         fields = {name: self._pointer(array) for name, array in arrays.items()}
         fields |= {"stages": stages, "steps": library.ffi.cast("step *", self._pointer(steps))}
-        self._program = library.ffi.new("program *", fields | {"n": n, "m": m, "count": len(steps), "bounds": len(at)})
+        counts = {"n": n, "m": m, "count": len(steps), "bounds": len(at), "stride": program.parameter_shape[1]}
+        self._program, self._parameters = library.ffi.new("program *", fields | counts), program.parameters
         self._variables, self._data = arrays["point"][:n], arrays["data"]
 
     def __call__(self, guess: Array, data: Array, settings: tuple[float, ...]) -> Array | None:
         """The solution, whose constraints hold to 5e-8, or None if it did not converge."""
-        self._variables[:], self._data[: len(data)], self._data[len(data) :] = guess, data, settings
+        self._variables[:] = guess
+        self._parameters(data, settings, self._data)
         return self._variables.copy() if self._library.lib.solve(self._program, _MOST_ITERATIONS) else None
 
     def _pointer(self, array: Any) -> Any:

@@ -1,22 +1,22 @@
-"""The ways to try one program. Each takes a guess, the data and the settings, and gives the solution or None.
+"""The methods that solve one program. Each takes a guess, the data and the settings, and gives a solution or None.
 
-No result depends on an earlier call. Most attempts are never made, so each takes a function that gives its program, and
-builds its solver at the first call.
+No result depends on an earlier call. Most methods are never needed, so each takes a function that gives its program,
+and builds its solver at the first call.
 """
 
+import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc._interior import InteriorPoint
-from gpcontrol.mpc._pieces import Pieces
-from gpcontrol.mpc._problem import SLACK
-from gpcontrol.mpc._program import Program
-from gpcontrol.mpc._stage_code import HUGE
+from gpcontrol.mpc.solvers._interior import InteriorPoint
+from gpcontrol.mpc.solvers._pieces import Pieces
+from gpcontrol.mpc.solvers._program import Program
+from gpcontrol.mpc.solvers._stage_code import HUGE
 from gpcontrol.teachers import interruptible
 
 # Nothing is printed, and the cost and constraints are evaluated afresh at the point that the solver returns.
@@ -27,7 +27,7 @@ QUIET_IPOPT = QUIET | {"ipopt.print_level": 0, "ipopt.sb": "yes"}
 # negative curvature, and stall. So it begins with a low barrier, whose last step down is then small, and a stall near
 # the optimum soon ends it.
 _QUICK = {"mu_init": 1e-3, "tolerance": 3e-8, "acceptable_iter": 3, "max_iter": 60}
-THOROUGH = {"tolerance": 1e-8, "max_iter": 150}
+_THOROUGH = {"tolerance": 1e-8, "max_iter": 150}
 # Fatrop's status when it is stalled within 1e-6 of the conditions for an optimum.
 _ACCEPTABLE = 2
 
@@ -39,9 +39,43 @@ Settings = tuple[float, ...]
 Attempt = Callable[[Array, Array, Settings], Array | None]
 
 
-def first(attempts: Sequence[Attempt], guess: Array, data: Array, settings: Settings) -> Array | None:
-    """The solution of the first attempt that finds one."""
-    return next((found for attempt in attempts if (found := attempt(guess, data, settings)) is not None), None)
+class Method(enum.Enum):
+    """From the quickest to the most patient. Those "in pieces" are for a solution on a kink of the model."""
+
+    QUICK = enum.auto()
+    QUICK_IN_PIECES = enum.auto()
+    FATROP = enum.auto()
+    IPOPT_IN_PIECES = enum.auto()
+    IPOPT = enum.auto()
+
+
+class Solvers:
+    """Every method for one program, for one thread."""
+
+    def __init__(self, program: Callable[[], Program]) -> None:
+        program = functools.cache(program)
+        self._pieces, self._ipopt = InPieces(program), General(program)
+        self._attempts: dict[Method, Attempt] = {
+            Method.QUICK: Quick(program),
+            Method.QUICK_IN_PIECES: self._pieces.quickly,
+            Method.FATROP: General(program, _THOROUGH),
+            Method.IPOPT_IN_PIECES: self._pieces.thoroughly,
+            Method.IPOPT: self._ipopt,
+        }
+
+    def __call__(self, method: Method, guess: Array, data: Array, settings: Settings) -> Array | None:
+        """The variables of a solution, or None if the method finds none. `data` is as `Program.parameters` takes it."""
+        return self._attempts[method](guess, data, settings)
+
+    @property
+    def status(self) -> str:
+        """How IPOPT's last solve ended."""
+        return self._ipopt.status
+
+    @property
+    def detours(self) -> int:
+        """How many solves so far IPOPT had to make in pieces, which is slow."""
+        return self._pieces.detours
 
 
 class General:
@@ -73,7 +107,8 @@ class General:
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
         """The solution, or None unless the solver converged and the constraints hold."""
         buffer, solve, held = self._buffer
-        held["x0"][:], held["p"][: len(data)], held["p"][len(data) :] = guess, data, settings
+        held["x0"][:] = guess
+        self._program().parameters(data, settings, held["p"])
         try:
             with interruptible():
                 solve()
@@ -84,7 +119,7 @@ class General:
         self.status = statistics["return_status"]
         if not statistics["success"] and statistics.get("fatrop", {}).get("return_flag") != _ACCEPTABLE:
             return None
-        if abs(held["f"][0]) < HUGE / 2 and self._program().keeps_bounds(held["x"], held["g"], SLACK):
+        if abs(held["f"][0]) < HUGE / 2 and self._program().keeps_bounds(held["x"], held["g"]):
             return held["x"].copy()
         self.status = "a solution that breaks its constraints"
         return None
@@ -130,8 +165,8 @@ class InPieces:
         for price in _PRICES:
             if (found := attempt(guess, data, (*settings, price))) is not None:
                 guess, variables = found, pieces.original(found)
-                rows = program.derivatives["nlp_g"](variables, np.append(data, settings))
-                if program.keeps_bounds(variables, rows.full().ravel(), SLACK):
+                rows = program.derivatives["nlp_g"](variables, program.parameters(data, settings))
+                if program.keeps_bounds(variables, rows.full().ravel()):
                     return variables
             elif attempt is self._ipopt and self._ipopt.status == NO_PLAN:
                 break

@@ -20,7 +20,7 @@ typedef struct {
 /* Each constraint has a slack that must equal its value, so that only variables have bounds. A point holds the `n`
  * variables and then the `m` slacks. Bound `b` keeps `side[b] * (point[at[b]] - limit[b])` positive, and `at` ascends. */
 typedef struct {
-    int n, m, count, bounds;
+    int n, m, count, bounds, stride; /* `data` has `stride` parameters for each step */
     const stage *stages;
     const step *steps;
     const int *at;

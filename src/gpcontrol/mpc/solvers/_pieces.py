@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import evaluate, from_graph, to_graph
-from gpcontrol.mpc._program import Program, Stage
+from gpcontrol.mpc.solvers._program import Program, Stage
 
 # A switch adds a third variable, which is 1 below it and 0 above.
 _WIDTHS = {"fabs": 2, "fmax": 2, "fmin": 2, "lt": 3, "le": 3, "sign": 3}
