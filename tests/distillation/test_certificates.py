@@ -15,8 +15,7 @@ from gpcontrol.certification._attempts import Request
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.report import distillation_files
-from gpcontrol.training.kernel import Student
-from gpcontrol.training.kernel._training import StudentCheckup, StudentTraining
+from gpcontrol.training.kernel import KernelTrainer, KernelValidation, Student
 from gpcontrol.trials import TrialSetup
 from gpcontrol.trials._labeller import Labeller
 from gpcontrol.trials._pool import LabelPool
@@ -38,8 +37,8 @@ def test_controllers_above_the_risk_are_certified_no_more_often_than_the_confide
 
     monkeypatch.setattr(Student, "trained", unchanged)
     monkeypatch.setattr(Student, "fills", lambda *_: True)
-    monkeypatch.setattr(StudentTraining, "batch", 8)
-    monkeypatch.setattr(StudentCheckup, "risk", 0.0)
+    monkeypatch.setattr(KernelTrainer, "batch", 8)
+    monkeypatch.setattr(KernelValidation, "risk", 0.0)
     subject = gpc.Teacher(lambda x: -0.5 * x + 0.4 * (x > 0.598), LINE, tolerance=0.1, equilibrium=[0])
     options = {"risk": 0.2, "confidence": 0.6, "steps": 7, "cache": False}
     controllers = [attempt(subject, seed=seed, **options) for seed in range(100)]

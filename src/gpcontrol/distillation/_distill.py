@@ -20,7 +20,7 @@ from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.training import network
-from gpcontrol.training.kernel import StudentTraining, fitting_on, survey_size
+from gpcontrol.training.kernel import KernelTrainer, fitting_on, survey_size
 from gpcontrol.trials import (
     MAX_STEPS,
     Labeller,
@@ -144,7 +144,7 @@ def distill(
         verdict = stack.enter_context(_concluding(Verdict(attempts, check_risk), attempts))
 
         if first == "inputs":
-            fit = StudentTraining(
+            fit = KernelTrainer(
                 setup,
                 labeller,
                 pool,
@@ -152,10 +152,8 @@ def distill(
                 seed=seed,
                 precision=precision,
                 most_points=max_points,
-                steps=steps,
                 limit=limit,
             )
-            fit.begin()
             if teacher.tolerance is None:
                 return _match_inputs.measure(attempts, verdict, fit)
             optional = bool(fallback) and max_points >= network.FEWEST_UNITS

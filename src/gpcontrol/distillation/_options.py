@@ -62,7 +62,7 @@ def check_budget(
     elif teacher.tolerance is None:
         before, allowed = limit, len(teacher.plant.inputs) - 1
     else:
-        before, allowed = int(_match_inputs.checkup_trials(request.risk) / share), 0
+        before, allowed = int(_match_inputs.validation_trials(request.risk) / share), 0
     test = request.design(teacher, 1, allowed, steps or 1).solves(share)
     if before + test > max_solves:
         scarce = f", as at most {share:.0%} of the start box is feasible" if share < 0.99 else ""

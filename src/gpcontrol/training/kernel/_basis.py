@@ -1,6 +1,6 @@
 """The kernel functions of a sparse GP's mean, and how they change when their points and length scales move.
 
-Arguments `z` are scaled to the frame and come as columns, (d, n).
+Arguments `z` are scaled to the start box and come as columns, (d, n).
 """
 
 from __future__ import annotations
@@ -9,23 +9,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.gp import Kernel
 from gpcontrol.plant import Signals
-
-Index = NDArray[np.intp]
-Floats = NDArray[Any]
+from gpcontrol.training.kernel._kernel_settings import KernelSettings
+from gpcontrol.training.kernel._loss import Floats, Index
 
 # Slopes stop at this share of a function's top. That keeps their products clear of subnormal numbers, which are slow.
 _FAINT = 5e-4
 # Of finite differences: the error of a longer one is curvature, and of a shorter one rounding.
 _STEP = 1e-6
-# The widths, in half-ranges, and the ratios of length to width, that a new point tries. The descent refines them.
-_WIDTHS, _THINNESS = (1.0, 0.4, 0.15, 0.06, 0.02), (3, 10)
-# The most that one step changes the logarithm of a point's own width, and of a shared length scale.
-_MOST_STRETCH, _MOST_SHARED_STRETCH = 2, 1
 
 
 @dataclass(frozen=True)
@@ -81,22 +75,22 @@ class LocalBasis:
             np.multiply(by_shift[:, row], t[:, column], out=by_stretch[:, entry])
         return slopes
 
-    def moved(self, step: Array) -> LocalBasis:
+    def moved(self, step: Array, settings: KernelSettings) -> LocalBasis:
         """After a step that has, for each point, the shift of its centre and a triangle that stretches its metric."""
         m, d = self.centres.shape
         shift, stretch = np.hsplit(step.reshape(m, self.freedom), [d])
         change = np.zeros((m, d, d))
-        change[:, *np.triu_indices(d)] = np.clip(stretch, -_MOST_STRETCH, _MOST_STRETCH)
+        change[:, *np.triu_indices(d)] = np.clip(stretch, -settings.most_stretch, settings.most_stretch)
         change[:, *np.diag_indices(d)] = np.exp(change[:, *np.diag_indices(d)])
         metrics = change @ self.metrics
         return type(self)(self.centres - np.linalg.solve(metrics, shift[:, :, None])[:, :, 0], metrics)
 
-    def proposals(self, centre: Array, normals: Array) -> LocalBasis:
+    def proposals(self, centre: Array, normals: Array, settings: KernelSettings) -> LocalBasis:
         """Functions to try at `centre`: round ones, and ones that are thin across each of the unit `normals` (k, d)."""
         eye = np.eye(len(centre))
-        shapes = [eye, *(eye + thinness**2 * np.outer(n, n) for n in normals for thinness in _THINNESS)]
+        shapes = [eye, *(eye + thinness**2 * np.outer(n, n) for n in normals for thinness in settings.thinness)]
         factors = np.linalg.cholesky(np.array(shapes)).transpose(0, 2, 1)
-        metrics = np.vstack([factors * (2 / width) for width in _WIDTHS])
+        metrics = np.vstack([factors * (2 / width) for width in settings.widths])
         return type(self)(np.tile(centre, (len(metrics), 1)), metrics)
 
 
@@ -119,13 +113,13 @@ class SharedBasis:
 
     centres: Array
     kernel: Kernel
-    frame: Signals
+    box: Signals
     metrics = None
     copies = 1
 
     @classmethod
-    def empty(cls, kernel: Kernel, frame: Signals) -> SharedBasis:
-        return cls(np.empty((0, len(frame))), kernel, frame)._tuned(0.0)
+    def empty(cls, kernel: Kernel, box: Signals) -> SharedBasis:
+        return cls(np.empty((0, len(box))), kernel, box)._tuned(0.0)
 
     @property
     def freedom(self) -> int:
@@ -138,7 +132,7 @@ class SharedBasis:
         return replace(self, centres=np.vstack([self.centres, other.centres]))
 
     def _in_units(self, z: Floats) -> Array:
-        return self.frame.centre + self.frame.radius * z
+        return self.box.centre + self.box.radius * z
 
     def _tuned(self, change: Any) -> SharedBasis:
         """With other length scales, and a variance of about 1 so that weights keep their meaning.
@@ -147,7 +141,7 @@ class SharedBasis:
         """
         free = np.concatenate([[0, *np.ones_like(k.lengthscale)] for term in self.kernel.terms for k in term])
         kernel = self.kernel.with_log_parameters(self.kernel.log_parameters + free * change)
-        corners = self._in_units(np.outer([-1, 0, 1], np.ones(len(self.frame))))
+        corners = self._in_units(np.outer([-1, 0, 1], np.ones(len(self.box))))
         return replace(self, kernel=kernel * (1 / float(kernel.diagonal(corners).mean())))
 
     def values(self, z: Floats) -> Floats:
@@ -162,12 +156,12 @@ class SharedBasis:
         shared = [weights @ (self._tuned(step).values(z) - base) for step in steps]
         return np.vstack([base * stride[:, None], np.vstack([own, *shared]) / _STEP])
 
-    def moved(self, step: Array) -> SharedBasis:
+    def moved(self, step: Array, settings: KernelSettings) -> SharedBasis:
         own, shared = np.split(step, [self.centres.size])
-        stretch = np.clip(shared, -_MOST_SHARED_STRETCH, _MOST_SHARED_STRETCH)
+        stretch = np.clip(shared, -settings.most_shared_stretch, settings.most_shared_stretch)
         return replace(self, centres=self.centres + own.reshape(self.centres.shape))._tuned(stretch)
 
-    def proposals(self, centre: Array, normals: Array) -> SharedBasis:
+    def proposals(self, centre: Array, normals: Array, settings: KernelSettings) -> SharedBasis:
         return replace(self, centres=centre[None])
 
 

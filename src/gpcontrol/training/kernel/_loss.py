@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.training.kernel._basis import Floats, Index
 
-TARGET = 0.65
-"""The error that the fit aims at, which leaves a margin for states that it has not seen."""
-
-# Errors below this are nearly free. It lies under `TARGET`, so that one at the target is still pushed down.
-_FREE_ERROR = 0.45
-# What any error costs, beside one past that. More buys a lower mean error with points that the worst errors need.
-_MEAN_SHARE = 0.025
+Index = NDArray[np.intp]
+Floats = NDArray[Any]
 
 
 class Misfit(NamedTuple):
@@ -27,35 +22,35 @@ class Misfit(NamedTuple):
     curvature: Array
 
 
-class Loss(NamedTuple):
+@dataclass(frozen=True)
+class Loss:
     """Charges a little for any error, and much for one near the tolerance.
 
-    Errors hardly matter more once they pass `outlier`, and `prior` pulls the weights towards zero.
+    Attributes:
+        outlier: Errors hardly matter more once they pass this.
+        prior: This pulls the weights towards zero.
+        free_error: Errors below this are nearly free. It lies under the fit's target, so that one there is pushed down.
+        mean_share: What any error costs, beside one past that. More buys a lower mean with points that the worst need.
     """
 
     outlier: float
     prior: float
+    free_error: float = 0.45
+    mean_share: float = 0.025
 
     def __call__(self, errors: Array, counts: Array | float, weights: Array) -> Misfit:
         """For `errors` (n,) that each occur `counts` times, and `weights` in units of their expected size."""
-        excess = np.sign(errors) * np.maximum(np.abs(errors) - _FREE_ERROR, 0)
+        excess = np.sign(errors) * np.maximum(np.abs(errors) - self.free_error, 0)
         # A pseudo-Huber loss of the whole error, and a Cauchy loss of its excess.
         huber, cauchy = np.hypot(1, errors / self.outlier), 1 + (excess / self.outlier) ** 2
-        value = self.outlier**2 * np.sum(counts * (_MEAN_SHARE * (huber - 1) + np.log(cauchy) / 2))
+        value = self.outlier**2 * np.sum(counts * (self.mean_share * (huber - 1) + np.log(cauchy) / 2))
         # Curvature sets in before the excess does, or a step would push free errors far past the edge.
-        nearly = np.minimum(np.abs(errors) / _FREE_ERROR, 1) ** 4
+        nearly = np.minimum(np.abs(errors) / self.free_error, 1) ** 4
         return Misfit(
             value + self.prior / 2 * np.sum(weights**2),
-            counts * (_MEAN_SHARE * errors / huber + excess / cauchy),
-            counts * (_MEAN_SHARE * (errors != 0) / huber + nearly / cauchy),
+            counts * (self.mean_share * errors / huber + excess / cauchy),
+            counts * (self.mean_share * (errors != 0) / huber + nearly / cauchy),
         )
-
-
-FEWEST_MISSES = Loss(outlier=1.2, prior=0.02)
-"""With a tolerance a miss is a miss, and a jump in the law must not spoil the fit elsewhere."""
-
-SMALLEST_WORST = Loss(outlier=20.0, prior=10.0)
-"""Without one the largest error counts, and labels are too few to keep large weights in check."""
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.training.kernel._fit import KernelFit
-from gpcontrol.training.kernel._loss import TARGET, Targets
-
-# A new point is judged on this many labels around it. More judge wide shapes better, and take longer.
-_NEIGHBOURS = 3000
-# A kink is looked for among so many neighbours per argument: few see a sharp bend, and many see through scatter.
-_SCALES = (5, 25, 100)
-# A neighbour lies on the same kink if it has this share of the error.
-_ALIKE = 0.3
-# What a label that is met by saturation counts for. A new point may spoil it, but often has room not to.
-_SATURATED = 0.1
-# A new point gets this share of its least-squares weight, since those added beside it take on the same errors.
-_CAUTION = 0.7
+from gpcontrol.training.kernel._kernel_fit import KernelFit
+from gpcontrol.training.kernel._kernel_settings import KernelSettings
+from gpcontrol.training.kernel._loss import Targets
 
 
-def grow(fit: KernelFit, targets: Targets, errors: Array, count: int, rng: np.random.Generator) -> KernelFit:
+def grow(
+    fit: KernelFit, targets: Targets, errors: Array, count: int, settings: KernelSettings, rng: np.random.Generator
+) -> KernelFit:
     """Add up to `count` points, each at the worst label left, with the shape that removes most error around it.
 
     All gross errors count as the worst, so that points go where misses are many and not to a few hopeless labels.
@@ -28,21 +20,21 @@ def grow(fit: KernelFit, targets: Targets, errors: Array, count: int, rng: np.ra
     errors = errors / targets.emphasis
     for _ in range(count):
         worst = int(urgency.argmax())
-        if urgency[worst] <= TARGET:
+        if urgency[worst] <= settings.target:
             break
         centre, error = targets.z[:, worst], errors[worst]
         distances = np.sum((targets.z - centre[:, None]) ** 2, axis=0)
-        near = np.argpartition(distances, min(_NEIGHBOURS, len(distances) - 1))[:_NEIGHBOURS]
+        near = np.argpartition(distances, min(settings.neighbours, len(distances) - 1))[: settings.neighbours]
         near = near[np.argsort(distances[near])]
         offsets, local = (targets.z[:, near].T - centre).astype(float), errors[near]
-        normals = _kink_normals(fit.slope, offsets, local * error > _ALIKE * error**2)
-        proposals = fit.basis.proposals(centre.astype(float), normals)
+        normals = _kink_normals(fit.slope, offsets, local * error > settings.same_kink * error**2, settings)
+        proposals = fit.basis.proposals(centre.astype(float), normals, settings)
         values = proposals.values(targets.z[:, near])
         # Least squares for each shape alone, with errors clipped so that a gross one nearby does not choose it.
         pull = values @ np.clip(local, -2 * abs(error), 2 * abs(error))
-        mass = values**2 @ np.where(local == 0, _SATURATED, 1.0) + 1e-12
+        mass = values**2 @ np.where(local == 0, settings.saturated_weight, 1.0) + 1e-12
         best = int(np.argmax(pull**2 / mass))
-        weight, shape = -_CAUTION * pull[best] / mass[best], values[best]
+        weight, shape = -settings.caution * pull[best] / mass[best], values[best]
         fit = fit.with_points(weight, proposals.take(np.array([best])))
         errors[near] += weight * shape * (local != 0)
         # Labels that this point covers wait for the descent. The nearest is its centre.
@@ -51,14 +43,14 @@ def grow(fit: KernelFit, targets: Targets, errors: Array, count: int, rng: np.ra
     return fit
 
 
-def _kink_normals(slope: Array, offsets: Array, alike: NDArray[np.bool_]) -> Array:
+def _kink_normals(slope: Array, offsets: Array, alike: NDArray[np.bool_], settings: KernelSettings) -> Array:
     """Unit vectors (k, d) across which the law may have a kink, from the `offsets` (n, d) of labels, nearest first.
 
     Saturation sets in across the plane's `slope`. The labels whose errors are `alike` (n,) spread least across a kink.
     And at the edge of the feasible set, all labels lie to one side.
     """
     normals = [slope]
-    for count in len(slope) * np.array(_SCALES):
+    for count in len(slope) * np.array(settings.kink_neighbours):
         nearest = offsets[:count]
         ridge = nearest[alike[:count]]
         normals += [np.linalg.eigh(ridge.T @ ridge).eigenvectors[:, 0], nearest.mean(axis=0)]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.training.kernel._basis import Basis, Floats, Index, LocalBasis, OddBasis
+from gpcontrol.training.kernel._basis import Basis, LocalBasis, OddBasis
+from gpcontrol.training.kernel._loss import Floats, Index
 from gpcontrol.training.kernel._threads import in_parts
 
 

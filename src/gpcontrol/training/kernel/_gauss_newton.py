@@ -1,39 +1,20 @@
 """Levenberg-Marquardt descent on a fit's plane, its weights and the shapes of its points, all at once.
 
-`GaussNewton` turns a damping into a step. `Damping` chooses the next one from how that step fared. `descend` joins
-the two to the loss. `size` is always the expected size of the weights.
+`GaussNewton` turns a damping into a step, and `descend` chooses the next damping from how that step fared.
+`size` is always the expected size of the weights.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from gpcontrol.arrays import Array
-from gpcontrol.training.kernel._basis import Floats
-from gpcontrol.training.kernel._fit import KernelFit
-from gpcontrol.training.kernel._loss import Misfit, Targets
+from gpcontrol.training.kernel._kernel_fit import KernelFit
+from gpcontrol.training.kernel._kernel_settings import KernelSettings
+from gpcontrol.training.kernel._loss import Floats, Misfit, Targets
 from gpcontrol.training.kernel._threads import in_parts
 
-# Points are added between descents, so it does not pay to converge.
-_STEPS = 8
-# A unit step changes a weight by half of itself plus this many tolerances, so that one near zero can move too.
-_LEAST_STRIDE = 5
 # This share of the diagonal covers the rounding of the matrix, which is formed in single precision.
 _ROUNDING = 1e-6
-
-
-class Damping(NamedTuple):
-    """The first damping, and its factor after each outcome of a step. So many `tries` in vain end the descent.
-
-    It rises faster than it falls, so that it does not swing between a step that is too long and one too short.
-    """
-
-    first: float = 1.0
-    accepted: float = 0.25
-    rejected: float = 5.0
-    singular: float = 10.0
-    tries: int = 8
 
 
 class GaussNewton:
@@ -43,9 +24,9 @@ class GaussNewton:
     those units one damping suits them all.
     """
 
-    def __init__(self, fit: KernelFit, targets: Targets, size: float, misfit: Misfit) -> None:
-        self._fit, self._size = fit, size
-        self._stride = np.abs(fit.weights) / 2 + _LEAST_STRIDE
+    def __init__(self, fit: KernelFit, targets: Targets, size: float, misfit: Misfit, settings: KernelSettings) -> None:
+        self._fit, self._size, self._settings = fit, size, settings
+        self._stride = np.abs(fit.weights) / 2 + settings.least_stride
         self._gradient, self._hessian = self._normal_equations(targets, misfit)
         self._diagonal = _ROUNDING * np.diag(self._hessian)
         (_, pull, _), (_, stiffness, _) = self._split(self._gradient), self._split(self._diagonal)
@@ -61,7 +42,7 @@ class GaussNewton:
             return None
         plane, weights, shapes = self._split(-linalg.cho_solve(factor, self._gradient, check_finite=False))
         fit = self._fit
-        basis = fit.basis.moved(shapes) if fit.points else fit.basis
+        basis = fit.basis.moved(shapes, self._settings) if fit.points else fit.basis
         return KernelFit(fit.affine + self._size * plane, fit.weights + self._stride * weights, basis)
 
     def _split(self, unknowns: Array) -> list[Array]:
@@ -85,19 +66,19 @@ class GaussNewton:
         return np.sum(gradients, axis=0, dtype=float), np.sum(hessians, axis=0, dtype=float)
 
 
-def descend(fit: KernelFit, targets: Targets, size: float, control: Damping) -> KernelFit:
+def descend(fit: KernelFit, targets: Targets, size: float, settings: KernelSettings) -> KernelFit:
     """The fit after a few steps, each of which lowers the loss."""
-    damping, misfit = control.first, targets.misfit(fit(targets.z), fit.weights / size)
-    for _ in range(_STEPS):
-        model = GaussNewton(fit, targets, size, misfit)
-        for _ in range(control.tries):
+    damping, misfit = settings.first_damping, targets.misfit(fit(targets.z), fit.weights / size)
+    for _ in range(settings.descent_steps):
+        model = GaussNewton(fit, targets, size, misfit, settings)
+        for _ in range(settings.tries):
             if (trial := model.step(damping)) is None:
-                damping *= control.singular
+                damping *= settings.damping_if_singular
             elif (found := targets.misfit(trial(targets.z), trial.weights / size)).value < misfit.value:
-                fit, misfit, damping = trial, found, damping * control.accepted
+                fit, misfit, damping = trial, found, damping * settings.damping_if_accepted
                 break
             else:
-                damping *= control.rejected
+                damping *= settings.damping_if_rejected
         else:
             break
     return fit
