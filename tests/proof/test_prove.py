@@ -1,5 +1,6 @@
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from hostile import edge_starts, failures
 from teachers import lag
 
 import gpcontrol as gpc
-from gpcontrol import cli, storage
+from gpcontrol import cli, expr, storage
 from gpcontrol.controller import KernelLaw, Polynomial, Surface
 
 BOX = {"states": {"angle": (-1.5, 3.5), "rate": (-3, 3)}, "inputs": {"torque": (-5, 5)}, "dt": 0.1}
+LOADED = {"parameters": {"load": (0, 1)}}
 
 
 def pendulum(extra=lambda x: 0, **options):
@@ -150,7 +152,7 @@ def test_a_network_with_a_parameter_and_a_rate_limit():
     mpc = task(plant, equilibrium=lambda p: [p[0]], settle=0.05)
     proof = gpc.prove(controller, mpc, seconds=3)
     assert proof.share > 0.98 * proof.simulated_share > 0.8
-    assert "interpolated" in str(proof)
+    assert "interpolated" not in str(proof)
     assert_sound(controller, mpc, proof, 2000, steps=80, stay=5)
 
     # Above a target of 0.2, the loop rests outside this goal.
@@ -158,6 +160,41 @@ def test_a_network_with_a_parameter_and_a_rate_limit():
     proof = gpc.prove(controller, mpc, seconds=3)
     assert proof.contains([[0, 0.15, 0], [0, 0.2001, 0]]).tolist() == [True, False]
     assert_sound(controller, mpc, proof, 2000)
+
+
+def test_a_rest_that_no_polynomial_follows():
+    plant = gpc.Plant(
+        lambda x, u, p: [x[0] + 0.2 * u[0]],
+        dt=1,
+        states={"x": (-1, 1)},
+        inputs={"u": (-1, 1)},
+        parameters={"p": (-1, 1)},
+    )
+    mpc = task(plant, equilibrium=lambda p: [np.abs(p[0]) - 0.5], settle=0.004)
+    law = replace(ridge_law(plant, gain=[[-2]], noise=0.05), rest=expr.to_graph(mpc.resting))
+    controller = controller_of(formula_of(plant, law))
+    proof = gpc.prove(controller, mpc, seconds=3)
+    assert proof.share > 0.98
+    assert_sound(controller, mpc, proof, 1000, steps=60, stay=5)
+
+
+@pytest.mark.parametrize(("turn", "overshoots"), [(2.5, True), (0.0, False)])
+def test_the_overshoot_between_samples_is_measured_and_said(turn, overshoots):
+    """A damped rotation in a square. From near a corner it leaves the square, and is back by the next sample."""
+    states = {"a": (-1, 1), "b": (-1, 1)}
+    plant = gpc.Plant.from_ode(
+        lambda x, u: [turn * x[1] - 0.3 * x[0] + 0 * u[0], -turn * x[0] - 0.3 * x[1]],
+        dt=1,
+        states=states,
+        inputs={"u": (-1, 1)},
+    )
+    proof = gpc.prove(controller_of(formula_of(plant)), task(plant), seconds=1)
+    t, corner = np.linspace(0, 1, 1000), np.sqrt(2)
+    most = np.max(corner * np.exp(-0.3 * t) * np.cos(turn * t - np.pi / 4)) - 1 if overshoots else 0
+    assert proof.share > 0.9
+    assert 0.7 * most <= max(proof.overshoot.values()) <= most + 1e-3
+    assert ("Between samples" in proof.sentences[0]) == overshoots
+    assert "at every sample" in proof.sentences[1]
 
 
 def test_inputs_that_the_c_may_move_to_keep_a_constraint_are_not_trusted():
@@ -192,6 +229,10 @@ def test_a_narrow_box_of_starts(controller):
     [
         (lambda: task(pendulum(outputs=["angle"])), {}, "outputs"),
         (lambda: task(pendulum(delay=1)), {}, "delay"),
+        (lambda: task(pendulum(angles=["angle"])), {}, "angles="),
+        (lambda: task(pendulum(sample_every={"rate": 2})), {}, "sample_every="),
+        (lambda: task(pendulum(**LOADED), horizon=3, preview=["load"]), {}, r"preview of \['load'\]"),
+        (lambda: task(pendulum(**LOADED), missions=lambda rng, n: {"load": rng.random((n, 9))}), {}, "missions="),
         (lambda: task(pendulum(), goal=False), {}, "no goal"),
         (lambda: task(lag()), {}, "another problem: its states"),
         (lambda: task(pendulum(), previous=True), {}, "another problem: its arguments"),
@@ -233,8 +274,27 @@ def test_saving_and_loading(proof, tmp_path):
     with pytest.raises(gpc.Error, match="is certified, proved"):
         replace(proof, cells=replace(proof.cells, codes=np.array([-1], np.int8))).save(path)
     cut = replace(proof.cells, codes=proof.cells.codes[:-1]).to_json()
-    path.write_text(storage.document_text("proof", 1, proof._content() | {"cells": cut}))
+    path.write_text(storage.document_text("proof", 2, proof._content() | {"cells": cut}))
     with pytest.raises(gpc.Error, match="altered"):
+        gpc.load(path)
+
+
+def test_stored_proofs_of_format_1_open_whole():
+    proved, unproved = (gpc.load(Path(__file__).with_name(f"format-1-{name}.gpc")) for name in ("proved", "unproved"))
+    assert (proved.share, proved.noise) == (0.8586502075195312, {"angle": 0.002, "rate": 0})
+    assert proved.contains([[0, 0], [3.4, 2.9], [3.2, 0]]).tolist() == [True, False, True]
+    assert "keeps every limit for ever" in str(proved) and "0.002 in rate" in str(proved)
+    assert "could not be shown to stay in the goal" in str(unproved)
+
+
+@pytest.mark.parametrize(("axes", "cuts"), [(2, 3_000_000), (500, 3)])
+def test_a_small_file_cannot_ask_for_a_tree_that_no_search_makes(proof, axes, cuts, tmp_path):
+    box = gpc.Plant(None, dt=1, states={f"x{i}": (0, 1) for i in range(axes)}, inputs={"u": (0, 1)}).states
+    comb = np.concatenate([[0], np.tile([0, -2], cuts), [-2, -2]]).astype(np.int8)
+    path = tmp_path / "proof.gpc"
+    cells = replace(proof.cells, box=box, codes=comb).to_json()
+    path.write_text(storage.document_text("proof", 2, proof._content() | {"cells": cells, "start": box.to_json()}))
+    with pytest.raises(gpc.Error, match="tree"):
         gpc.load(path)
 
 

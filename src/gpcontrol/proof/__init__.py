@@ -1,7 +1,8 @@
 """Proving from which starts a compiled controller keeps every limit for ever, reaches the goal and stays there.
 
-`_flow` bounds where the closed loop takes a whole cell of starts. `_homes` finds a small set that runs return to, and
-`_search` proves the cells that reach it. Simulation guides both, but only `_flow` ever makes a cell count as proved.
+`_arithmetic` reads the shipped step, and `_flow` bounds where the closed loop takes a whole cell of starts.
+`_invariant_sets` finds small sets that runs always return to, and `_search` proves the cells that reach one. Simulation
+guides both, but only `_flow` ever makes a cell count as proved.
 """
 
 from typing import TYPE_CHECKING

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import base64
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,13 @@ from gpcontrol.plant import Signals
 MAX_NODES = 8_000_000
 """The most nodes in a tree. A search then needs up to 2 GB."""
 
+MAX_ARGUMENTS = 6
+"""The most axes of a tree. The work of a search multiplies with each."""
+
 _UNPROVED, _PROVED = -1, -2
+# A double cannot be halved more often than this.
+_MOST_CUTS = 2100
+_BATCH = 2**16
 
 
 def halves(low: Array, high: Array, axes: NDArray[Any]) -> tuple[Array, Array]:
@@ -86,13 +92,25 @@ class Cells:
 
     def proved(self) -> tuple[Array, Array]:
         """The lower and upper corners (n, d) of the proved cells."""
-        low, high, codes, found = self.box.low[None], self.box.high[None], self.codes, []
-        while len(low):
-            level, codes = np.split(codes, [len(low)])
-            found.append(np.array([low, high])[:, level == _PROVED])
-            low, high = halves(low[level >= 0], high[level >= 0], level[level >= 0])
-        low, high = np.concatenate(found, axis=1)
-        return low, high
+        lows, highs = zip(*self._proved_batches(), strict=True)
+        return np.concatenate(lows), np.concatenate(highs)
+
+    def share_of(self, box: Signals) -> float:
+        """The share of `box` that lies in proved cells."""
+        return float(np.concatenate([shares(low, high, box) for low, high in self._proved_batches()]).sum())
+
+    def _proved_batches(self) -> Iterator[tuple[Array, Array]]:
+        """Depth first, so that few corners are held at once."""
+        children = 2 * np.cumsum(self.codes >= 0, dtype=np.int32) - 1
+        waiting = [(np.zeros(1, np.int32), self.box.low[None], self.box.high[None])]
+        while waiting:
+            nodes, low, high = waiting.pop()
+            codes = self.codes[nodes]
+            yield low[codes == _PROVED], high[codes == _PROVED]
+            cut = codes >= 0
+            parts = (children[nodes[cut], None] + [0, 1]).ravel(), *halves(low[cut], high[cut], codes[cut])
+            for first in range(0, len(parts[0]), _BATCH):
+                waiting.append((parts[0][first:][:_BATCH], parts[1][first:][:_BATCH], parts[2][first:][:_BATCH]))
 
     def to_json(self) -> dict[str, Any]:
         return {"box": self.box.to_json(), "codes": base64.b64encode(zlib.compress(self.codes.tobytes())).decode()}
@@ -101,7 +119,11 @@ class Cells:
     def from_json(cls, content: Mapping[str, Any]) -> Cells:
         box = Signals.from_json(content["box"])
         codes = np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(content["codes"]), MAX_NODES), np.int8)
-        waiting = 1 + np.cumsum(np.where(codes >= 0, 1, -1))  # How many nodes are still to come after each.
-        if waiting[-1] or not waiting[:-1].all() or codes.min() < _PROVED or codes.max() >= len(box):
-            raise ValueError("its cells do not form a tree")
+        read, level = 0, 1
+        for _ in range(_MOST_CUTS * min(len(box), MAX_ARGUMENTS)):
+            read, level = read + level, 2 * int(np.count_nonzero(codes[read : read + level] >= 0))
+            if not level:
+                break
+        if level or read != len(codes) or codes.min() < _PROVED or not codes.max() < len(box) <= MAX_ARGUMENTS:
+            raise ValueError("its cells do not form a tree that a search could make")
         return cls(box, codes)

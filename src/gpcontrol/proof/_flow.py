@@ -17,7 +17,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING, Formula, KernelLaw
 from gpcontrol.proof._arithmetic import Arithmetic, Points
 from gpcontrol.proof._cells import Tree
-from gpcontrol.proof._curves import MOST_NODES, Curve
+from gpcontrol.proof._curves import MOST_NODES, Curve, moving_places
 from gpcontrol.teachers import AbstractTeacher
 
 _TYPES = """
@@ -28,12 +28,13 @@ typedef struct {
     double *forms, *room, *scratch;
 } Job;
 typedef struct { const double *low, *high; const int *children, *parents, *axes; int *proved; } Tree;
-typedef struct { Tape offsets, arguments; const double *box, *barred; int bars; } Home;
+typedef struct { Tape offsets, arguments; const double *box, *barred; int bars; } InvariantSet;
 """
 _FUNCTIONS = """
-void follow_cells(const Job *, const Tree *, const Home *, int, int, int, int, const int *, const double *,
-                  const double *, double *);
-void follow_home(const Job *, const Home *, int, int, int, const double *, const double *, int *, double *, double *);
+void follow_cells(const Job *, const Tree *, const InvariantSet *, int, int, int, int, const int *,
+                  const double *, const double *, double *);
+void follow_invariant(const Job *, const InvariantSet *, int, int, int, const double *, const double *, int *,
+                      double *, double *);
 void bound_inputs(const Job *, int, const double *, const double *, double *, double *);
 """
 _LANES = 4
@@ -44,7 +45,7 @@ _SYMBOLS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Home:
+class InvariantSet:
     """The arguments whose offsets from `centre` lie in `box` (2, n_args). A parameter is its own offset.
 
     Left out are all parameters that occur in one of the `barred` cells (n, 2, n_args).
@@ -56,21 +57,21 @@ class Home:
 
 
 class Flow:
-    """The shipped controller on the model of `law`, under its disturbance and the reading errors `noise` (n_states,).
+    """The shipped controller on the teacher's model, under its disturbance and reading errors `noise` (n_states,).
 
     `rest` gives the steady state and input that the goal is measured from. The columns of `modes` (n_args, n_args)
     are directions that the loop shrinks separately. They only make the bounds tighter.
     """
 
-    def __init__(self, formula: Formula, law: AbstractTeacher, noise: Array, rest: Curve, modes: Array) -> None:
-        self.law, arithmetic, arguments = law, Arithmetic.of(formula), law.signature.arguments
-        d, nx, nu = len(arguments), len(law.plant.states), len(law.plant.inputs)
-        plant, limits = _plant(law, formula, arithmetic)
+    def __init__(self, formula: Formula, teacher: AbstractTeacher, noise: Array, rest: Curve, modes: Array) -> None:
+        self.teacher, arithmetic, arguments = teacher, Arithmetic.of(formula), teacher.signature.arguments
+        d, nx, nu = len(arguments), len(teacher.plant.states), len(teacher.plant.inputs)
+        plant, limits = _plant(teacher, formula, arithmetic)
         self._tapes = {
             "prepare": expr.Tape(arithmetic.prepare, precision=formula.precision),
             "finish": expr.Tape(arithmetic.finish, precision=formula.precision),
             "plant": expr.Tape(plant),
-            "goal": expr.Tape(_goal(law, rest)),
+            "goal": expr.Tape(_goal(teacher, rest)),
         }
         source = native.render(
             "gpcontrol.proof",
@@ -79,7 +80,8 @@ class Flow:
             d=d,
             nx=nx,
             nu=nu,
-            previous=law.signature.previous,
+            previous=teacher.signature.places["previous"].tolist(),
+            moving=moving_places(teacher.signature).tolist(),
             basis="ridges" if arithmetic.layers else "kernels",
             rational=isinstance(formula.law, KernelLaw) and formula.law.rational,
             lanes=_LANES,
@@ -93,13 +95,13 @@ class Flow:
         self._symbols = min(d * _SYMBOLS, self._most_symbols)
 
         basis = _network(arithmetic.layers, d) if arithmetic.layers else _blocks(arithmetic.points, d)
-        nodes = sum(map(len, self._tapes.values())) + MOST_NODES
+        nodes = sum(map(len, self._tapes.values())) + MOST_NODES + teacher.resting.n_instructions()
         units = sum(map(len, arithmetic.layers[:-1]))
         self._arrays = basis | {
             "limits": limits,
             "domain": np.column_stack([arguments.low, arguments.high]),
             "noise": np.array(noise),
-            "scales": 1 / (arguments + law.plant.inputs).radius,
+            "scales": 1 / (arguments + teacher.plant.inputs).radius,
             "modes": np.ascontiguousarray(modes),
             "into_modes": np.linalg.inv(modes),
             "forms": np.empty(nodes * _FORM),
@@ -115,14 +117,20 @@ class Flow:
 
     def inputs(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Bounds (n, n_inputs) on the shipped code's inputs for readings within the cells (n, n_args), or NaN."""
-        below, above = np.full((2, len(low), len(self.law.plant.inputs)), np.nan)
+        below, above = np.full((2, len(low), len(self.teacher.plant.inputs)), np.nan)
         self._call("bound_inputs", len(low), low, high, below, above)
         return below, above
 
     def follow(
-        self, tree: Tree, homes: Sequence[Home], steps: int, nodes: NDArray[np.int32], low: Array, high: Array
+        self,
+        tree: Tree,
+        invariants: Sequence[InvariantSet],
+        steps: int,
+        nodes: NDArray[np.int32],
+        low: Array,
+        high: Array,
     ) -> Array:
-        """Mark those of the tree's `nodes` as proved whose cells (n, n_args) surely reach a home, or proved cells.
+        """Mark the `nodes` as proved whose cells (n, n_args) surely reach an invariant set, or proved cells.
 
         They are taken in order, and each may rest on those before. Returns how much each side needs halving.
         """
@@ -130,20 +138,24 @@ class Flow:
         pointer, ffi, blame = self._library.pointer, self._library.ffi, np.zeros(low.shape)
         fields = {name: pointer(getattr(tree, name)) for name in ("children", "parents", "axes", "proved")}
         cells = ffi.new("Tree *", fields | {"low": pointer(tree.box.low), "high": pointer(tree.box.high)})
-        places = ffi.new("Home[]", [self._home(home, alive) for home in homes])
-        self._call("follow_cells", cells, places, len(homes), steps, self._symbols, len(low), nodes, low, high, blame)
+        places = ffi.new("InvariantSet[]", [self._invariant(invariant, alive) for invariant in invariants])
+        self._call(
+            "follow_cells", cells, places, len(invariants), steps, self._symbols, len(low), nodes, low, high, blame
+        )
         return blame
 
-    def returns(self, home: Home, period: int, low: Array, high: Array) -> tuple[NDArray[np.bool_], Array, Array]:
-        """Whether each cell (n, n_args) of offsets is surely home after `period` steps, and in the goal for as many.
+    def returns(
+        self, invariant: InvariantSet, period: int, low: Array, high: Array
+    ) -> tuple[NDArray[np.bool_], Array, Array]:
+        """Whether each cell (n, n_args) of offsets is surely back after `period` steps, then in the goal for as many.
 
         Also gives the largest offsets after that period, NaN where a limit may break, and each side's need of halving.
         """
         alive: list[Any] = []
         holds, extents, blame = np.zeros(len(low), np.int32), np.full(low.shape, np.nan), np.zeros(low.shape)
-        place = self._library.ffi.new("Home *", self._home(home, alive))
-        symbols = min(4 * self._symbols, self._most_symbols)  # A home has few cells, and the goal may be tight.
-        self._call("follow_home", place, period, symbols, len(low), low, high, holds, extents, blame)
+        place = self._library.ffi.new("InvariantSet *", self._invariant(invariant, alive))
+        symbols = min(4 * self._symbols, self._most_symbols)  # The set has few cells, and the goal may be tight.
+        self._call("follow_invariant", place, period, symbols, len(low), low, high, holds, extents, blame)
         return holds > 0, extents, blame
 
     def _call(self, name: str, *arguments: Any) -> None:
@@ -151,28 +163,29 @@ class Flow:
         given = [library.pointer(np.ascontiguousarray(a)) if isinstance(a, np.ndarray) else a for a in arguments]
         getattr(library.lib, name)(self._job, *given)
 
-    def _home(self, home: Home, alive: list[Any]) -> dict[str, Any]:
+    def _invariant(self, invariant: InvariantSet, alive: list[Any]) -> dict[str, Any]:
         """The fields of the C struct. What they point into is added to `alive`."""
-        signature, fields = self.law.signature, {}
+        signature, fields = self.teacher.signature, {}
         for name, operation in (("offsets", "sub"), ("arguments", "add")):
             builder = expr.Builder(len(signature.arguments))
-            x, p, previous = signature.split(np.array(builder.inputs[0]))
-            pairs = zip([*x, *previous], home.centre.values(builder, list(p)), strict=False)
-            moved = [builder.apply(operation, value, centre) for value, centre in pairs]
-            alive.append(expr.Tape(builder.graph([*moved[: len(x)], *p, *moved[len(x) :]])))
+            values = np.array(builder.inputs[0])
+            centre = invariant.centre.values(builder, list(signature.blocks(values).parameters))
+            for i, origin in zip(moving_places(signature), centre, strict=True):
+                values[i] = builder.apply(operation, values[i], origin)
+            alive.append(expr.Tape(builder.graph(list(values))))
             fields[name] = alive[-1].fields(self._library)
-        alive += [self._library.pointer(np.ascontiguousarray(part)) for part in (home.box.T, home.barred)]
-        return fields | {"box": alive[-2], "barred": alive[-1], "bars": len(home.barred)}
+        alive += [self._library.pointer(np.ascontiguousarray(part)) for part in (invariant.box.T, invariant.barred)]
+        return fields | {"box": alive[-2], "barred": alive[-1], "bars": len(invariant.barred)}
 
 
-def _plant(law: AbstractTeacher, formula: Formula, arithmetic: Arithmetic) -> tuple[expr.Graph, Array]:
+def _plant(teacher: AbstractTeacher, formula: Formula, arithmetic: Arithmetic) -> tuple[expr.Graph, Array]:
     """From the argument and the input to the next states and all else that has limits, and those limits (m, 2)."""
-    plant, builder = law.plant, expr.Builder(len(law.start), len(law.plant.inputs))
-    (x, p, previous), u = map(list, law.signature.split(np.array(builder.inputs[0]))), builder.inputs[1]
-    following = map(builder.give_or_take, builder.call(expr.to_graph(plant.function), x, u, p), law.disturbance)
+    plant, builder = teacher.plant, expr.Builder(len(teacher.start), len(teacher.plant.inputs))
+    (x, p, _, previous), u = map(list, teacher.signature.blocks(np.array(builder.inputs[0]))), builder.inputs[1]
+    following = map(builder.give_or_take, builder.call(expr.to_graph(plant.function), x, u, p), teacher.disturbance)
     rows = list(zip([*following, *u], (plant.states + plant.inputs).limits.values(), strict=True))
     rows += [(value, (-np.inf, 0)) for value in builder.call(expr.to_graph(plant.constraints), x, u, p)]
-    own, box = formula.signature.inputs, arithmetic.box[:, len(x) + len(p) :]
+    own, box = formula.signature.inputs, teacher.signature.blocks(arithmetic.box).previous
     for k in np.flatnonzero(np.isfinite(plant.rate_limits)):
         if arithmetic.largest_moves[k] <= (limit := plant.rate_limits[k]):
             # The C's own clamp keeps this limit, by less than any bound on a cell could show.
@@ -182,12 +195,12 @@ def _plant(law: AbstractTeacher, formula: Formula, arithmetic: Arithmetic) -> tu
     return builder.graph([value for value, _ in rows]), np.array([limits for _, limits in rows], float)
 
 
-def _goal(law: AbstractTeacher, rest: Curve) -> expr.Graph:
+def _goal(teacher: AbstractTeacher, rest: Curve) -> expr.Graph:
     """From the argument to results that are at most 0 in the goal."""
-    builder = expr.Builder(len(law.start))
-    p = list(law.signature.split(np.array(builder.inputs[0]))[1])
+    builder = expr.Builder(len(teacher.start))
+    p = list(teacher.signature.blocks(np.array(builder.inputs[0])).parameters)
     steady = list(map(builder.give_or_take, rest.values(builder, p), rest.allowance))
-    return builder.graph(builder.call(expr.to_graph(law.arrival), builder.inputs[0], steady))
+    return builder.graph(builder.call(expr.to_graph(teacher.arrival), builder.inputs[0], steady))
 
 
 def _blocks(sums: Sequence[Points], d: int) -> dict[str, Any]:

@@ -10,19 +10,20 @@ from gpcontrol.controller import Controller
 from gpcontrol.errors import Error
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
-from gpcontrol.proof._cells import Tree
+from gpcontrol.proof._cells import MAX_ARGUMENTS, Cells, Tree
 from gpcontrol.proof._curves import steady_curve
 from gpcontrol.proof._flow import Flow
-from gpcontrol.proof._homes import find_homes, settling
-from gpcontrol.proof._probes import Probes
+from gpcontrol.proof._invariant_sets import find_invariant_sets, settling
 from gpcontrol.proof._result import Proof
 from gpcontrol.proof._search import Search
+from gpcontrol.proof._simulated import Simulation
 from gpcontrol.teachers import AbstractTeacher
 
-MAX_ARGUMENTS = 6
 _MAX_INPUTS = 16
 # The simulation that a proof is compared with has at most this many runs, and this many steps in all.
 _RUNS, _STEPS = 20_000, 2**23
+# The runs whose overshoot between samples is measured, and the most steps of each.
+_OVERSHOOT_RUNS, _OVERSHOOT_STEPS = 2000, 256
 _OTHERWISE = "The certificate and a forecast cover such a loop."
 
 
@@ -54,21 +55,22 @@ def prove(
 
     with Progress(progress) as display, Workers(workers=1) as pool:
         display.stage("Finding where the loop comes to rest")
-        rest, probes = steady_curve(mpc), Probes(controller, mpc, pool)
-        seen = settling(mpc, probes)
+        rest, simulation = steady_curve(mpc), Simulation(controller, mpc, pool)
+        seen = settling(mpc, simulation)
         flow = Flow(controller.formula, mpc, errors, rest, seen.modes)
         _check_arithmetic(controller, flow)
         starts = mpc.start.sample(np.random.default_rng(1), min(_RUNS, _STEPS // (2 * seen.steps)))
-        ends, kept = probes.ends(starts, 2 * seen.steps, disturbed=True)
+        ends, kept = simulation.ends(starts, 2 * seen.steps, disturbed=True)
         simulated = float(np.mean(kept & mpc.settled(ends)))
         deadline = time.process_time() + seconds
-        if homes := find_homes(flow, seen, in_time):
-            search = Search(flow, probes, seen, homes)
+        if invariants := find_invariant_sets(flow, seen, in_time):
+            search = Search(flow, simulation, seen, invariants)
             cells = search.run(in_time, display)
             ending = "complete" if search.finished else "out of cells" if in_time() else "out of time"
         else:
             cells = Tree(mpc.start).frozen()
-            ending = "no arrival" if not len(seen.rests) else "no home" if in_time() else "out of time"
+            ending = "no arrival" if not len(seen.rests) else "no invariant set" if in_time() else "out of time"
+        overshoot = _overshoot(mpc, simulation, cells, seen.steps)
     states = mpc.plant.states.names
     return Proof(
         cells,
@@ -77,13 +79,28 @@ def prove(
         disturbance=dict(zip(states, mpc.disturbance.tolist(), strict=True)),
         noise=dict(zip(states, errors.tolist(), strict=True)),
         parameters=list(mpc.plant.parameters.names),
-        assumes_rest=bool(len(rest.polynomial.powers) > 1),
+        assumes_rest=bool(rest.allowance.any()),
         moves_inputs=controller.formula.constraints is not None,
         simulated_share=simulated,
         ending=ending,
         controller=controller.formula.digest,
         plant=mpc.plant.fingerprint,
+        overshoot=overshoot,
+        step_error=0.0 if mpc.plant.ode is None else float(mpc.plant.ode.error),
     )
+
+
+def _overshoot(teacher: AbstractTeacher, simulation: Simulation, cells: Cells, steps: int) -> dict[str, float] | None:
+    """Measured from the corners and faces of proved cells, where runs come nearest to the limits, and from within."""
+    (low, high), start, rng = cells.proved(), teacher.start, np.random.default_rng(2)
+    if teacher.plant.between is None or not len(low):
+        return None
+    chosen = rng.integers(len(low), size=_OVERSHOOT_RUNS // 2)
+    edges = low[chosen] + np.clip(rng.uniform(-1, 2, (len(chosen), len(start))), 0, 1) * (high - low)[chosen]
+    within = start.sample(rng, _OVERSHOOT_RUNS // 2)
+    starts = np.vstack([np.clip(edges, low[chosen], high[chosen]), within[cells.contains(within)]])
+    sizes = simulation.overshoot(starts, min(steps, _OVERSHOOT_STEPS))
+    return dict(zip(teacher.plant.states.names, sizes.tolist(), strict=True))
 
 
 def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
@@ -93,6 +110,16 @@ def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
     if not isinstance(mpc, AbstractTeacher):
         raise Error(f"prove needs the MPC or Teacher whose model, limits and goal it is about, not {mpc!r}.")
     plant, own, theirs = mpc.plant, controller.signature, mpc.signature
+    if previewed := own.preview or theirs.preview:
+        raise Error(
+            f"The problem has a preview of {list(previewed)} (preview=), but a proof needs parameters that stand "
+            f"still. {_OTHERWISE}"
+        )
+    if mpc.mission_steps is not None:
+        raise Error(
+            "The problem has missions=, but a proof needs parameters that stand still, and a box of starts. To prove "
+            "the runs in which they do, give the same problem without missions=. The certificate covers the missions."
+        )
     if controller.formula.observer is not None:
         raise Error(f"The controller has an observer, whose memory a proof cannot cover. {_OTHERWISE}")
     if not plant.measures_states:
@@ -100,6 +127,11 @@ def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
         raise Error(f"The plant has the outputs {outputs}, but a proof needs every state to be read. {_OTHERWISE}")
     if plant.delay:
         raise Error(f"The plant has a delay of {plant.delay} step(s), which a proof cannot cover. {_OTHERWISE}")
+    if not plant.is_ideal:
+        raise Error(
+            "The plant has angles= or sample_every=, but a proof needs a fresh reading of every state at each step, "
+            f"with no wrap. {_OTHERWISE}"
+        )
     for what in ("states", "parameters", "inputs", "arguments"):
         if (mine := getattr(own, what).names) != (other := getattr(theirs, what).names):
             raise Error(
@@ -125,11 +157,11 @@ def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
 
 
 def _check_arithmetic(controller: Controller, flow: Flow) -> None:
-    """The bounds follow a description of the C. Make sure that it describes this C, on single points."""
-    points = flow.law.signature.arguments.sample(np.random.default_rng(0), 2000)
+    """The bounds are read from the step's routines. Make sure that they hold what the compiler made of those."""
+    points = flow.teacher.signature.arguments.sample(np.random.default_rng(0), 2000)
     (below, above), inputs = flow.inputs(points, points), controller(points)
     for point in points[np.any((inputs < below) | (inputs > above), axis=1)][:1]:
         raise Error(
-            f"The compiled controller leaves its bounds at {flow.law.start.describe(point)}, so nothing can be proved. "
-            "Unset CC if it is set. Otherwise this is a fault in gpcontrol: please report it."
+            f"The compiled controller leaves its bounds at {flow.teacher.start.describe(point)}, so nothing can be "
+            "proved. Unset CC if it is set. Otherwise this is a fault in gpcontrol: please report it."
         )

@@ -13,18 +13,20 @@ import numpy as np
 from gpcontrol import arrays, storage
 from gpcontrol.errors import Error
 from gpcontrol.plant import Signals
-from gpcontrol.proof._cells import Cells, shares
+from gpcontrol.proof._cells import Cells
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KIND, _VERSION = "proof", 1
+KIND, _VERSION = "proof", 2
+# In half-ranges: the error that a step of an ODE is refined to by default.
+_NOTABLE_ERROR = 1e-4
 _ENDINGS = {
     "complete": "",
     "out of time": "The search ran out of time. A larger seconds= (--seconds) may prove more.",
     "out of cells": "The search reached its limit of cells. A narrower start= may let more of that box be proved.",
     "no arrival": "No simulated run kept its limits and stayed in the goal, so there was nothing to prove.",
-    "no home": (
+    "no invariant set": (
         "Runs could not be shown to stay in the goal, even from where they come to rest. The goal may be too small for "
         "the disturbance and the reading errors, or the loop may drift, or rest on a limit."
     ),
@@ -45,6 +47,10 @@ class Proof:
         simulated_share: The share of the box from which simulated runs succeed. It is a measurement.
         ending: Why the search ended. It is "complete" if little was left to gain.
         controller, plant: The digests of the formula and of the model that this is about.
+        overshoot: For an ODE, by state, the most that runs from proved starts were seen to pass a limit between
+            samples,
+            in the state's units. It is a measurement. It is None without an ODE, and in a file of format 1.
+        step_error: How far one step of the model was seen to be from its ODE, in half-ranges.
     """
 
     cells: Cells
@@ -60,11 +66,13 @@ class Proof:
     ending: str
     controller: str
     plant: str
+    overshoot: dict[str, float] | None = None
+    step_error: float = 0.0
 
     @functools.cached_property
     def share(self) -> float:
         """The share of the box of starts that is proved, by volume."""
-        return min(float(shares(*self.cells.proved(), self.start).sum()), 1.0)
+        return min(self.cells.share_of(self.start), 1.0)
 
     def contains(self, x: Any) -> Any:
         """Whether a start (n_args,) is proved, or each of a batch (n, n_args). Labels are read by name.
@@ -101,15 +109,33 @@ class Proof:
             *([f"a constant {', '.join(self.parameters)}"] if self.parameters else []),
         ]
         assumed = " The goal is measured from a steady state that is interpolated between sampled parameters."
+        passed = {name: size for name, size in (self.overshoot or {}).items() if size}
+        beyond = ", ".join(f"{size:.3g} in {name}" for name, size in passed.items())
+        verdict = f"PROVED for {math.floor(1e4 * self.share) / 100:.2f}% of the starts ({box})."
         return [
-            f"PROVED for {math.floor(1e4 * self.share) / 100:.2f}% of the starts ({box}).",
-            "From each proved start, the compiled controller keeps every limit for ever. The run comes to be "
+            verdict + f" Between samples, runs were seen to pass the limits by up to {beyond}." * bool(passed),
+            f"From each proved start, the compiled controller keeps every limit{' at every sample,' * self._of_ode} for "
+            "ever. The run comes to be "
             f"{self.goal}, and stays there. This holds on the model, with {'; '.join(terms)}. The rounding of the C is "
             f"included.{assumed * self.assumes_rest}",
+            *([self._between_samples(passed=bool(passed))] if self._of_ode else []),
             search,
             "Not promised: anything about other starts, about how soon a run arrives, or about a plant that differs "
             "from the model by more than the disturbance.",
         ]
+
+    @property
+    def _of_ode(self) -> bool:
+        return self.overshoot is not None
+
+    def _between_samples(self, *, passed: bool) -> str:
+        seen = (
+            "The overshoot above was measured on simulated runs. Narrow those limits by it, or shorten dt."
+            if passed
+            else "No simulated run from a proved start passed a limit of a state there."
+        )
+        error = f" One step of the model is up to {100 * self.step_error:.2g}% of a half-range off the ODE."
+        return f"What the ODE does between samples is not proved. {seen}{error * (self.step_error > _NOTABLE_ERROR)}"
 
     def __str__(self) -> str:
         return "\n\n".join(self.sentences)
@@ -134,7 +160,10 @@ class Proof:
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Proof:
-        with storage.reading(path, KIND, _VERSION) as (content, _):
+        with storage.reading(path, KIND, _VERSION) as (content, version):
+            if version == 1:
+                ending = content["ending"].replace("home", "invariant set")
+                content = content | {"ending": ending, "overshoot": None, "step_error": 0.0}
             plain = {part.name: content[part.name] for part in fields(cls)}
             proof = cls(Cells.from_json(plain.pop("cells")), Signals.from_json(plain.pop("start")), **plain)
             if proof.cells.box.names != proof.start.names:

@@ -1,7 +1,7 @@
-"""Growing the proved set outwards from the homes.
+"""Growing the proved set outwards from the invariant sets.
 
-A cell is proved when all its runs keep the limits until they are at home, or in cells that were proved before it. So
-no proof leans on itself. A cell that fails is halved, the most promising first: those that are large, and from which
+A cell is proved when all its runs keep the limits until they are in such a set, or in cells that were proved before it.
+So no proof leans on itself. A cell that fails is halved, the most promising first: those that are large, and from which
 simulated runs succeed.
 """
 
@@ -15,16 +15,17 @@ from gpcontrol.arrays import Array
 from gpcontrol.plant import Signals
 from gpcontrol.progress import Progress
 from gpcontrol.proof._cells import MAX_NODES, Cells, Tree, halves, shares
-from gpcontrol.proof._flow import Flow, Home
-from gpcontrol.proof._homes import Settling
-from gpcontrol.proof._probes import Probes
+from gpcontrol.proof._curves import moving_places
+from gpcontrol.proof._flow import Flow, InvariantSet
+from gpcontrol.proof._invariant_sets import Settling
+from gpcontrol.proof._simulated import Simulation
 
 # The search ends when the starts that succeed in simulation and are not proved are this share of those that are.
 _GOOD_ENOUGH = 5e-4
 # It also ends when this many times the cells have added no more. Simulated runs meet a kinder disturbance than a proof.
 _PATIENCE = 3
 # The runs simulated from a cell that fails. More waste less work on hopeless cells, and cost more themselves.
-_PROBES = 3
+_RUNS = 3
 # Each round halves the cells that promise at least this share of what the last round asked for.
 _LOWERING = 0.7
 # A cell beside the starts is only a stepping stone, so its size counts for this much of a start's.
@@ -54,9 +55,9 @@ class _Open:
 class Search:
     """`finished` says after `run` whether it ended because little was left to gain."""
 
-    def __init__(self, flow: Flow, probes: Probes, seen: Settling, homes: Sequence[Home]) -> None:
-        self._flow, self._probes, self._steps, self._homes = flow, probes, seen.steps, homes
-        self._start, self._rng = flow.law.start, np.random.default_rng(0)
+    def __init__(self, flow: Flow, simulation: Simulation, seen: Settling, invariants: Sequence[InvariantSet]) -> None:
+        self._flow, self._simulation, self._steps, self._invariants = flow, simulation, seen.steps, invariants
+        self._start, self._rng = flow.teacher.start, np.random.default_rng(0)
         self._tree = Tree(self._visited())
         self._proved_share, self.finished = 0.0, False
 
@@ -79,7 +80,7 @@ class Search:
             nodes = tree.split(chosen.nodes, chosen.axes)
             low, high = halves(chosen.low, chosen.high, chosen.axes)
             new = _Open(nodes, low, high, chosen.hope.repeat(2), chosen.axes.repeat(2))
-            # Those near home come first, so that the others have less far to go.
+            # Those near an invariant set come first, so that the others have less far to go.
             new = new[np.argsort(self._distances((low + high) / 2), kind="stable")]
             progress.stage(f"{self._proved_share:.2%} proved; following {len(nodes):,} cells", len(nodes))
             for first in range(0, len(nodes), _BATCH):
@@ -91,35 +92,34 @@ class Search:
 
     def _visited(self) -> Signals:
         """A box around the starts and their runs. Cells outside it would be of no use."""
-        law, start = self._flow.law, self._start
+        teacher, start = self._flow.teacher, self._start
         points, low, high = start.sample(self._rng, 1024), start.low, start.high
         for _ in range(32):
-            points = self._probes.ends(points, 1 + self._steps // 64, disturbed=True)[0]
+            points = self._simulation.ends(points, 1 + self._steps // 64, disturbed=True)[0]
             low, high = np.minimum(low, points.min(axis=0)), np.maximum(high, points.max(axis=0))
-        limits = law.signature.arguments
-        room = 0.05 * (high - low) * ~np.isin(limits.names, law.plant.parameters.names)
+        limits = teacher.signature.arguments
+        room = 0.05 * (high - low) * ~np.isin(limits.names, teacher.plant.parameters.names)
         return Signals(limits.names, np.maximum(low - room, limits.low), np.minimum(high + room, limits.high))
 
     def _distances(self, points: Array) -> Array:
-        """From `points` (n, n_args) to the nearest home, in widths of the box."""
-        signature = self._flow.law.signature
-        x, p, previous = signature.split(points)
-        scale = np.hstack(signature.split(self._tree.box.radius)[::2])
-        offsets = [(np.hstack([x, previous]) - home.centre(p)) / scale for home in self._homes]
+        """From `points` (n, n_args) to the nearest invariant set, in widths of the box."""
+        signature = self._flow.teacher.signature
+        moving, p = moving_places(signature), signature.blocks(points).parameters
+        offsets = [(points[:, moving] - each.centre(p)) / self._tree.box.radius[moving] for each in self._invariants]
         return np.linalg.norm(offsets, axis=2).min(axis=0)
 
     def _failing(self, cells: _Open) -> _Open:
         """Try to prove the cells. Returns those that remain, with what was learnt of them."""
-        law, tree = self._flow.law, self._tree
-        blame = self._flow.follow(tree, self._homes, 2 * self._steps, cells.nodes, cells.low, cells.high)
+        teacher, tree = self._flow.teacher, self._tree
+        blame = self._flow.follow(tree, self._invariants, 2 * self._steps, cells.nodes, cells.low, cells.high)
         proved = tree.proved[cells.nodes] > 0
         self._proved_share += shares(cells.low[proved], cells.high[proved], self._start).sum()
         cells, blame = cells[~proved], blame[~proved]
         if proved.all():
             return cells
         widths = cells.high - cells.low
-        starts = (cells.low + widths * self._rng.random((_PROBES, *widths.shape))).reshape(-1, widths.shape[1])
-        ends, kept = self._probes.ends(starts, self._steps, disturbed=bool(law.disturbance.any()))
-        succeeded = (kept & (self._distances(ends) < 0.25)).reshape(_PROBES, -1).sum(axis=0)
+        starts = (cells.low + widths * self._rng.random((_RUNS, *widths.shape))).reshape(-1, widths.shape[1])
+        ends, kept = self._simulation.ends(starts, self._steps, disturbed=bool(teacher.disturbance.any()))
+        succeeded = (kept & (self._distances(ends) < 0.25)).reshape(_RUNS, -1).sum(axis=0)
         axes = np.argmax(blame + 1e-12 * widths / tree.box.radius, axis=1)
-        return _Open(cells.nodes, cells.low, cells.high, (cells.hope + succeeded) / (1 + _PROBES), axes)
+        return _Open(cells.nodes, cells.low, cells.high, (cells.hope + succeeded) / (1 + _RUNS), axes)
