@@ -17,7 +17,11 @@ from gpcontrol.expr._terms import ON_INTEGERS, Storage, Term, View
 
 # For each call: the return address, the registers that a Cortex-M4F saves (100 bytes), and alignment.
 _CALL_BYTES = 128
-_POINTER_BYTES = 8
+_WORD, _PADDING = 4, 8
+# An argument is passed on the stack, and copied from there. A loop has its counter, its end and running addresses.
+_ARGUMENT_BYTES, _LOOP_WORDS = 16, 4
+# Such a sum becomes part of the instruction that reads an entry.
+_FIXED_OFFSET = "int", "add", "constant"
 # An unoptimised build keeps both sides of a choice, and the result.
 _CHOICE_SLOTS = 3
 # The variables and intermediate results of one elementary function that are alive at once, and the bytes that it saves.
@@ -34,35 +38,45 @@ def stack_bytes(routine: Routine, precision: str) -> int:
     @functools.cache
     def measure(routine: Routine) -> tuple[int, int]:
         """Its own frame, and the most that the calls from that frame add."""
-        frame, below = 2 * _POINTER_BYTES * len(routine.arguments), 0
-        places: set[tuple[object, ...]] = set()
-        for part in routine.terms():
-            if part.operation == "read" and len(part.operands) > 1:
-                storage, index = part.operands
-                if index.operation == "constant":  # A compiler may load such an entry once, ahead of a loop.
-                    places.add((storage, index.operands[0]))
-            elif part.operation not in ("read", "constant"):
-                slots = _CHOICE_SLOTS if part.operation in ("where", "and", "or") else 1
-                frame += slots * (real if part.kind == "real" else 4)
-            if part.operation in FUNCTIONS or part.operation in ("finite", "within", "between"):
-                below = max(below, call_depth(part.operation) * (_ELEMENTARY_SLOTS * real + _ELEMENTARY_BYTES))
-        for statement in routine.statements():
-            if isinstance(statement, Declare) and (statement.storage.size or statement.storage.writable):
-                frame += real * (statement.storage.size or 1) + _POINTER_BYTES
-            elif isinstance(statement, Declare) and statement.value is not None:
-                frame += real * (statement.value.operation in ("read", "constant"))  # Others are counted above.
-            elif isinstance(statement, Loop):
-                frame += 2 * _POINTER_BYTES
-            elif isinstance(statement, Call):
-                own, deeper = measure(statement.routine)
-                frame += real * (statement.result is not None) + own * statement.routine.inline
-                for view in (given for given in statement.arguments if isinstance(given, View)):
-                    if view.offset.operation == "constant":
-                        places.add((view.storage, "address", view.offset.operands[0]))
-                below = max(below, deeper if statement.routine.inline else _CALL_BYTES + own + deeper)
-        return frame + real * len(places), below
+        frame, below = _frame_bytes(routine, real), 0
+        for function in {part.operation for part in routine.terms()} & {*FUNCTIONS, "finite", "within", "between"}:
+            below = max(below, call_depth(function) * (_ELEMENTARY_SLOTS * real + _ELEMENTARY_BYTES))
+        for called in (statement.routine for statement in routine.statements() if isinstance(statement, Call)):
+            own, deeper = measure(called)
+            frame += own if called.inline else 0
+            below = max(below, deeper if called.inline else _CALL_BYTES + own + deeper)
+        return frame, below
 
     return 64 * math.ceil((_CALL_BYTES + sum(measure(routine))) / 64)
+
+
+def _frame_bytes(routine: Routine, real: int) -> int:
+    """For the routine's own arguments, arrays, variables and intermediate results."""
+    used, size = routine.storages(), _ARGUMENT_BYTES * len(routine.arguments)
+    # A compiler may load an entry, or work out an address, once and ahead of a loop.
+    kept: set[tuple[Storage, str, int]] = set()
+    for part in routine.terms():
+        last = part.operands[-1]
+        if part.operation == "read":
+            if isinstance(last, Term) and last.operation == "constant":
+                kept.add((part.operands[0], "entry", last.operands[0]))
+        elif part.operation in ("where", "and", "or"):
+            size += _CHOICE_SLOTS * (real if part.kind == "real" else _WORD)
+        elif part.operation != "constant" and (part.kind, part.operation, last.operation) != _FIXED_OFFSET:
+            size += real if part.kind == "real" else _WORD
+    for statement in routine.statements():
+        match statement:
+            case Declare(storage, None) if storage in used:
+                size += real * (storage.size or 0) + _PADDING
+            case Declare(storage, Term() as value) if storage.writable or value.operation in ("read", "constant"):
+                size += real  # Any other name is for a result that was counted above.
+            case Loop():
+                size += _LOOP_WORDS * _WORD
+            case Call(_, arguments, result):
+                size += real * (result is not None)
+                fixed = [view for view in arguments if isinstance(view, View) and view.offset.operation == "constant"]
+                kept |= {(view.storage, "address", view.offset.operands[0]) for view in fixed}
+    return size + real * len(kept)
 
 
 def operations(routine: Routine) -> int:

@@ -286,6 +286,14 @@ class Routine:
         for each in itertools.chain(whole, [] if self.result is None else [self.result]):
             yield from each.parts()
 
+    def storages(self) -> dict[Storage, None]:
+        """All that it reads, assigns to or passes on, in a fixed order."""
+        used = {part.operands[0]: None for part in self.terms() if part.operation == "read"}
+        for call in (statement for statement in self.statements() if isinstance(statement, Call)):
+            used |= {given.storage: None for given in call.arguments if isinstance(given, View) and given.size}
+            used |= {each: None for given in call.arguments if isinstance(given, Members) for each in given.storages}
+        return used
+
     def _argument(self, name: str, shape: Shape, kind: Kind, use: Literal["input", "output", "inout"]) -> View:
         view = self._array(self._unused(name), shape, kind, writable=use != "input")
         self.arguments.append(Argument(view.storage, use))

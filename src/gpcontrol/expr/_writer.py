@@ -78,17 +78,8 @@ def c_record(record: Record, name: str, precision: str) -> str:
     return f"typedef struct {{\n{''.join(lines)}}} {name}_{record.name};\n"
 
 
-def _used(routine: Routine) -> dict[Storage, None]:
-    """What it reads, passes on, or writes an entry of."""
-    used = {part.operands[0]: None for part in routine.terms() if part.operation == "read"}
-    for call in (statement for statement in routine.statements() if isinstance(statement, Call)):
-        used |= {given.storage: None for given in call.arguments if isinstance(given, View) and given.size}
-        used |= {each: None for given in call.arguments if isinstance(given, Members) for each in given.storages}
-    return used
-
-
 def _tables(routine: Routine) -> list[Storage]:
-    return [storage for storage in _used(routine) if storage.values is not None]
+    return [storage for storage in routine.storages() if storage.values is not None]
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -134,7 +125,7 @@ class _Writer:
         return "\n".join(self._table(table, f"{self.name}_{table.name}", "", self._taken))
 
     def routine(self, routine: Routine, tables: list[Storage], *, public: bool) -> str:
-        self._used = _used(routine)
+        self._used = routine.storages()
         taken = self._taken | {each.name for each in self._used if each.values is None}
         taken |= {place.name for place, _ in routine.arguments}
         lines = [line for table in tables for line in self._table(table, table.name, "    ", taken)]
