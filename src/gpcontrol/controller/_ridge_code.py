@@ -18,6 +18,7 @@ from gpcontrol.plant import Signals
 
 _IN_REGISTERS = 8  # The terms of one pass. The factors of more would not fit in a processor's registers.
 _ONE_PASS = 25  # A sum of no more terms gains too little from several passes to pay for their code.
+_SMALL = 24  # A network of no more units is worth having twice in the code, since its two calls then overlap.
 _REST = "The state and the input that the law is centred on, for the parameters."
 
 _OfUnit = Callable[[Term], Term]
@@ -75,9 +76,8 @@ def _polynomial(polynomial: Polynomial, box: Signals) -> Routine:
 
 def _network(law: RidgeLaw) -> Routine:
     d, last = len(law.scale), law.layers[-1].astype(float)
-    r = Routine(
-        "network", f"A network of {' and '.join(map(str, law.units))} ridge functions.", inline=not law.anchored
-    )
+    about = f"A network of {' and '.join(map(str, law.units))} ridge functions."
+    r = Routine("network", about, inline=not law.anchored or law.size <= _SMALL)
     z, h = r.input("z", d), r.output("h", len(last))
     units = r.local("unit", law.size)
     rows = max(_rows(d + 1), 1 + _rows(law.size - law.units[-1]))

@@ -154,12 +154,14 @@ class Term:
         """A real as an integer from 0 to `count - 1`: held within those, and rounded down."""
         return Term("int", "int", self.clamped(0, count - 1))
 
-    def parts(self) -> Iterator[Term]:
+    def parts(self) -> list[Term]:
         """This term and every term in it."""
-        waiting = [self]
-        while waiting:
-            yield (part := waiting.pop())
-            waiting += (operand for operand in part.operands if isinstance(operand, Term))
+        found = [self]
+        for part in found:
+            for operand in part.operands:
+                if isinstance(operand, Term):
+                    found.append(operand)
+        return found
 
 
 Operand = Term | float
@@ -194,7 +196,7 @@ def term(value: Operand, kind: Kind | None = None) -> Term:
         number = value.item() if isinstance(value, np.generic) else value
         own: Kind = "bool" if isinstance(number, bool) else "int" if isinstance(number, int) else "real"
         value = Term("constant", own, float(number) if own == "real" else number)
-    if kind in (None, value.kind):
+    if kind is None or kind == value.kind:
         return value
     if (value.kind, kind, value.operation) == ("int", "real", "constant"):
         return Term("constant", "real", float(value.operands[0]))
@@ -328,6 +330,9 @@ class View:
     def __getitem__(self, key: slice | tuple[Index | slice, slice] | tuple[slice, Index]) -> View: ...
 
     def __getitem__(self, key: Any) -> Term | View:
+        if type(key) is int and self.strides == (1,) and self.offset.operation == "constant":  # The common case.
+            index = Term("constant", "int", self.offset.operands[0] + range(self.shape[0])[key])
+            return Term("read", self.storage.kind, self.storage, index)
         part = self._part(key if isinstance(key, tuple) else (key,))
         return part if part.shape else Term("read", self.storage.kind, self.storage, part.offset)
 

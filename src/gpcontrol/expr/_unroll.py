@@ -138,7 +138,7 @@ class Unroller:
         return self._places[storage]
 
     def _index(self, read: Term) -> Entry:
-        return self._value(read.operands[1]) if len(read.operands) > 1 else 0  # type: ignore[no-any-return]
+        return self._value(read.operands[1]) if len(read.operands) > 1 else 0
 
     def _candidates(self, storage: Storage, index: Entry) -> tuple[list[Any], list[tuple[int, Entry]]]:
         """The entries, and each position that an index may mean, with the condition under which it does."""

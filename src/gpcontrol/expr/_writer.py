@@ -46,13 +46,13 @@ def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewher
     for label, count in Counter(routine.name for routine in (*defined, *elsewhere)).items():
         if count > 1:
             raise ValueError(f"{count} different routines are called {label}")
-    tables = {routine: _tables(routine) for routine in defined}
-    readers = Counter(table for own in tables.values() for table in own)
+    used = {routine: routine.storages() for routine in defined}
+    readers = Counter(storage for own in used.values() for storage in own if storage.values is not None)
     writer = _Writer(name, precision, {f"{name}_{routine.name}" for routine in (*defined, *elsewhere)})
     parts = [writer.shared(table) for table, count in readers.items() if count > 1]
     for routine in defined:
-        own = [table for table in tables[routine] if readers[table] == 1]
-        parts.append(writer.routine(routine, own, public=routine in routines))
+        tables = [storage for storage in used[routine] if readers[storage] == 1]
+        parts.append(writer.routine(routine, used[routine], tables, public=routine in routines))
     return native.render(
         "gpcontrol.expr",
         "routines.c.j2",
@@ -76,10 +76,6 @@ def c_record(record: Record, name: str, precision: str) -> str:
         if size:
             lines.append(f"    {writer.type(kind)} {label}{'' if shape == () else f'[{size}]'};{remark}\n")
     return f"typedef struct {{\n{''.join(lines)}}} {name}_{record.name};\n"
-
-
-def _tables(routine: Routine) -> list[Storage]:
-    return [storage for storage in routine.storages() if storage.values is not None]
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -124,8 +120,8 @@ class _Writer:
     def shared(self, table: Storage) -> str:
         return "\n".join(self._table(table, f"{self.name}_{table.name}", "", self._taken))
 
-    def routine(self, routine: Routine, tables: list[Storage], *, public: bool) -> str:
-        self._used = routine.storages()
+    def routine(self, routine: Routine, used: dict[Storage, None], tables: list[Storage], *, public: bool) -> str:
+        self._used = used
         taken = self._taken | {each.name for each in self._used if each.values is None}
         taken |= {place.name for place, _ in routine.arguments}
         lines = [line for table in tables for line in self._table(table, table.name, "    ", taken)]
