@@ -1,5 +1,9 @@
 """The look-ahead, against runs in NumPy."""
 
+import json
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 from formulas import complete, controller_of, crane, format_1, with_check
@@ -70,3 +74,27 @@ def test_a_controller_of_format_1_says_how_to_get_a_check():
     with pytest.raises(gpc.Error, match=r"format 1.*distil its problem again"):
         format_1().check([0, 0])
     assert "distil the problem again" in format_1().c_files("c")["c.h"]
+
+
+def test_a_stored_check_gives_the_codes_of_its_release():
+    controller = gpc.load(Path(__file__).with_name("format-2-checked.gpc"))
+    box = controller.formula.box
+    codes = controller.compiled.check(
+        box.centre + box.radius * np.random.default_rng(1).uniform(-1.02, 1.02, (3000, 4))
+    )
+    assert np.bincount(codes).tolist() == [2406, 0, 0, 226, 119, 60, 57, 132]
+    assert zlib.crc32(codes.astype("<i4").tobytes()) == 3573593905
+
+
+def test_a_stored_certificate_prints_and_is_verified_as_it_was_claimed():
+    controller = gpc.load(path := Path(__file__).with_name("format-2-checked.gpc"))
+    assert controller.certificate.to_json().keys() == json.loads(path.read_text())["content"]["certificate"].keys()
+    assert "when it was given their true state" in str(controller.certificate)
+    plant = gpc.UncertainPlant.from_json(controller.problem["model"]).plant
+
+    def law(a):
+        return [np.clip(np.clip(-8 * a[0] - 5 * a[1] - a[2], a[3] - 5.9, a[3] + 5.9), -6, 6)]
+
+    teacher = gpc.Teacher(law, plant, equilibrium=[0, 0], start={"position": (-0.4, 0.4), "speed": (-0.4, 0.4)})
+    again = gpc.verify(controller, teacher, risk=0.1, seed=0, workers=1)
+    assert again.certified and again.takeovers is None and again.goal == controller.certificate.goal

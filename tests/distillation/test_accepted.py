@@ -9,6 +9,7 @@ from teachers import QUICK, attempt, teacher
 
 import gpcontrol as gpc
 from gpcontrol.certification import _accepted
+from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import CompiledFormula
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
@@ -30,7 +31,7 @@ def idle(law):
 
 
 def judge(law, seed, workers=None):
-    return _accepted.Tester(TrialSetup(law), 12, [seed], workers or Workers(workers=1), Progress(False))
+    return _accepted.Tester(Takeovers(TrialSetup(law), 12, anywhere=False), [seed], workers or Workers(workers=1), Progress(False))
 
 
 def test_a_check_whose_risk_is_too_high_passes_no_more_often_than_the_doubt():
@@ -59,7 +60,7 @@ def test_the_result_does_not_depend_on_who_runs_the_trials():
         pools = [Workers(workers=1), Workers(executor=threads, workers=3)]
         here, there = (judge(law, 0, pool).test(formula, 1e-3, 0.1, 20, curtail=True) for pool in pools)
     assert here.claim == there.claim and here.claim.risk_bound == 1
-    assert np.array_equal(here.failed, there.failed)
+    assert np.array_equal(here.failed.arguments, there.failed.arguments)
 
 
 def test_with_a_goal_that_is_no_rest_it_looks_past_the_arrival():
@@ -90,13 +91,13 @@ def test_by_default_it_has_a_tenth_of_the_risk_and_serves_beyond_the_start_box()
 
 
 def test_a_risk_that_is_out_of_reach_is_refused_if_it_was_asked_for(monkeypatch):
-    failures = TrialSetup.failures
+    ended_in_goal = TrialSetup.ended_in_goal
 
-    def rarely_unlucky(self, compiled, starts, *others):
+    def rarely_unlucky(self, runs, starts, steps):
         """Runs that fail where no look-ahead can see it."""
-        return failures(self, compiled, starts, *others) | (np.abs(starts.arguments[:, 0] - 0.3) < 0.003)
+        return ended_in_goal(self, runs, starts, steps) & (np.abs(starts.arguments[:, 0] - 0.3) > 0.003)
 
-    monkeypatch.setattr(TrialSetup, "failures", rarely_unlucky)
+    monkeypatch.setattr(TrialSetup, "ended_in_goal", rarely_unlucky)
     law = sliding(start={"y": (-0.7, 0.7)})
     with pytest.raises(gpc.CertificationError, match=r"could not be certified at risk 0.0001.*x in \[0\.[23]") as stop:
         gpc.distill(law, check_risk=1e-4, **QUICK)

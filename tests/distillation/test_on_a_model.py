@@ -13,7 +13,7 @@ from scipy import stats
 from teachers import lag
 
 import gpcontrol as gpc
-from gpcontrol.certification import _claims
+from gpcontrol.certification import _facts
 from gpcontrol.cli._problem import load_problem
 from gpcontrol.controller._tested_on import model_paragraphs
 from gpcontrol.trials import TrialSetup
@@ -185,6 +185,6 @@ def test_a_model_that_does_not_fit_is_refused(own, model, options, words):
 def test_a_certificate_says_when_the_gp_was_only_approximated():
     law = gpc.Teacher(lambda x: [-0.5 * x[0]], lag())
     bench = TrialSetup(law, gpc.UncertainPlant(law.plant, kernel=gpc.kernels.Matern(std=0.001), noise_std=0.001))
-    short, long = (model_paragraphs(_claims._setting(bench, steps)["model"])[0] for steps in (100, 2000))
+    short, long = (model_paragraphs(_facts._setting(bench, steps)["model"])[0] for steps in (100, 2000))
     assert "(a GP)" in short
     assert "random features" in long

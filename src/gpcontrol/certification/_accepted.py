@@ -1,6 +1,6 @@
-"""The claim `accepted`: how often a run fails, among the starts that the controller's check accepts.
+"""The claim `accepted`: how often a run fails, among the takeovers that the manual's rule trusts.
 
-It needs no solves, since the check says which starts count. The check, the number of trials and the failures allowed
+It needs no solves, since the rule says which trials count. The check, the number of trials and the failures allowed
 are fixed before a test draws its first start, and a test stops early only to fail. One that fails may be followed by
 another with a more careful check, and each has its own share of the doubt.
 """
@@ -16,13 +16,13 @@ import numpy as np
 
 from gpcontrol import arrays, stats
 from gpcontrol.arrays import Array
-from gpcontrol.certification._look_ahead import CheckDesign
+from gpcontrol.certification._check_design import CheckDesign
+from gpcontrol.certification._takeovers import Takeovers, Tried
 from gpcontrol.controller import Claim, CompiledFormula, Formula
 from gpcontrol.errors import Error
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
-from gpcontrol.teachers import AbstractTeacher
-from gpcontrol.trials import TrialSetup
+from gpcontrol.trials import locate
 
 NAME = "accepted"
 
@@ -39,6 +39,8 @@ _LAST_RESORT = (1 / 8, 250)
 _TASK_STEPS, _SMALLEST_TASK = 2**21, 256
 # A check that accepts a smaller share of the starts is of no use, and its test would hardly end.
 _FEWEST_ACCEPTED = 0.002
+# The margins are tuned until this share of the risk breaks a limit, on runs enough for one such, within these bounds.
+_AIM, _FEWEST_TUNING, _MOST_TUNING = 0.5, 1000, 1_000_000
 
 
 def stated_check_risk(value: float | None) -> float | None:
@@ -49,39 +51,39 @@ def stated_check_risk(value: float | None) -> float | None:
 
 
 class Tested(NamedTuple):
-    """A `claim` about the check of `formula`, the `risk` to meet, and the starts (n, n_args) that `failed`."""
+    """A `claim` about the check of `formula`, the `risk` to meet, and the trials that `failed`."""
 
     formula: Formula
     claim: Claim
     risk: float
-    failed: Array
+    failed: Tried
 
     @property
     def passed(self) -> bool:
         return self.claim.risk_bound <= self.risk
 
-    def fault(self, teacher: AbstractTeacher) -> str:
+    @property
+    def fault(self) -> str:
         """Why it did not pass."""
-        if not len(self.failed):
+        if not self.claim.failures:
             return "A look-ahead on the model accepts almost no start, so it could not be tested."
         return (
-            f"The check could not be certified at risk {self.risk:g}: of {self.claim.trials:,} runs from starts that "
-            f"it accepts, {self.claim.failures:,} failed, {teacher.start.locate(self.failed)}."
+            f"The check could not be certified at risk {self.risk:g}: of {self.claim.trials:,} runs from where it "
+            f"accepts, {self.claim.failures:,} failed, {locate(self.formula.signature, self.failed.arguments)}."
         )
 
 
-def facts(controller: CompiledFormula, tested: Tested, feasible: Array) -> dict[str, Any]:
-    """The fields of a certificate about the check, from starts (n, n_args) where the teacher is `feasible`."""
-    return {"check_risk": tested.risk, "accepted_share": float(np.mean(controller.check(feasible) == 0))}
+def _joined(parts: Sequence[Tried], formula: Formula) -> Tried:
+    nothing = Tried(np.empty((0, len(formula.box))), np.empty(0, bool), np.empty(0, bool))
+    return Tried(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class _Trials:
-    """Runs from accepted starts, in any process. A task is its number, which decides its draws, and its size."""
+    """Takeovers, in any process. A task is its number, which decides its draws, and how many must be accepted."""
 
-    setup: TrialSetup
+    takeovers: Takeovers
     formula: Formula
-    steps: int
     entropy: Sequence[int]
 
     @functools.cached_property
@@ -91,31 +93,26 @@ class _Trials:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_controller"}
 
-    def __call__(self, task: tuple[int, int]) -> Array | None:
-        """The starts (n, n_args) whose runs failed, or None if too few are accepted."""
+    def __call__(self, task: tuple[int, int]) -> Tried | None:
+        """Those that failed, or None if too few are accepted."""
         (number, count), failed = task, []
         rng = np.random.default_rng([*self.entropy, number])
         drawn = found = 0
         while found < count:
             if drawn > max(count, _SMALLEST_TASK) / _FEWEST_ACCEPTED:
                 return None
-            starts = self.setup.draw(rng, int(min(1.05 * (count - found) * (drawn + 1) / (found + 1) + 16, 4 * count)))
-            taken = starts[np.flatnonzero(self._controller.check(starts.arguments) == 0)[: count - found]]
-            drawn, found = drawn + len(starts), found + len(taken)
-            if len(taken):
-                seed = int(rng.integers(2**63))
-                failed.append(
-                    taken.arguments[self.setup.failures(self._controller, taken, self.steps, seed, Workers(workers=1))]
-                )
-        return np.vstack(failed)
+            size = int(min((count - found) * (drawn + 1) / (found + 1) + 16, 4 * count, self.takeovers.setup.batch))
+            tried = self.takeovers.tried(self._controller, rng, size, count - found)
+            drawn, found = drawn + size, found + len(tried.failed)
+            failed.append(Tried(*(values[tried.failed] for values in tried)))
+        return _joined(failed, self.formula)
 
 
 @dataclass(frozen=True)
 class Tester:
-    """Tests checks on `bench`, with runs of `steps`. No other test or training may have used the `entropy`."""
+    """Tests checks on `takeovers`. No other test or training may have used the `entropy`."""
 
-    setup: TrialSetup
-    steps: int
+    takeovers: Takeovers
     entropy: Sequence[int]
     workers: Workers
     progress: Progress
@@ -123,46 +120,73 @@ class Tester:
     def test(self, formula: Formula, risk: float, doubt: float, allowed: int, *, curtail: bool) -> Tested:
         """One test, with trials enough for `allowed` failures. With `curtail` it stops once it cannot pass."""
         trials = stats.trials_needed(risk, 1 - doubt, allowed)
-        size = max(min(_TASK_STEPS // self.steps, trials // 8), _SMALLEST_TASK)
-        tasks = list(enumerate(min(size, trials - first) for first in range(0, trials, size)))
         self.progress.stage(f"Testing the check: {trials:,} fresh trials", trials)
-        results: dict[int, Array | None] = {}
-        failed, done, following = np.empty((0, len(formula.box))), 0, 0
-        for index, result in self.workers.map(_Trials(self.setup, formula, self.steps, self.entropy), tasks):
+        done, failed = self._run(formula, trials, allowed if curtail else trials)
+        failures = len(failed.failed)
+        bound = stats.risk_bound(failures, trials, 1 - doubt) if done == trials else 1.0
+        return Tested(formula, Claim(NAME, done, failures, bound, 1 - doubt), risk, failed)
+
+    def _run(self, formula: Formula, trials: int, allowed: int) -> tuple[int, Tried]:
+        """How many trials were made before more than `allowed` had failed, and those that did."""
+        size = max(min(_TASK_STEPS // self.takeovers.steps, trials // 8), _SMALLEST_TASK)
+        tasks = list(enumerate(min(size, trials - first) for first in range(0, trials, size)))
+        results: dict[int, Tried | None] = {}
+        failed, done, following = _joined([], formula), 0, 0
+        for index, result in self.workers.map(_Trials(self.takeovers, formula, self.entropy), tasks):
             results[index] = result
             self.progress.advance(tasks[index][1])
             # Tasks count in their own order, so that where a test stops does not depend on the workers.
             while following in results:
-                part = results.pop(following)
-                if part is not None:
-                    failed, done = np.vstack([failed, part]), done + tasks[following][1]
-                if part is None or (curtail and len(failed) > allowed):
-                    return Tested(formula, Claim(NAME, done, len(failed), 1.0, 1 - doubt), risk, failed)
+                if (part := results.pop(following)) is not None:
+                    failed, done = _joined([failed, part], formula), done + tasks[following][1]
+                if part is None or len(failed.failed) > allowed:
+                    return done, failed
                 following += 1
-        bound = stats.risk_bound(len(failed), trials, 1 - doubt)
-        return Tested(formula, Claim(NAME, trials, len(failed), bound, 1 - doubt), risk, failed)
+        return done, failed
 
     def certify(self, controller: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
         """Design a check for `controller` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
-        rng = np.random.default_rng([*self.entropy, 0])
-        design = CheckDesign(self.setup, controller, self.steps, rng)
-        design.tune(risk, rng, self.workers)
+        design = self._design(controller)
         tests = [(risk, *test) for test in _TESTS] + ([] if otherwise is None else [(otherwise, *_LAST_RESORT)])
         if design.is_exact:  # No run should fail at all, and the shortest test will do.
             tests[0] = (*tests[0][:2], 0)
         for number, (wanted, share, allowed) in enumerate(tests, 1):
-            formula = replace(controller.formula, check=design.compiled.check)
+            if number in (1, len(_TESTS) + 1):
+                replace(self, entropy=[*self.entropy, number, 2])._tune(design, wanted)
             tester = replace(self, entropy=[*self.entropy, number, 1])
-            tested = tester.test(formula, wanted, share * doubt, allowed, curtail=True)
+            tested = tester.test(design.formula, wanted, share * doubt, allowed, curtail=True)
             self.progress.say(f"Check {number}, failures: {tested.claim.failures} of {tested.claim.trials:,}")
-            if tested.passed or not len(tested.failed):
+            if tested.passed or not tested.claim.failures:
                 break
             if number < len(_TESTS):
-                design.tighten(tested.failed)
+                design.tighten(margins=bool(tested.failed.broken.any()))
         return tested
+
+    def _design(self, controller: CompiledFormula) -> CheckDesign:
+        self.progress.stage("Designing the check")
+        return CheckDesign(self.takeovers, controller, np.random.default_rng([*self.entropy, 0]))
+
+    def _tune(self, design: CheckDesign, risk: float) -> None:
+        trials = int(np.clip(1 / (_AIM * risk), _FEWEST_TUNING, _MOST_TUNING))
+        allowed = int(_AIM * risk * trials + 1e-9)
+
+        def broken_share(formula: Formula) -> float:
+            done, failed = self._run(formula, trials, allowed)
+            return float(failed.broken.sum() / done) if done else 1.0
+
+        design.tune(broken_share, allowed / trials)
 
     def untested(self, controller: CompiledFormula, risk: float, confidence: float) -> Tested:
         """A check for a controller that is not certified."""
-        design = CheckDesign(self.setup, controller, self.steps, np.random.default_rng([*self.entropy, 0]))
-        formula = replace(controller.formula, check=design.compiled.check)
-        return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, np.empty((0, len(formula.box))))
+        formula = self._design(controller).formula
+        return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, _joined([], formula))
+
+    def facts(self, controller: CompiledFormula, tested: Tested, feasible: Array, steps: int) -> dict[str, Any]:
+        """The fields of a certificate about the check, from `feasible` starts (n, n_args) and runs of `steps`."""
+        takeovers = self.takeovers
+        return {
+            "check_risk": tested.risk,
+            "accepted_share": float(np.mean(controller.check(feasible) == 0)),
+            "takeovers": {"steps": takeovers.steps, "wait": takeovers.wait} if takeovers.anywhere else None,
+            "trusted_share": takeovers.trusted_share(controller, steps) if takeovers.anywhere else None,
+        }

@@ -13,6 +13,7 @@ import numpy as np
 from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.certification import _accepted, _claims
+from gpcontrol.certification._estimates import with_estimates_flagged
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.trials import Labeller, LabelPool, Ledger, TrialSetup
@@ -20,7 +21,10 @@ from gpcontrol.trials import Labeller, LabelPool, Ledger, TrialSetup
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked to have certified. `match` is "inputs" or "runs"."""
+    """What the user asked to have certified. `match` is "inputs" or "runs".
+
+    `max_excess` is the share of the teacher's cost by which the controller's may exceed it.
+    """
 
     risk: float
     confidence: float
@@ -28,6 +32,7 @@ class Request:
     precision: str
     claims: tuple[str, ...]
     match: str = "inputs"
+    max_excess: float | None = None
 
     def tolerance(self, teacher: AbstractTeacher) -> Array | None:
         """The error (n_inputs,) that the controller is held to, or None if its bound is measured."""
@@ -80,7 +85,7 @@ class Candidate:
             return replace(self, results=results)
         solved = np.isfinite(results.errors).all(axis=1)
         misses, failed = (results.starts[results.failures[name] & solved] for name in ("error", "closed_loop"))
-        risk = max((claim.failures + 1) / max(claim.trials, 1) for claim in results.claims)
+        risk = max((claim.failures + 1) / max(claim.trials, 1) for claim in results.counted)
         share = len(failed) / len(results.starts)
         return replace(self, results=results, risk=risk, misses=misses, failed_runs=failed, failure_share=share)
 
@@ -122,9 +127,15 @@ class Attempts:
             self.best = candidate
         return candidate.risk < 0.9 * former
 
-    def compile(self, formula: Formula) -> CompiledFormula:
-        """The code that is tested and shipped for a formula."""
-        return self.setup.compile(formula)
+    def timed(self, candidate: Candidate) -> Candidate:
+        """With the steps and the grace that it is tested on: the user's, or else training's within what is sound."""
+        setup = self.setup
+        grace = min(candidate.grace, setup.longest_grace) * setup.has_grace if setup.grace is None else setup.grace
+        return replace(candidate, steps=setup.steps or max(candidate.steps, setup.least_steps), grace=grace)
+
+    def compile(self, candidate: Candidate) -> CompiledFormula:
+        """The code that is tested and shipped for a candidate."""
+        return with_estimates_flagged(self.setup, self.setup.compile(candidate.formula), candidate.steps)
 
     def test(self, candidate: Candidate, allowed: int, rank: int) -> Candidate:
         """Test with trials enough for `allowed` failures. `rank` differs only for a bound that is measured.
@@ -132,14 +143,14 @@ class Attempts:
         An attempt is one controller under one design. Repeating it is free, as long as it comes out no better. One that
         the budget cannot pay for is not begun, and has no results.
         """
-        candidate = replace(candidate, steps=self.setup.steps or max(candidate.steps, self.setup.least_steps))
+        candidate = self.timed(candidate)
         request, labeller, steps = self.request, self.labeller, candidate.steps
         if labeller.solves + request.design(self.teacher, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
             return candidate
-        compiled = self.compile(candidate.formula)
-        test = storage.digest(compiled.formula.digest, vars(request), allowed, rank, steps)
+        compiled = self.compile(candidate)
+        test = storage.digest(compiled.formula.digest, vars(request), allowed, rank, steps, candidate.grace)
         attempt = self.made = self._ledger.number(test)
-        design = replace(request.design(self.teacher, attempt, allowed, steps), allowed=rank)
+        design = replace(request.design(self.teacher, attempt, allowed, steps), allowed=rank, grace=candidate.grace)
         labeller.progress.stage(f"Test {attempt}: {design.trials:,} fresh trials", design.trials)
         # The samples depend on the controller and the design, so nothing else was trained or tested on them.
         rng = np.random.default_rng([request.seed, 1, attempt, int(test, 16)])
@@ -148,11 +159,11 @@ class Attempts:
             results = _claims.run(compiled, design, labeller, rng, self.pool, self.setup)
         finally:
             self._test_solves = labeller.solves - trained_on
-        failures = max(claim.failures for claim in results.claims)
+        failures = max(claim.failures for claim in results.counted)
         if self._ledger.record(attempt, failures) > failures and results.complete:
             self._ledger.retire(attempt)  # Solves that once failed have answered, which gave it a second chance.
             return self.test(candidate, allowed, rank)
-        seen = ", ".join(f"{claim.name} {claim.failures} of {claim.trials:,}" for claim in results.claims)
+        seen = ", ".join(f"{claim.name} {claim.failures} of {claim.trials:,}" for claim in results.counted)
         labeller.progress.say(f"Test {attempt}, failures: {seen}")
         return replace(candidate.after(results), compiled=compiled, attempt=attempt, training_solves=trained_on)
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.certification._diagnosis import OwnRuns
+from gpcontrol.certification._own_runs import OwnRuns
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.observer import design_observer
 from gpcontrol.plant import Signals
@@ -34,14 +34,12 @@ def blind_start(setup: TrialSetup, labeller: Labeller, formula: Formula, steps: 
     assert observer is not None
     blind = observer.delay + math.ceil(len(observer.states + observer.estimated) / len(observer.outputs))
     labeller.progress.stage("Following runs that failed")
-    compiled, count = setup.compile(formula), min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
+    compiled, count = setup.compile(formula), min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS, setup.batch)
     starts = setup.draw(rng, count)
     suspects, then = [], []
     for arguments, runs in setup.followed(setup.loop(compiled.feedback, starts, max(steps, blind), 0), starts):
-        early = arguments[:, :blind, : len(teacher.plant.states)]
-        kept = setup.model.plant.states.contains(early).all(axis=1)
-        last = np.where(runs.failed[:, None], teacher.start.centre, arguments[:, -1])
-        suspects.append(runs.failed | ~setup.arrived(last))
+        kept = setup.model.plant.states.contains(runs.states[:, 1 : blind + 1]).all(axis=1)
+        suspects.append(runs.failed | ~(setup.has_grace | setup.arrived(arguments[:, -1])))
         then.append(np.where(kept[:, None], arguments[:, blind - 1], np.nan))
     rows = np.flatnonzero(np.concatenate(suspects))[: min(10 * _SUSPECTS, labeller.spare // 2)]
     rows = rows[labeller(starts.arguments[rows]).outcomes == Outcome.SOLVED][:_SUSPECTS]
@@ -54,9 +52,12 @@ def blind_start(setup: TrialSetup, labeller: Labeller, formula: Formula, steps: 
         f"Of {len(rows)} failed runs that were followed, {lost.sum()} were lost in their first {blind} steps, before "
         "the observer had converged: by then they had broken a limit, or stood where the teacher is infeasible. "
     )
-    box = _box_that_would_do(setup, labeller, formula, steps, risk, rng)
+    if observer.delay:
+        words += f"The delay takes {observer.delay} of those steps. "
+    box = None if teacher.custom_start else _box_that_would_do(setup, labeller, formula, steps, risk, rng)
     if box is None:
-        return OwnRuns(float(lost.mean()), words + "No smaller start box was found to help. Add a sensor.")
+        remedy = "Start nearer to rest, add a sensor" + ", or shorten the delay" * bool(observer.delay)
+        return OwnRuns(float(lost.mean()), f"{words}{remedy}.")
     shown = ", ".join(f"{name!r}: ({low:g}, {high:g})" for name, (low, high) in box.limits.items())
     return OwnRuns(float(lost.mean()), words + f"In simulation, start={{{shown}}} would do.")
 
@@ -65,17 +66,18 @@ def _box_that_would_do(
     setup: TrialSetup, labeller: Labeller, formula: Formula, steps: int, risk: float, rng: np.random.Generator
 ) -> Signals | None:
     """A box of states from which this law's runs fail rarely enough, with the observer that it would then get."""
-    teacher, count = setup.teacher, min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS)
+    teacher, count = setup.teacher, min(int(_FAILURES_AT_RISK / risk), _MOST_RUNS, setup.batch)
     box = teacher.start.only(teacher.plant.states.names)
     for _ in range(_TRIES):
         starts = setup.draw(rng, count)
-        starts.arguments[:, : len(box)] = box.sample(rng, count)
+        states = box.sample(rng, count)
+        starts = replace(starts, arguments=teacher.signature.updated(starts.arguments, states=states))
         observer = design_observer(setup.model, teacher.signature, start=box, disturbance=teacher.disturbance)
         compiled = CompiledFormula(replace(formula, observer=observer))
         failed = setup.failures(compiled, starts, steps, int(rng.integers(2**63)), labeller.workers)
         if failed.mean() <= _AIM * risk:
             return box
-        box = _peeled(box, starts.arguments[:, : len(box)], failed)
+        box = _peeled(box, states, failed)
     return None
 
 

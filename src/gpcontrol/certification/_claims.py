@@ -7,27 +7,25 @@ may stop early only to fail. The teacher alone says what is infeasible, so every
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
-from gpcontrol.controller import Claim, CompiledFormula, model_facts
-from gpcontrol.loop import choose_sampler
+from gpcontrol.controller import Claim, CompiledFormula
 from gpcontrol.teachers import Labels, Outcome
-from gpcontrol.trials import (
-    Labeller,
-    LabelPool,
-    OutOfSolvesError,
-    TrialSetup,
-    closed_loop,
-    feasible_starts,
-)
+from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, TrialSetup, closed_loop, feasible_starts
 
 MAX_SOLVES = 20_000_000
+KINDS = ("mean", "worst")
+
+
+def watched_claims(watched: Sequence[str]) -> tuple[str, ...]:
+    """The names of the claims about these figures: the mean of each, and then the worst of each."""
+    return tuple(f"{kind} of {name}" for kind in KINDS for name in watched)
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,9 @@ class TrialDesign:
 
     Without a `tolerance`, the largest error in each input becomes the bound, and `allowed` is that bound's rank: one
     for each input but the first, and the rest for failed solves. With `curtail` the test stops once it cannot pass.
+
+    The claims that are `watched` come last among the `names`. Unless `bounds` states them, each one's bound is the
+    value that `allowed` runs exceed. `grace` is that of a mission, and the first steps that those claims leave out.
     """
 
     names: tuple[str, ...]
@@ -45,6 +46,9 @@ class TrialDesign:
     steps: int
     tolerance: Array | None
     curtail: bool
+    grace: int = 0
+    watched: tuple[str, ...] = ()
+    bounds: Array | None = None
 
     @classmethod
     def sized(
@@ -53,7 +57,8 @@ class TrialDesign:
         """The claims share `doubt`, the chance that any of them is passed wrongly."""
         confidence = 1 - doubt / len(names)
         trials = stats.trials_needed(risk, confidence, allowed)
-        return cls(names, trials, allowed, confidence, steps, tolerance, curtail=tolerance is not None)
+        watched = tuple(name for name in names if name.partition(" of ")[0] in KINDS)
+        return cls(names, trials, allowed, confidence, steps, tolerance, tolerance is not None, watched=watched)
 
     def solves(self, feasible_share: float) -> int:
         """What it costs to pass, when this share of the starts is feasible."""
@@ -64,7 +69,8 @@ class TrialDesign:
 class TrialResults:
     """The `starts` (n, n_args) that were tried, their signed `errors` (n, n_inputs), and each claim's `failures` (n,).
 
-    `tolerance` is the design's, or the one measured. The errors of a failed solve are NaN.
+    `tolerance` is the design's, or the one measured. The errors of a failed solve are NaN. `bounds` are those of the
+    watched claims, by name, and are infinite where too many runs broke off.
     """
 
     design: TrialDesign
@@ -72,6 +78,7 @@ class TrialResults:
     errors: Array
     failures: dict[str, NDArray[np.bool_]]
     tolerance: Array
+    bounds: dict[str, float] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
@@ -81,6 +88,11 @@ class TrialResults:
     def claims(self) -> tuple[Claim, ...]:
         return tuple(self._claim(name) for name in self.design.names)
 
+    @property
+    def counted(self) -> tuple[Claim, ...]:
+        """The claims whose failures say how good the controller is. A watched bound follows the runs instead."""
+        return tuple(claim for claim in self.claims if claim.name not in self.design.watched)
+
     def _claim(self, name: str) -> Claim:
         design, trials, failures = self.design, len(self.failures[name]), int(self.failures[name].sum())
         rank = failures
@@ -88,41 +100,10 @@ class TrialResults:
             # A bound that the samples set rests on one of them for each input (the scenario approach of Campi and
             # Garatti), and a failed solve is an error above any bound. The rank must not follow how many there were.
             rank = design.allowed if failures + len(self.tolerance) - 1 <= design.allowed else trials
+        elif name in design.watched and design.bounds is None:  # An order statistic, whose rank ties must not lower.
+            rank = design.allowed if np.isfinite(self.bounds[name]) else trials
         bound = stats.risk_bound(rank, trials, design.confidence) if trials == design.trials else 1.0
         return Claim(name, trials, failures, bound, design.confidence)
-
-
-def facts(setup: TrialSetup, pool: LabelPool, results: TrialResults | None) -> dict[str, Any]:
-    """The fields of a certificate that say what was tested and where it failed, taken from the law that was used."""
-    teacher = setup.teacher
-    parameters = teacher.signature.split(teacher.start.centre[None])[1]
-    rest = np.append(teacher.steady_state(parameters)[0], parameters).tolist() if teacher.has_rest else None
-    failures = {} if results is None else {n: results.starts[: len(f)][f] for n, f in results.failures.items()}
-    return _setting(setup, 1 if results is None else results.design.steps) | {
-        "custom_start": teacher.custom_start,
-        "standing_start": teacher.standing_start,
-        "feasible_share": pool.feasible_share,
-        "rest": rest and dict(zip(teacher.start.names, rest, strict=False)),
-        "disturbance": dict(zip(teacher.plant.states.names, teacher.disturbance.tolist(), strict=True)),
-        "has_parameters": len(teacher.plant.parameters) > 0,
-        "unmet_conditions": [c.name for c in teacher.conditions if not c.holds] if teacher.conditions else None,
-        "failed_solves": 0 if results is None else int(np.isnan(results.errors).any(axis=1).sum()),
-        "failed_at": {name: teacher.start.locate(starts) for name, starts in failures.items() if len(starts)},
-    }
-
-
-def _setting(setup: TrialSetup, steps: int) -> dict[str, Any]:
-    teacher, model = setup.teacher, setup.model
-    if setup.observer is None:
-        return {"start": teacher.start.limits, "goal": teacher.goal}
-    margin = {name: size for name, size in zip(teacher.start.names, setup.goal_margin.tolist(), strict=True) if size}
-    room = ", ".join(f"{size:g} in {name}" for name, size in margin.items())
-    start = teacher.start.limits | model.plant.parameters.only(setup.observer.estimated).limits
-    return {
-        "start": dict(list(start.items())[: len(teacher.plant.states) + len(teacher.plant.parameters)]),
-        "goal": f"{teacher.goal}, give or take {room}" if margin else teacher.goal,
-        "model": model_facts(model, setup.observer, margin, choose_sampler("auto", model, steps)),
-    }
 
 
 def run(
@@ -136,8 +117,8 @@ def run(
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
     teacher = labeller.teacher
     starts, errors = np.empty((0, len(teacher.start))), np.empty((0, len(teacher.plant.inputs)))
-    failures = {name: np.empty(0, dtype=bool) for name in design.names}
-    limit = np.inf if design.tolerance is None else design.tolerance
+    failures = {name: np.empty(0, dtype=bool) for name in design.names if name not in design.watched}
+    figures, limit = np.empty((0, len(design.watched))), np.inf if design.tolerance is None else design.tolerance
 
     def record(name: str, failed: NDArray[np.bool_]) -> None:
         failures[name] = np.append(failures[name], failed)
@@ -149,7 +130,12 @@ def run(
             error = compiled(batch) - labels.inputs
             starts, errors = np.vstack([starts, batch]), np.vstack([errors, error])
             record("error", unsolved | ~np.all(np.abs(error) <= limit, axis=1))
-            record("closed_loop", unsolved | setup.failures(compiled, drawn, design.steps, seed, labeller.workers))
+            runs = compiled, drawn, design.steps, seed, labeller.workers, design.grace
+            if design.watched:
+                outcomes = setup.outcomes(*runs)
+                seen = np.where(unsolved[:, None], np.inf, np.hstack([outcomes.means, outcomes.worsts]))
+                figures = np.vstack([figures, seen])
+            record("closed_loop", unsolved | (outcomes.failed if design.watched else setup.failures(*runs)))
             if "whole_run" in failures:
                 record("whole_run", _strays(compiled, design, labeller, batch, seed, pool))
             if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):
@@ -157,7 +143,15 @@ def run(
     except OutOfSolvesError:
         pass
     measured = np.fmax.reduce(np.abs(errors), axis=0, initial=0.0)
-    return TrialResults(design, starts, errors, failures, measured if design.tolerance is None else design.tolerance)
+    bounds = order_statistic(figures, design.allowed) if design.bounds is None else design.bounds
+    failures |= dict(zip(design.watched, (figures > bounds).T, strict=True))
+    tolerance = measured if design.tolerance is None else design.tolerance
+    return TrialResults(design, starts, errors, failures, tolerance, dict(zip(design.watched, bounds, strict=True)))
+
+
+def order_statistic(values: Array, above: int) -> Array:
+    """For each column of `values` (n, k), the least of its entries that no more than `above` of the others exceed."""
+    return np.sort(values, axis=0)[-1 - above] if len(values) > above else np.full(values.shape[1], np.inf)
 
 
 def _strays(

@@ -6,27 +6,39 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.certification._claims import TrialResults
+from gpcontrol.certification._own_runs import missions_of
 from gpcontrol.controller import CompiledFormula
-from gpcontrol.teachers import AbstractTeacher
-from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, Policy, closed_loop, rehearse
+from gpcontrol.teachers import AbstractTeacher, Outcome
+from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, Policy, TrialSetup, closed_loop, rehearse
 
 _RUNS_AT_ONCE, _FEWEST_RUNS, _MOST_STEPS, _AFTER_ARRIVAL = 40, 4, 500, 5
 # The standard error, as a share of the teacher's cost, at which more runs are not worth their solves.
 _PRECISE = 0.001
 _SLICE = 25
+# A long run has this many steps, or this many of the teacher's horizons.
+_LONG_RUN, _HORIZONS = 200, 10
+# At most so many missions are drawn for each feasible one that is wanted.
+_DRAWN = 50
 
 
 @dataclass(frozen=True)
 class Loops:
-    """Runs from the same starts: `arguments` (steps, runs, n_args), `inputs`, and `costs` (runs,), NaN if broken."""
+    """Runs from the same starts: `arguments` (steps, runs, n_args), `inputs` and `stage_costs`, NaN once broken."""
 
     arguments: Array
     inputs: Array
-    costs: Array
+    stage_costs: Array
+
+    @property
+    def costs(self) -> Array:
+        """Of each whole run (runs,)."""
+        return np.asarray(self.stage_costs.sum(axis=0))
 
     def __add__(self, other: "Loops") -> "Loops":
-        arguments, inputs = np.hstack([self.arguments, other.arguments]), np.hstack([self.inputs, other.inputs])
-        return Loops(arguments, inputs, np.append(self.costs, other.costs))
+        return Loops(*map(np.hstack, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def first(self, steps: int) -> "Loops":
+        return Loops(*(values[:steps] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -57,35 +69,55 @@ def focus(teacher: AbstractTeacher, pool: LabelPool) -> Array:
         return pool.arguments[
             np.argmin(np.sum(((pool.arguments - teacher.start.centre) / teacher.start.radius) ** 2, axis=1))
         ]
-    parameters = teacher.signature.split(teacher.start.centre[None])[1]
+    parameters = teacher.signature.blocks(teacher.start.centre[None]).parameters
     x, u = teacher.steady_state(parameters)
-    return teacher.signature.join(x, parameters, u)[0]
+    return np.asarray(teacher.signature.argument(x, parameters, u)[0])
 
 
-def compare(compiled: CompiledFormula, labeller: Labeller, starts: Array, steps: int, solves: int) -> dict[str, Loops]:
+def compare(
+    compiled: CompiledFormula, setup: TrialSetup, labeller: Labeller, starts: Array, steps: int, solves: int
+) -> dict[str, Loops]:
     """The closed loops of "controller" and "teacher" from the same starts. Empty if the budget lacks the solves.
 
-    A run lasts until nearly all have arrived, since each step costs a solve. Runs are added until the difference in
-    cost is known precisely, or about `solves` are spent.
+    Missions are drawn anew, and run whole. Runs from the feasible `starts` (n, n_args) last until nearly all have
+    arrived, since each step costs a solve. With no goal they are long, so that neither law gains by spending what the
+    plant had stored. Runs are added until the difference in cost is known precisely, or about `solves` are spent.
     """
-    teacher, steps = labeller.teacher, min(steps, _MOST_STEPS)
-    if teacher.goal:
+    teacher, stated, missions = setup.teacher, steps, None
+    if not teacher.mission_steps:
+        steps = min(steps if teacher.goal else max(steps, _LONG_RUN, _HORIZONS * teacher.horizon), _MOST_STEPS)
+    if teacher.goal and not teacher.mission_steps:
         arrivals = rehearse(teacher, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
         steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
-    starts = starts[: min(max(solves // steps, _FEWEST_RUNS), labeller.spare // steps)]
-    labeller.progress.stage("Comparing closed loops", steps * len(starts))
-    policies: dict[str, Policy] = {
-        "controller": compiled,
-        "teacher": lambda arguments: labeller(arguments).inputs,
-    }
+    count = min(max(solves // steps, _FEWEST_RUNS), labeller.spare // (steps + 1))
+    if teacher.mission_steps:
+        starts, missions = _feasible_missions(setup, labeller, count, steps)
+    labeller.progress.stage("Comparing closed loops", steps * len(starts := starts[:count]))
+    policies: dict[str, Policy] = {"controller": compiled, "teacher": lambda arguments: labeller(arguments).inputs}
     loops: dict[str, Loops] = {}
     for first in range(0, len(starts), _RUNS_AT_ONCE):
+        rows = slice(first, first + _RUNS_AT_ONCE)
         for name, policy in policies.items():
-            more = _loops(teacher, policy, starts[first : first + _RUNS_AT_ONCE], steps, seed=first)
+            more = _loops(teacher, policy, starts[rows], None if missions is None else missions[rows], steps, first)
             loops[name] = loops[name] + more if first else more
         if (cost := mean_costs(loops)) and cost["runs"] >= _RUNS_AT_ONCE and cost["standard_error"] <= _PRECISE:
             break
+    if loops and steps > stated:  # A task may have an end after all, as a road has.
+        whole = np.all([np.isfinite(runs.stage_costs) for runs in loops.values()], axis=0).mean(axis=1)
+        loops = {name: runs.first(max(int(np.sum(whole > 0.9)), stated)) for name, runs in loops.items()}
     return loops
+
+
+def _feasible_missions(setup: TrialSetup, labeller: Labeller, count: int, steps: int) -> tuple[Array, Array]:
+    """The starts and the schedules of up to `count` missions, which leave the solves to follow them."""
+    drawn = setup.draw(np.random.default_rng(0), min(_DRAWN * count, labeller.spare // _DRAWN))
+    rows = np.empty(0, int)
+    for first in range(0, len(drawn), max(count, 1)):
+        if len(rows) < count:
+            solved = labeller(drawn.arguments[first : first + count]).outcomes == Outcome.SOLVED
+            rows = np.append(rows, first + np.flatnonzero(solved))
+    drawn = drawn[rows[: min(count, labeller.spare // steps)]]
+    return drawn.arguments, missions_of(setup, drawn)
 
 
 def slices(labeller: Labeller, through: Array) -> Slices | None:
@@ -100,12 +132,14 @@ def slices(labeller: Labeller, through: Array) -> Slices | None:
         return None
 
 
-def _loops(teacher: AbstractTeacher, policy: Policy, starts: Array, steps: int, seed: int) -> Loops:
-    loop = closed_loop(teacher, policy, starts, seed)
+def _loops(
+    teacher: AbstractTeacher, policy: Policy, starts: Array, missions: Array | None, steps: int, seed: int
+) -> Loops:
+    loop = closed_loop(teacher, policy, starts, seed, missions)
     arguments, inputs, broken = (np.array(part) for part in zip(*(next(loop) for _ in range(steps)), strict=True))
-    costs = sum(teacher.stage_cost(a, np.nan_to_num(u)) for a, u in zip(arguments, inputs, strict=True))
+    costs = teacher.stage_cost(np.vstack(arguments), np.nan_to_num(np.vstack(inputs))).reshape(broken.shape)
     arguments[1:][broken[:-1]] = inputs[1:][broken[:-1]] = np.nan
-    return Loops(arguments, inputs, np.where(broken[-1], np.nan, costs))
+    return Loops(arguments, inputs, np.where(broken, np.nan, costs))
 
 
 def mean_costs(loops: dict[str, Loops]) -> dict[str, float] | None:

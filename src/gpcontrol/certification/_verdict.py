@@ -5,11 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from gpcontrol import stats, storage
-from gpcontrol.certification import _accepted, _claims, _diagnosis, _evidence, _verify
+from gpcontrol.arrays import Array
+from gpcontrol.certification import _accepted, _evidence, _verify
 from gpcontrol.certification._attempts import Attempts, Candidate
-from gpcontrol.certification._blind_start import blind_start
+from gpcontrol.certification._diagnosis import Diagnosis, diagnose
+from gpcontrol.certification._facts import between_samples, facts
+from gpcontrol.certification._jumps import jump
+from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import Certificate, Claim, CompiledFormula, Controller
 from gpcontrol.errors import Error
+from gpcontrol.trials import describe, locate
 
 # The solves spent on comparing costs: few where the cost differs little or is beside the point, and otherwise this many
 # for each trial of the test, up to a limit.
@@ -39,34 +44,62 @@ class Verdict:
     """Turns the candidates of `attempts` into what the user gets."""
 
     def __init__(self, attempts: Attempts, check_risk: float | None = None) -> None:
-        self._attempts, self._labeller, self._pool, self._teacher = (
-            attempts,
-            attempts.labeller,
-            attempts.pool,
-            attempts.teacher,
-        )
-        self._own_runs: _diagnosis.OwnRuns | None = None
+        self._attempts, self._labeller, self._pool = attempts, attempts.labeller, attempts.pool
+        self._teacher = attempts.teacher
+        self._diagnosis: Diagnosis | None = None
         self._stated_risk, self._check_risk = check_risk, check_risk or attempts.request.risk / 10
         self._check: _accepted.Tested | None = None
+        self._compared: tuple[Candidate, dict[str, _evidence.Loops]] | None = None
 
     def certified(self, candidate: Candidate) -> Controller:
-        """Give a candidate that has passed its test a check, and test that too."""
+        """Compare the cost of a candidate that has passed its test, give it a check, and test that too."""
         self._attempts.best, request = candidate, self._attempts.request
         assert candidate.compiled is not None
+        if message := self._too_dear(candidate):
+            raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
         otherwise = request.risk if self._stated_risk is None else None
         doubt = _accepted.SHARE * request.doubt(candidate.attempt)
         self._check = self._tester(candidate).certify(candidate.compiled, self._check_risk, doubt, otherwise=otherwise)
         if self._check.passed or self._stated_risk is None:
             return self._controller(candidate, "")
-        message = f"{self._check.fault(self._teacher)} The other claims passed. Raise check_risk, or leave it out."
+        message = f"{self._check.fault} The other claims passed. Raise check_risk, or leave it out."
         raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
+
+    def _too_dear(self, candidate: Candidate) -> str:
+        if (most := self._attempts.request.max_excess) is None:
+            return ""
+        assert candidate.compiled is not None
+        if (cost := _evidence.mean_costs(self._loops(candidate, candidate.compiled, _MOST_SOLVES))) is None:
+            return (
+                f"max_excess={most:g} needs the teacher's cost, which could not be measured: too few solves were left, "
+                "or the teacher's own runs break a limit or cost nothing. Raise max_solves, or leave max_excess out."
+            )
+        if cost["excess"] <= most:
+            return ""
+        return (
+            f"Its runs passed the test, but cost {cost['excess']:.2%} more than the teacher's, and max_excess is "
+            f"{most:g}. Raise max_points, narrow start= or the missions, or allow a larger max_excess."
+        )
+
+    def _loops(self, candidate: Candidate, compiled: CompiledFormula, solves: int) -> dict[str, _evidence.Loops]:
+        """A candidate's cost is measured once, so that the figure which is printed is the one that was judged."""
+        if self._compared is None or self._compared[0] is not candidate:
+            setup, steps = self._attempts.setup, self._attempts.timed(candidate).steps
+            loops = _evidence.compare(compiled, setup, self._labeller, self._feasible(candidate), steps, solves)
+            self._compared = candidate, loops
+        return self._compared[1]
+
+    def _feasible(self, candidate: Candidate) -> Array:
+        results = candidate.results
+        return self._pool.arguments if results is None or not len(results.starts) else results.starts
 
     def _tester(self, candidate: Candidate) -> _accepted.Tester:
         """Its samples depend on the controller and the risk, so nothing else was trained or tested on them."""
-        attempts, labeller = self._attempts, self._labeller
+        attempts, labeller, candidate = self._attempts, self._labeller, self._attempts.timed(candidate)
         test = storage.digest(candidate.formula.digest, candidate.steps, self._check_risk)
         entropy = [attempts.request.seed, 6, candidate.attempt, int(test, 16)]
-        return _accepted.Tester(attempts.setup, candidate.steps, entropy, labeller.workers, labeller.progress)
+        takeovers = Takeovers.after(attempts.setup, candidate.steps, candidate.grace)
+        return _accepted.Tester(takeovers, entropy, labeller.workers, labeller.progress)
 
     def interrupted(self, candidate: Candidate) -> Interrupted:
         """This asks for no more solves, so that it is quick."""
@@ -76,16 +109,11 @@ class Verdict:
         return Interrupted(message, self._controller(candidate, reason))
 
     def teacher_is_at_fault(self, seen: Candidate) -> bool:
-        """Whether the teacher's own runs fail too often for any copy of it to pass. It is asked at most once."""
-        harmless, labeller = self._attempts.request.risk / 2, self._labeller
-        if self._own_runs is None and seen.failure_share > harmless:
-            solves = labeller.spare // 2
-            found = None
-            if (setup := self._attempts.setup).observer is not None:
-                found = blind_start(setup, labeller, seen.formula, seen.steps, self._attempts.request.risk)
-            if found := found or _diagnosis.own_runs(labeller, seen.failed_runs, seen.steps, solves):
-                self._own_runs = found._replace(share=found.share * seen.failure_share)
-        return self._own_runs is not None and min(self._own_runs.share, seen.failure_share) > harmless
+        """Whether the problem as it is stated keeps any controller from passing. That is looked into at most once."""
+        if seen.failure_share <= self._attempts.request.risk / 2:
+            return False
+        self._diagnosis = self._diagnosis or diagnose(self._attempts, seen)
+        return self._diagnosis.final
 
     def require_answers(self, unsolved: int, trials: int) -> None:
         """Give up on a teacher whose solves alone fail more often than the risk allows."""
@@ -104,53 +132,52 @@ class Verdict:
         """Say what ended the run, and what went wrong where. The `remedy` is dropped if the teacher is the obstacle."""
         teacher, pool, best = self._teacher, self._pool, self._attempts.best
         assert best is not None
-        box, lines = teacher.start, [cause]
+        signature, lines = teacher.signature, [cause]
         if len(pool.failed):
-            lines.append(f"The teacher failed {box.locate(pool.failed)}: {pool.reason}.")
+            lines.append(f"The teacher failed {locate(signature, pool.failed)}: {pool.reason}.")
         if len(best.misses):
-            lines.append(f"The error exceeds the tolerance {box.locate(best.misses)}.")
+            lines.append(f"The error exceeds the tolerance {locate(signature, best.misses)}.")
             sizes = _JUMP * teacher.plant.inputs.radius if teacher.tolerance is None else teacher.tolerance
-            if (place := _diagnosis.jump(self._labeller, pool, best.misses, sizes)) is not None:
+            if (place := jump(self._labeller, pool, best.misses, sizes)) is not None:
                 lines.append(
-                    f"The law jumps at {box.describe(place)}, and no continuous controller can follow that: smooth "
-                    'the law, keep clear of the place with start=, or pass match="runs".'
+                    f"The law jumps at {describe(signature, place)}, and no continuous controller can follow that: "
+                    'smooth the law, keep clear of the place with start=, or pass match="runs".'
                 )
         if len(best.failed_runs):
-            lines.append(f"Runs break a constraint or do not settle when they start {box.locate(best.failed_runs)}.")
-            if self.teacher_is_at_fault(best) and self._own_runs:
-                remedy = self._own_runs.words
-            elif self._own_runs and not self._own_runs.share:
-                lines.append(self._own_runs.words)
+            lines.append(f"{self._misconduct(best)} when they start {locate(signature, best.failed_runs)}.")
+            self.teacher_is_at_fault(best)
+            if self._diagnosis and self._diagnosis.words:
+                lines.append(self._diagnosis.words)
+                remedy = "" if self._diagnosis.final else remedy
         message = " ".join([*lines, remedy]).strip()
         return CertificationError(f"Not certified. {message}", self._controller(best, message))
 
+    def _misconduct(self, candidate: Candidate) -> str:
+        setup, grace = self._attempts.setup, self._attempts.timed(candidate).grace
+        if not setup.has_grace:
+            return "Runs break a constraint or do not settle"
+        longest = ", beyond which the goal would mean nothing," if grace == setup.longest_grace else ""
+        return f"Missions break a constraint, or are outside the goal for more than {grace:,} steps in a row{longest}"
+
     def _controller(self, candidate: Candidate, reason: str) -> Controller:
-        attempts, labeller, pool, teacher, results = (
-            self._attempts,
-            self._labeller,
-            self._pool,
-            self._teacher,
-            candidate.results,
-        )
-        request, compiled = attempts.request, candidate.compiled or attempts.compile(candidate.formula)
+        attempts, labeller, pool, teacher = self._attempts, self._labeller, self._pool, self._teacher
+        request, setup, results, timed = attempts.request, attempts.setup, candidate.results, attempts.timed(candidate)
+        compiled, starts = candidate.compiled or attempts.compile(timed), self._feasible(candidate)
         training_solves = candidate.training_solves or attempts.training_solves
-        starts = pool.arguments if results is None or not len(results.starts) else results.starts
         solves = _SOLVES_PER_TRIAL * len(starts) if request.match == "runs" and not reason else 0
-        loops = _evidence.compare(
-            compiled, labeller, starts, candidate.steps, min(max(solves, _FEW_SOLVES), _MOST_SOLVES)
-        )
+        loops = self._loops(candidate, compiled, min(max(solves, _FEW_SOLVES), _MOST_SOLVES))
         rest = _evidence.focus(teacher, pool)
         slices = _evidence.slices(labeller, rest) if request.match == "inputs" else None
         tolerance = request.tolerance(teacher) if results is None else results.tolerance
         sizes = [] if tolerance is None else np.asarray(tolerance).tolist()
         untested = tuple(Claim(name, 0, 0, 1.0, request.confidence) for name in request.claims)
-        claims = untested if results is None else results.claims
-        check = self._check or self._tester(candidate).untested(compiled, self._check_risk, request.confidence)
+        claims, tester = untested if results is None else results.claims, self._tester(candidate)
+        check = self._check or tester.untested(compiled, self._check_risk, request.confidence)
         if reason or check.passed:
             compiled, claims = CompiledFormula(check.formula), (*claims, check.claim)
-            about_check = _accepted.facts(compiled, check, starts)
+            about_check = tester.facts(compiled, check, starts, timed.steps)
         else:  # Nobody asked for it, and a check that ships with a certificate must be one that passed.
-            about_check = {"unchecked": check.fault(teacher)}
+            about_check = {"unchecked": check.fault}
         certificate = Certificate(
             certified=not reason,
             match=request.match,
@@ -164,18 +191,15 @@ class Verdict:
             attempt=candidate.attempt,
             tolerance=dict(zip(teacher.plant.inputs.names, sizes, strict=False)),
             measured=request.tolerance(teacher) is None,
-            steps=candidate.steps,
             cost=_evidence.mean_costs(loops),
+            max_excess=request.max_excess,
+            between=between_samples(setup, compiled, timed.steps),
             reason=reason,
             **about_check,
-            **_claims.facts(attempts.setup, pool, results),
+            **facts(setup, pool, results, timed.steps, timed.grace),
         )
-        return Controller(
-            compiled.formula,
-            certificate,
-            vectors=compiled.record(),
-            problem=_verify.describe(teacher, pool) | _verify.record(attempts.setup),
-            evidence=_evidence.Evidence(
-                teacher, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
-            ),
+        evidence = _evidence.Evidence(
+            teacher, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
         )
+        problem = _verify.record(setup, pool)
+        return Controller(compiled.formula, certificate, vectors=compiled.record(), problem=problem, evidence=evidence)

@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from gpcontrol import arrays, stats
+from gpcontrol import arrays, expr, stats
 from gpcontrol.arrays import Array
 from gpcontrol.certification import _accepted, _claims
+from gpcontrol.certification._facts import facts
+from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import Certificate, Controller
 from gpcontrol.errors import Error
 from gpcontrol.model import UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher, Outcome
-from gpcontrol.trials import Labeller, LabelPool, TrialSetup
+from gpcontrol.trials import Labeller, LabelPool, TrialSetup, locate
 
-_WITNESSES = 100
+_WITNESSES, _WITNESSED_NUMBERS = 100, 4000
 _FAILURES_ALLOWED = 10
 
 
@@ -29,26 +31,25 @@ def check_teacher(teacher: Any) -> None:
         raise Error(f"Expected an MPC or a Teacher, not {teacher!r}. Wrap a function in gpcontrol.Teacher(law, plant).")
 
 
-def describe(teacher: AbstractTeacher, pool: LabelPool) -> dict[str, Any]:
-    """A problem by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding."""
-    rows = np.unique(np.linspace(0, len(pool.arguments) - 1, _WITNESSES).astype(int))
+def record(setup: TrialSetup, pool: LabelPool) -> dict[str, Any]:
+    """What a controller's file keeps of its problem, to know it again and to set its trials up.
+
+    A problem is known by its numbers and its behaviour. Unlike a digest, this survives another machine's rounding.
+    """
+    teacher = setup.teacher
+    count = min(_WITNESSES, _WITNESSED_NUMBERS // len(teacher.start))
+    rows = np.unique(np.linspace(0, len(pool.arguments) - 1, count).astype(int))
     arguments, inputs = pool.arguments[rows], pool.inputs[rows]
-    return _behaviour(teacher, arguments, inputs) | {
-        "arguments": arguments.tolist(),
-        "inputs": inputs.tolist(),
-        "infeasible": pool.infeasible[: _WITNESSES // 2].tolist(),
-    }
-
-
-def record(setup: TrialSetup) -> dict[str, Any]:
-    """What a controller's file must keep, for `verify` to set its trials up again."""
-    if setup.observer is None:
-        return {}
-    return {"model": setup.model.to_json(), "slack": setup.goal_margin.tolist(), "last load step": setup.last_load_step}
+    witnesses = {"arguments": arguments, "inputs": inputs, "infeasible": pool.infeasible[: count // 2]}
+    content = _behaviour(teacher, arguments, inputs) | {name: values.tolist() for name, values in witnesses.items()}
+    if setup.observer is not None:
+        content |= {"model": setup.model.to_json(), "slack": setup.goal_margin.tolist()}
+        content["last load step"] = setup.last_load_step
+    return content
 
 
 def _behaviour(teacher: AbstractTeacher, arguments: Array, inputs: Array) -> dict[str, Any]:
-    plant, (x, p, _) = teacher.plant, teacher.signature.split(arguments)
+    plant, (x, p, *_) = teacher.plant, teacher.signature.blocks(arguments)
     parts = {
         "dynamics": (plant.step(x, inputs, p) - plant.states.centre) / plant.states.radius,
         "constraints": plant.constraint_values(x, inputs, p),
@@ -59,6 +60,8 @@ def _behaviour(teacher: AbstractTeacher, arguments: Array, inputs: Array) -> dic
         / teacher.start.radius,
         "goal": teacher.settled(arguments) * 1.0,
     }
+    if teacher.watched:
+        parts["watched figures"] = expr.evaluate(teacher.watch, x, inputs, p)[0]
     return {name: np.nan_to_num(np.asarray(values, dtype=float)).tolist() for name, values in parts.items()}
 
 
@@ -66,11 +69,18 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     teacher, saved = labeller.teacher, controller.problem
     if teacher.signature.to_json() != controller.signature.to_json():
         return "its signals, limits or time step"
+    certificate = controller.certificate
+    if tuple(certificate.watched) != teacher.watched:
+        return "its watched figures"
+    if tuple(certificate.missions["moving"] if certificate.missions else ()) != teacher.moving:
+        return "the parameters that its missions move"
     try:
         arguments = np.reshape(saved["arguments"], (-1, len(teacher.start))).astype(float)
         inputs = np.reshape(saved["inputs"], (len(arguments), len(teacher.plant.inputs))).astype(float)
         witnesses = np.vstack([arguments, *saved["infeasible"]]).astype(float)
         for name, values in _behaviour(teacher, arguments, inputs).items():
+            if name == "goal" and not teacher.goal_stated and controller.formula.version < 3:
+                values = np.maximum(values, saved[name])  # The default goal now asks more of states with no weight.
             if np.shape(values) != np.shape(saved[name]) or not np.allclose(values, saved[name], rtol=1e-9, atol=1e-7):
                 return f"its {name}"
     except (KeyError, TypeError, ValueError) as error:
@@ -79,7 +89,7 @@ def _difference(controller: Controller, labeller: Labeller) -> str | None:
     # On another machine a solver may tip the other way at one borderline state.
     if np.sum(failed := labels.outcomes[: len(inputs)] == Outcome.FAILED) > 1:
         raise Error(
-            f"The teacher fails {teacher.start.locate(arguments[failed])}, which it once solved: {labels.reason}"
+            f"The teacher fails {locate(teacher.signature, arguments[failed])}, which it once solved: {labels.reason}"
         )
     # Where a limit is only just reached, solvers agree to the square root of their accuracy.
     noise = 1e-3 * teacher.plant.inputs.radius if teacher.tolerance is None else 0.02 * teacher.tolerance
@@ -101,7 +111,7 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
                 "The controller was made for another problem: it has no observer, and was certified on exact states "
                 "with no delay. Distil it again, with model=."
             )
-        return TrialSetup(teacher)
+        return TrialSetup(teacher, steps=controller.certificate.steps)
     try:
         saved = UncertainPlant.from_json(controller.problem["model"])
         last_load_step = arrays.count("The last step of a load", controller.problem.get("last load step", 1))
@@ -117,6 +127,13 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
             "it draws."
         )
     return setup.changed(goal_margin=margin, last_load_step=last_load_step)
+
+
+def _takeovers(setup: TrialSetup, certificate: Certificate) -> Takeovers:
+    """Those that the certificate's claim `accepted` is about."""
+    if certificate.takeovers is None:
+        return Takeovers(setup, certificate.steps, anywhere=False)
+    return Takeovers(setup, certificate.takeovers["steps"], certificate.takeovers["wait"])
 
 
 def verify(
@@ -157,6 +174,10 @@ def verify(
         risks[_accepted.NAME], check_doubt = _accepted.stated_check_risk(check_risk) or risk, _accepted.SHARE * doubt
     tolerance = np.array(list(old.tolerance.values()))
     design = _claims.TrialDesign.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
+    bounds = [old.watched[name][kind] for kind in _claims.KINDS for name in old.watched]
+    if None in bounds:
+        raise Error("This controller's watched figures have no bounds to test, since it did not pass. Distil it again.")
+    design = dataclasses.replace(design, curtail=False, grace=old.grace or 0, bounds=np.array(bounds, float))
     arrays.count(f"The number of trials for risk {risk:g}", design.trials, most=_claims.MAX_SOLVES)
     pool = LabelPool(teacher)
     with Progress(progress) as display, Workers(workers=workers, executor=executor) as solvers:
@@ -166,38 +187,31 @@ def verify(
                 raise Error(f"The controller was made for another problem: this one differs in {difference}.")
             setup = _setup(controller, teacher, model)
             display.stage(f"Testing {design.trials:,} fresh trials", design.trials)
-            results = _claims.run(
-                controller.compiled,
-                dataclasses.replace(design, curtail=False),
-                labeller,
-                np.random.default_rng(entropy),
-                pool,
-                setup,
-            )
+            results = _claims.run(controller.compiled, design, labeller, np.random.default_rng(entropy), pool, setup)
             claims, about_check = results.claims, {}
             if _accepted.NAME in risks:
                 fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
-                tester = _accepted.Tester(setup, old.steps, fresh, solvers, display)
+                tester = _accepted.Tester(_takeovers(setup, old), fresh, solvers, display)
                 allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
                 tested = tester.test(controller.formula, risks[_accepted.NAME], check_doubt, allowed, curtail=False)
-                claims, about_check = (
-                    (*claims, tested.claim),
-                    _accepted.facts(controller.compiled, tested, results.starts),
-                )
+                claims = (*claims, tested.claim)
+                about_check = tester.facts(controller.compiled, tested, results.starts, old.steps)
     over = [claim for claim in claims if claim.risk_bound > risks[claim.name]]
     refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risks[c.name]]
-    bounds = " and ".join(dict.fromkeys(f"{risks[claim.name]:g}" for claim in over))
-    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {bounds}"
+    missed = " and ".join(dict.fromkeys(f"{risks[claim.name]:g}" for claim in over))
+    reason = f"Fresh samples do not bound {' and '.join(claim.name for claim in over)} by the risk {missed}"
     reason += (
         f"; they show that {' and '.join(refuted)} exceeds it." if refuted else ", nor do they show that it is higher."
     )
+    # The cost is not measured again, so a controller that was too dear stays so.
+    dear = old.max_excess is not None and (old.cost is None or old.cost["excess"] > old.max_excess)
     return dataclasses.replace(
         old,
-        certified=not over,
+        certified=not over and not dear,
         claims=claims,
         risk=risk,
         confidence=confidence,
-        reason=reason if over else "",
+        reason=reason if over else old.reason if dear else "",
         **about_check,
-        **_claims.facts(setup, pool, results),
+        **facts(setup, pool, results, old.steps, design.grace),
     )

@@ -1,18 +1,22 @@
 """The look-ahead check: run the law on the model from an argument, and see what happens.
 
-An argument is accepted if the run keeps every limit with a margin until it has arrived. The margin is zero at the start
-and never shrinks with the step, and a run one step further on has less ahead of it, so on the model an accepted
-argument leads to another. Margins are kept for *stages*: steps 0, 1, 2, 3 and 4, 5 to 8, and so on.
+An argument is accepted if the run keeps every limit with a margin until it has arrived. The margin never shrinks with
+the step, and a run one step further on has less ahead of it, so on the model an accepted argument leads to another.
+Margins
+are kept for *stages*: steps 0, 1, 2, 3 and 4, 5 to 8, and so on.
+
+The parameters follow their preview, if they have one, and then stand still.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol import arrays, expr
 from gpcontrol.arrays import Array
@@ -20,7 +24,9 @@ from gpcontrol.controller._rounding import rounded
 from gpcontrol.plant import Signature
 
 STAGES = 8
-_MOST_STEPS = 10**6
+MOST_STEPS = 10**6
+FIRST_LIMIT = 3
+"""The code of the first state's limits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +58,15 @@ class Check:
         return int(self.margins.shape[1]) - 2 * len(self.signature.states)
 
     @property
+    def codes(self) -> NDArray[np.int_]:
+        """For each entry of an argument, the code of its limits. A preview has that of its parameter."""
+        own = ~np.isin(np.arange(len(self.signature.arguments)), self.signature.places["preview"])
+        return FIRST_LIMIT - 1 + np.cumsum(own)
+
+    @property
     def verdicts(self) -> dict[str, str]:
         """The name and the meaning of each code that the C returns, in the order of the codes."""
-        names = self.signature.arguments.names
+        names = replace(self.signature, preview=()).arguments.names
         words = [re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_").upper() for name in names]
         if not all(words) or len(set(words)) < len(words):
             words = [f"X{i}" for i in range(len(names))]
@@ -75,16 +87,6 @@ class Check:
             rows.append([*box.ravel(), *rounded(margin[2 * n :], -margin[2 * n :], precision)[1]])
         return np.array(rows)
 
-    def context(self, name: str, precision: str) -> dict[str, Any]:
-        """What `look_ahead.c.j2` needs."""
-        whole = self.signature.arguments
-        return {
-            "check": self,
-            "stages": STAGES,
-            "outlook": expr.c_function(self.model, f"{name}_outlook", precision=precision, prefix=f"{name}_math"),
-            "whole": rounded(whole.low, whole.high, precision, outwards=True),
-        }
-
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "signature"}
 
@@ -92,7 +94,7 @@ class Check:
     def from_json(cls, content: Mapping[str, Any], signature: Signature) -> Check:
         model = expr.checked_graph(content["model"], (len(signature.arguments), len(signature.inputs)), [None])
         counts = (
-            arrays.count(name, content[name], least=0, most=_MOST_STEPS) for name in ("stay", "earliest", "latest")
+            arrays.count(name, content[name], least=0, most=MOST_STEPS) for name in ("stay", "earliest", "latest")
         )
         check = cls(signature, model, np.array(content["margins"], dtype=float).reshape(STAGES, -1), *counts)
         if not 0 <= check.constraints <= len(model["outputs"][0]) - len(signature.states):

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcontrol import native
+from gpcontrol import expr, native
 from gpcontrol.arrays import Array
-from gpcontrol.controller._check import Check
-from gpcontrol.controller._export import standalone_c
+from gpcontrol.controller._check import MOST_STEPS, Check
 from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._look_ahead import look_ahead_routine
 
 _CANDIDATES, _PAIRS, _HALVINGS = 400, 6, 55
 
@@ -17,19 +17,22 @@ _CANDIDATES, _PAIRS, _HALVINGS = 400, 6, 55
 class CompiledCheck:
     """The shipped look-ahead. Checks that differ only in their margins and steps share one compiled library."""
 
-    def __init__(self, formula: Formula, check: Check, library: native.Library | None = None) -> None:
-        self._formula, self.check = formula, check
-        self._bounds = check.bounds(formula.precision).astype(formula.precision)
-        if library is None:
-            context = check.context("controller", formula.precision)
-            source = standalone_c(formula, "controller", "look_ahead", "check_binding", **context)
-            real = native.C_TYPES[formula.precision]
-            library = native.load(source, f"void checks(int64_t, double *, {real} *, int, int, int, int *);")
-        self._library = library
+    def __init__(self, formula: Formula, check: Check) -> None:
+        self._formula, self.check, precision = formula, check, formula.precision
+        self._bounds = check.bounds(precision).astype(precision)
+        real, routine = native.C_TYPES[precision], look_ahead_routine(formula, check, MOST_STEPS)
+        binding = native.render(
+            "gpcontrol.controller", "check_binding.c.j2", real=real, precision=precision, nx=len(formula.box)
+        )
+        source = expr.c_source([routine], "controller", precision) + binding
+        self._library = native.load(source, f"void checks(int64_t, double *, {real} *, int, int, int, int *);")
 
-    def adjusted(self, check: Check) -> "CompiledCheck":
-        """For a `check` with the same model."""
-        return CompiledCheck(self._formula, check, self._library)
+    @property
+    def by_address(self) -> dict[str, int]:
+        """What other C needs to call `checks`, for as long as this object lives."""
+        ffi, lib = self._library
+        addresses = {"checks": int(ffi.cast("uintptr_t", lib.checks)), "bounds": self._bounds.ctypes.data}
+        return addresses | {"stay": self.check.stay, "earliest": self.check.earliest, "latest": self.check.latest}
 
     def __call__(self, arguments: Array) -> NDArray[np.int32]:
         """The code (n,) for each of `arguments` (n, n_args). It is 0 where the check accepts."""
@@ -43,7 +46,9 @@ class CompiledCheck:
     def record(self) -> dict[str, Any]:
         """Known cases for the self-test, at the edge of what is accepted. Only there does a code show rounding."""
         box, precision = self._formula.box, self._formula.precision
-        points = box.centre + box.radius * np.random.default_rng(0).uniform(-1.05, 1.05, (_CANDIDATES, len(box)))
+        offsets = np.random.default_rng(0).uniform(-1.05, 1.05, (_CANDIDATES, len(box)))
+        offsets[1::2] *= np.linspace(0, 1, _CANDIDATES // 2)[:, None]  # In many dimensions, few others are accepted.
+        points = self.check.signature.updated(box.centre + box.radius * offsets, preview=None)
         accepted = self(points) == 0
         # The refused ones within the box come first, since their runs are longer.
         refused = points[~accepted][np.argsort(~box.contains(points[~accepted]), kind="stable")]

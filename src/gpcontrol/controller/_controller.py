@@ -14,7 +14,7 @@ from numpy import empty, ndarray  # Looking these up in `np` would slow every ca
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import _export
-from gpcontrol.controller._certificate import UNCERTIFIED, Certificate
+from gpcontrol.controller._certificate import Certificate
 from gpcontrol.controller._compiled import CompiledFormula, read_vectors
 from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._formula import VERSION, Formula
@@ -205,7 +205,7 @@ class Controller:
         return {name: v for name, v in vars(self).items() if name not in _COMPILED} | {"evidence": None}
 
     def __repr__(self) -> str:
-        status = "certified" if self.certificate.certified else UNCERTIFIED
+        status = self.certificate.summary
         layout = f"{list(self.formula.box.names)} -> {list(self.signature.inputs.names)}"
         parts = "points" if isinstance(self.formula.law, KernelLaw) else "ridge functions"
         return f"<Controller {layout}, {self.formula.size} {parts}, {self.precision}, {status}>"

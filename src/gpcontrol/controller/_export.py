@@ -6,6 +6,7 @@ from typing import Any
 from gpcontrol import expr, native
 from gpcontrol.controller import _step, _update
 from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._look_ahead import check_routine
 from gpcontrol.controller._stack import stack_bytes
 from gpcontrol.errors import Error
 
@@ -38,14 +39,15 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
     # Whatever needs the plant's model has a file of its own, so that the step needs no other.
     step, model = (["step", "update"], []) if formula.observer is None else (["step"], ["update"])
     if formula.check is not None:
-        context |= formula.check.context(name, formula.precision)
-        model += ["look_ahead", "check"]
+        model += ["check"]
     opening = _render("opening.c.j2", context)
     code = {ending: opening + _code(parts, context) for ending, parts in ((".c", step), ("_model.c", model)) if parts}
-    entries = ["step", "update", *(["check"] if formula.check else [])]
+    entries = ["step", "update"]
     stack = {entry: stack_bytes("".join(code.values()), f"{name}_{entry}", formula.precision) for entry in entries[1:]}
     step_stack = expr.stack_bytes(_step.step_routine(formula), formula.precision)
     stack = {"step": step_stack} | {entry: size + step_stack for entry, size in stack.items()}
+    if formula.check is not None:
+        stack["check"] = expr.stack_bytes(check_routine(formula), formula.precision)
     files = {
         ".c": code[".c"],
         ".h": _render("controller.h.j2", context | {"stack": stack}),
@@ -70,8 +72,14 @@ def rendered(template: str, formula: Formula, name: str, **context: Any) -> str:
 def _code(parts: list[str], context: dict[str, Any]) -> str:
     """The step if it is among the parts, then these templates and the functions that they call."""
     name, precision = context["name"], context["precision"]
-    routines = expr.c_source([_step.step_routine(context["formula"])] if "step" in parts else [], name, precision)
-    templates = ["helpers", *(part for part in parts if part != "step")] if parts != ["step"] else []
+    step, check = (
+        _step.step_routine(context["formula"]),
+        [check_routine(context["formula"])] if "check" in parts else [],
+    )
+    defined = [step] * ("step" in parts) + check
+    routines = expr.c_source(defined, name, precision, elsewhere=[] if "step" in parts else [step])
+    templates = [part for part in parts if part not in ("step", "check")]
+    templates = ["helpers"] * bool(templates) + templates
     code = "".join(_render(f"{part}.c.j2", context | {"parts": parts}) for part in templates)
     blocks = expr.with_elementary(code, precision=precision, prefix=f"{name}_math", vectorised=False)
     called = blocks[: len(blocks) - len(code)].split("\n\n")[1:]

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from gpcontrol.observer import Observer
 
 
-def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, float], sampler: str) -> dict[str, Any]:
-    """A certificate's field `model`. `slack` is the distance, by signal, by which the goal was enlarged.
+def model_facts(model: UncertainPlant, observer: Observer, margin: Mapping[str, float], sampler: str) -> dict[str, Any]:
+    """A certificate's field `model`. `margin` is the distance, by signal, by which the goal was enlarged.
 
     `sampler` says how each run's GP was drawn.
     """
@@ -23,6 +23,9 @@ def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, f
     return {
         "outputs": list(plant.outputs.names),
         "delay": plant.delay,
+        "sample_every": {
+            name: int(n) for name, n in zip(plant.outputs.names, plant.sample_every, strict=True) if n > 1
+        },
         "limits": {name: list(pair) for name, pair in plant.states.limits.items()},
         "estimated": [*plant.unmeasured, *observer.estimated],
         "drawn": list(model.drawn),
@@ -34,7 +37,7 @@ def model_facts(model: UncertainPlant, observer: Observer, slack: Mapping[str, f
         "offset_std": sizes(plant.states.names, model.offset_std),
         "measurement_std": sizes(plant.outputs.names, model.measurement_std),
         "sensor_offset_std": sizes(plant.outputs.names, model.sensor_offset_std),
-        "slack": dict(slack),
+        "slack": dict(margin),
         "trust": model.trust,
         "verdict": model.verdict,
     }
@@ -56,11 +59,17 @@ def model_paragraphs(facts: Mapping[str, Any]) -> list[str]:
         if facts[key]:
             parts.append(f"{kind} of " + ", ".join(f"{size:.3g} in {name}" for name, size in facts[key].items()))
     limits = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in facts["limits"].items())
+    slow = ", ".join(f"{name} every {steps} steps" for name, steps in facts.get("sample_every", {}).items())
     sentences = [
         f"Each run was of the shipped update, observer and all, from its init. It read {', '.join(facts['outputs'])}",
+        f" (a new {slow})" if slow else "",
         f" and estimated {', '.join(facts['estimated'])}" if facts["estimated"] else "",
         f"; each input acted after a delay of {facts['delay']} step(s). " if facts["delay"] else ". ",
         f"Its plant was drawn from the model, with {'; '.join(parts)}. " if parts else "Its plant had no noise. ",
+        f"Each of the loads {', '.join(facts['stepped'])} stepped once, within the first {facts['last_load_step']:,} "
+        "steps, to any value in its range. "
+        if facts.get("stepped")
+        else "",
         f"It was told {', '.join(facts['given'])}. " if facts["given"] else "",
         f"It was judged by the constraints and limits of the model's plant: {limits}.",
         " Such a loop never rests, so the goal is enlarged by as far as the teacher's linearised loop strays."

@@ -1,18 +1,24 @@
-"""`distill`: setting up a run, and choosing how it trains."""
+"""`distill`: training and certification, joined.
+
+A distillation surveys the teacher, sets its trials up, and then lets one kind of training propose candidates until one
+has passed its test. Training and certification share the trials' setup and the teacher's answers, and nothing else.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from gpcontrol import arrays, stats, storage
-from gpcontrol.certification import MAX_SOLVES, Attempts, Request, Verdict, check_teacher, stated_check_risk
+from gpcontrol.arrays import Array
+from gpcontrol.certification import Attempts, Candidate, Verdict, first_runs
 from gpcontrol.controller import Controller
-from gpcontrol.distillation import _match_inputs, _match_runs, _options
+from gpcontrol.distillation import _match_inputs, _match_runs
+from gpcontrol.distillation._options import Options
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.model import UncertainPlant
@@ -21,19 +27,9 @@ from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.training import network
 from gpcontrol.training.kernel import KernelTrainer, fitting_on, survey_size
-from gpcontrol.trials import (
-    MAX_STEPS,
-    Labeller,
-    LabelPool,
-    Ledger,
-    OutOfSolvesError,
-    TrialSetup,
-    survey,
-    with_goal_margin,
-)
+from gpcontrol.trials import Labeller, LabelPool, Ledger, OutOfSolvesError, TrialSetup, survey, with_goal_margin
 
-MAX_POINTS = 10_000
-# More of a survey's answers tell more laws apart, but a small budget would not reach them all.
+# More of a survey's answers tell more teachers apart, but a small budget would not reach them all.
 _TELLING_ANSWERS = 100
 
 
@@ -51,6 +47,8 @@ def distill(
     max_points: int = 1000,
     max_solves: int = 200_000,
     steps: int | None = None,
+    grace: int | None = None,
+    max_excess: float | None = None,
     whole_run: bool = False,
     training_solves: int | None = None,
     workers: int | None = None,
@@ -70,12 +68,16 @@ def distill(
             "inputs" if you stated a tolerance or pass `kernel`, `whole_run` or `training_solves`, and "runs" if there
             is no tolerance. One that the robust design chose is held to if the first rounds show it within reach.
         risk, confidence: With this confidence, each claim's bad event has a probability of at most `risk`.
-        check_risk: The risk of the claim `accepted`, about the starts that `controller.check` accepts. It takes no
+        check_risk: The risk of the claim `accepted`, about the moments that `controller.check` accepts. It takes no
             solves, and about `10 / check_risk` runs. By default a tenth of `risk`, or `risk` if that is out of reach.
         precision: "float32" or "float64", for the C code.
         kernel: A kernel over the argument, in its units. By default each point has its own length scales.
         max_points, max_solves: The budget. Under "runs" a point is a ridge function.
-        steps: The length of the runs in the claims. By default, 1.5 times what the slowest training run needs.
+        steps: The length of the runs in the claims. By default it is a whole mission, or else 1.5 times what the
+            slowest training run needs.
+        grace: For how many steps in a row a mission may be outside the goal, and how many first steps the watched
+            figures leave out. By default training chooses it for missions with a goal, and otherwise it is 0.
+        max_excess: The share by which the measured cost may exceed the teacher's, such as 0.05. By default any may.
         whole_run: Also claim that the error stays within the tolerance at every step of a run. Each step costs a solve.
         training_solves: For "inputs" with no tolerance: how many solves to fit on, 2,500 by default. The controller is
             then measured once, and returned whether or not it meets `risk`.
@@ -88,91 +90,102 @@ def distill(
 
     Raises:
         CertificationError: The budget ended first, or more of it would not help.
+        Error: An option is unfit, or the first runs show that no controller could pass.
         Interrupted: A `KeyboardInterrupt` that holds the best attempt so far.
     """
-    check_teacher(teacher)
-    for_inputs = {"kernel": kernel is not None, "whole_run": whole_run, "training_solves": training_solves is not None}
-    first, *fallback = _options.matches(teacher, match, [name for name, given in for_inputs.items() if given])
-    request = Request(
-        arrays.probability("risk", risk),
-        arrays.probability("confidence", confidence),
-        arrays.count("seed", seed, least=0),
-        precision,
-        ("error", "closed_loop", "whole_run") if whole_run else ("error", "closed_loop"),
-        first,
+    options = Options.checked(
+        teacher,
+        match=match,
+        risk=risk,
+        check_risk=check_risk,
+        confidence=confidence,
+        seed=seed,
+        precision=precision,
+        kernel=kernel,
+        max_points=max_points,
+        max_solves=max_solves,
+        steps=steps,
+        grace=grace,
+        max_excess=max_excess,
+        whole_run=whole_run,
+        training_solves=training_solves,
     )
-    max_points = arrays.count(
-        "max_points", max_points, least=network.FEWEST_UNITS if first == "runs" else 1, most=MAX_POINTS
-    )
-    check_risk = stated_check_risk(check_risk)
-    max_solves = arrays.count("max_solves", max_solves, least=30, most=MAX_SOLVES)
-    steps = None if steps is None else arrays.count("steps", steps, most=MAX_STEPS)
+    setup = options.setup(teacher, model)
     timeout = None if solve_timeout is None else arrays.positive("solve_timeout", solve_timeout)
-    limit = (
-        _options.training_limit(teacher, training_solves, max_solves, whole_run) if first == "inputs" else max_solves
-    )
-    _options.check_precision(teacher, precision, request.tolerance(teacher))
-    _options.check_size(teacher, first, kernel)
-    _options.check_budget(request, teacher, max_solves, limit, steps, 1.0)
-    if steps is None and not teacher.goal:
-        raise Error("With goal=False nothing says when a run is over. Pass steps=, the length of the task.")
-    setup = TrialSetup(teacher, model, steps=steps)
-    if whole_run and setup.observer is not None:
-        raise Error("whole_run is about the teacher's exact model. Leave it out with model=, outputs or a delay.")
+    with (
+        Progress(progress) as display,
+        Workers(workers=workers, executor=executor) as solvers,
+        fitting_on(solvers.count),
+    ):
+        labeller = Labeller(teacher, solvers, display, budget=options.max_solves, cache=cache, timeout=timeout)
+        with closing(labeller.store):
+            return _distilled(options, setup, labeller, cache=cache)
 
-    with ExitStack() as stack:
-        display = stack.enter_context(Progress(progress))
-        solvers = stack.enter_context(Workers(workers=workers, executor=executor))
-        stack.enter_context(fitting_on(solvers.count))
-        labeller = Labeller(teacher, solvers, display, budget=max_solves, cache=cache, timeout=timeout)
-        stack.callback(labeller.store.close)
 
-        pool, rng = LabelPool(teacher), np.random.default_rng([request.seed, 4])
-        wanted = (network.survey_size if first == "runs" else survey_size)(teacher)
-        surveyed = survey(labeller, pool, wanted, limit // 3, rng, plans=first == "runs")
-        share = stats.risk_bound(pool.feasible, pool.drawn, 0.99)
-        _options.check_budget(request, teacher, max_solves, limit, steps, share)
-        setup = with_goal_margin(setup, labeller, request.risk, np.random.default_rng([request.seed, 5]))
+def _distilled(options: Options, setup: TrialSetup, labeller: Labeller, *, cache: bool) -> Controller:
+    teacher, request, pool = setup.teacher, options.request, LabelPool(setup.teacher)
+    surveying, resting, following = (np.random.default_rng([request.seed, stream]) for stream in (4, 5, 7))
+    surveyed = _survey(options, request.match, labeller, pool, surveying)
+    options.check_budget(teacher, stats.risk_bound(pool.feasible, pool.drawn, 0.99))
+    fault = "" if options.is_measurement else first_runs(setup, labeller, pool, following)
+    if fault and request.match == "runs":
+        raise Error(fault)
+    setup = setup if fault else with_goal_margin(setup, labeller, request.risk, resting)
 
-        # A law with no key is told by its first answers. Taken for another, it is only tested more strictly.
-        problem = labeller.key or (dict(teacher.statement), pool.inputs[:_TELLING_ANSWERS])
-        key = storage.digest(problem, teacher.goal, setup.key, vars(request), repr(kernel))
-        ledger = stack.enter_context(
-            closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key))
-        )
-        attempts = Attempts(request, setup, labeller, pool, ledger)
-        verdict = stack.enter_context(_concluding(Verdict(attempts, check_risk), attempts))
-
-        if first == "inputs":
-            fit = KernelTrainer(
-                setup,
-                labeller,
-                pool,
-                kernel,
-                seed=seed,
-                precision=precision,
-                most_points=max_points,
-                limit=limit,
-            )
-            if teacher.tolerance is None:
-                return _match_inputs.measure(attempts, verdict, fit)
-            optional = bool(fallback) and max_points >= network.FEWEST_UNITS
-            if controller := _match_inputs.certify(attempts, verdict, fit, optional=optional):
+    with _concluding(options, setup, labeller, pool, cache=cache) as (attempts, verdict):
+        if request.match == "inputs":
+            if controller := _by_inputs(options, attempts, verdict, fault):
                 return controller
-            display.say("The design's tolerance is out of reach, so the controller is held to its runs.")
-            surveyed = survey(labeller, pool, network.survey_size(teacher), limit // 3, rng, plans=True)
+            labeller.progress.say("The design's tolerance is out of reach, so the controller is held to its runs.")
+            surveyed = _survey(options, "runs", labeller, pool, surveying)
             attempts.request, attempts.best = replace(request, match="runs"), None
-        return _match_runs.certify(attempts, verdict, *surveyed, most_units=max_points, steps=steps)
+        return _match_runs.certify(attempts, verdict, *surveyed, most_units=options.max_points, steps=setup.steps)
+
+
+def _survey(
+    options: Options, match: str, labeller: Labeller, pool: LabelPool, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    wanted = (network.survey_size if match == "runs" else survey_size)(labeller.teacher)
+    return survey(labeller, pool, wanted, options.training_limit // 3, rng, plans=match == "runs")
+
+
+def _by_inputs(options: Options, attempts: Attempts, verdict: Verdict, fault: str) -> Controller | None:
+    """None if the controller is better held to its runs. With a `fault` of the teacher's, the first fit is the last."""
+    request, setup = options.request, attempts.setup
+    trainer = KernelTrainer(
+        setup,
+        attempts.labeller,
+        attempts.pool,
+        options.kernel,
+        seed=request.seed,
+        precision=request.precision,
+        most_points=options.max_points,
+        limit=options.training_limit,
+    )
+    if fault:
+        attempts.best = Candidate.unchecked(trainer.formula(trainer.first()), 1)
+        raise verdict.failure(fault)
+    if options.is_measurement:
+        return _match_inputs.measure(attempts, verdict, trainer)
+    return _match_inputs.certify(attempts, verdict, trainer, optional=options.may_go_over)
 
 
 @contextmanager
-def _concluding(verdict: Verdict, attempts: Attempts) -> Iterator[Verdict]:
-    """Hand over the best attempt when the solves run out, or the user's patience does."""
-    try:
-        yield verdict
-    except OutOfSolvesError:
-        raise verdict.out_of_solves() from None
-    except KeyboardInterrupt:
-        if attempts.best is None:
-            raise
-        raise verdict.interrupted(attempts.best) from None
+def _concluding(
+    options: Options, setup: TrialSetup, labeller: Labeller, pool: LabelPool, *, cache: bool
+) -> Iterator[tuple[Attempts, Verdict]]:
+    """Count the attempts of this run, and hand over the best when the solves run out, or the user's patience does."""
+    # A teacher with no key is told by its first answers. Taken for another, it is only tested more strictly.
+    problem = labeller.key or (dict(setup.teacher.statement), pool.inputs[:_TELLING_ANSWERS])
+    key = storage.digest(problem, setup.teacher.goal, setup.key, vars(options.request), repr(options.kernel))
+    with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
+        attempts = Attempts(options.request, setup, labeller, pool, ledger)
+        verdict = Verdict(attempts, options.check_risk)
+        try:
+            yield attempts, verdict
+        except OutOfSolvesError:
+            raise verdict.out_of_solves() from None
+        except KeyboardInterrupt:
+            if attempts.best is None:
+                raise
+            raise verdict.interrupted(attempts.best) from None

@@ -69,9 +69,13 @@ def _loops(controller: Controller, evidence: Evidence) -> list[Markup]:
     if controller.certificate.model:
         caption += " These runs are of the law alone on the teacher's exact model, unlike those that were certified."
     pictures = [picture(plots.loops(controller, runs), caption)]
+    if moving := evidence.teacher.moving:
+        about = f"Missions beside their references: where the plant would rest for the present {', '.join(moving)}."
+        about = about if evidence.teacher.has_rest else "Missions beside the parameters that move during them."
+        pictures = [picture(_run_plots.missions(evidence.teacher, runs), about), *pictures]
     if controller.certificate.match == "runs":
         caption = "Margins: how near each of those runs comes to the limits of each state, after its start."
-        pictures.append(picture(_run_plots.margins(controller.signature.states, runs), caption))
+        pictures.append(picture(_run_plots.margins(controller.signature, runs), caption))
         pictures.append(picture(_run_plots.costs(runs), "Costs: a dot for each pair of runs that broke no limit."))
     return pictures
 

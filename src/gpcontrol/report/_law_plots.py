@@ -107,9 +107,8 @@ def loops(controller: Controller, runs: dict[str, Loops]) -> Figure:
     }
     for column, axes in enumerate(panels):
         for name, style in styles.items():
-            values = np.concatenate(
-                [runs[name].arguments[:, :_MOST_RUNS, :n], runs[name].inputs[:, :_MOST_RUNS]], axis=2
-            )
+            states = signature.blocks(runs[name].arguments[:, :_MOST_RUNS]).states
+            values = np.concatenate([states, runs[name].inputs[:, :_MOST_RUNS]], axis=2)
             steps = "default" if column < n else "steps-post"
             axes.plot(signature.dt * np.arange(len(values)), values[:, :, column], drawstyle=steps, **style)
         for limit in (box.low[column], box.high[column]):

@@ -14,12 +14,16 @@ _LEFT = 0.5
 
 
 def cause(setup: TrialSetup, trouble: Callable[[TrialSetup], float]) -> str:
-    """A sentence with the suspect whose absence lessens the `trouble` most, and a remedy. It is "" if none does."""
+    """Sentences with each suspect whose absence takes most of the `trouble` away, and its remedy. "" if none does.
+
+    There may be two, as where noise does harm only because of a delay.
+    """
     suspects = list(_suspects(setup))
     if not suspects or not (usual := trouble(setup)):
         return ""
-    left, _, words = min((trouble(without), order, words) for order, (without, words) in enumerate(suspects))
-    return f"The cause is {words}." if left <= _LEFT * usual else ""
+    left = sorted((trouble(without), order, words) for order, (without, words) in enumerate(suspects))
+    found = [words for remaining, _, words in left if remaining <= _LEFT * usual]
+    return " ".join(f"{which} cause is {words}." for which, words in zip(("The", "Another"), found, strict=False))
 
 
 def _suspects(setup: TrialSetup) -> Iterator[tuple[TrialSetup, str]]:

@@ -42,10 +42,12 @@ def with_goal_margin(setup: TrialSetup, labeller: Labeller, risk: float, rng: np
     """`setup` with the margin that the linear loop keeps within, but for a part of the `risk`, and its settling time.
 
     Raises:
-        Error: That loop strays so far that the goal would mean nothing.
+        Error: That loop strays so far that a default goal would mean nothing, or that it misses a stated one.
     """
     teacher, signature = setup.teacher, setup.teacher.signature
-    if setup.observer is None or not (teacher.has_rest and teacher.goal) or teacher.goal_stated:
+    if setup.observer is None or not (teacher.has_rest and teacher.goal):
+        return setup
+    if teacher.mission_steps and not teacher.goal_is_default:  # Neither the goal nor the length of a run is open.
         return setup
     labeller.progress.stage("Measuring the noise at rest")
     count, box = int(np.clip(5 / risk, _FEWEST_RUNS, _MOST_RUNS)), signature.arguments
@@ -54,13 +56,19 @@ def with_goal_margin(setup: TrialSetup, labeller: Labeller, risk: float, rng: np
         if (loop := _LinearLoop.at(labeller, p, int(rng.integers(2**63)))) is None:
             continue
         steps = loop.settling(setup)
+        if not steps:
+            continue
+        settling = max(settling, steps)
+        if not teacher.goal_is_default:
+            loop.require_goal(setup, 2 * steps)
+            continue
         spread = _ROOM * _reach(loop.errors(setup, 2 * steps, count), risk)
         if (widths := signature.blocks(spread / box.radius).states).max() > _WIDEST:
             raise loop.refusal(setup, 2 * steps, int(widths.argmax()), signature.blocks(spread).states)
-        sizes, settling = np.maximum(sizes, spread), max(settling, steps)
+        sizes = np.maximum(sizes, spread)
     sizes[sizes < _NEGLIGIBLE * box.radius] = 0
     margin = np.array([float(f"{size:.2g}") for size in sizes])
-    return setup.changed(goal_margin=margin, settling=settling if margin.any() else 0)
+    return setup.changed(goal_margin=margin, settling=settling)
 
 
 class _Rest(NamedTuple):
@@ -113,19 +121,35 @@ class _LinearLoop:
         ends = np.vstack([arguments[:, -1].copy() for arguments, _ in still.followed(loop, starts)])
         near = np.all(np.abs(ends - rest) <= 2 * box.radius, axis=1)
         errors = ends[near] - rest if near.mean() > 0.5 else np.tile(2 * box.radius, (count, 1))
-        errors[:, signature.given_places] = 0
+        free = [box.index(name) for name in setup.teacher.free_states]
+        errors[:, [*free, *signature.given_places]] = 0
         return errors
 
     def settling(self, setup: TrialSetup) -> int:
-        """The steps after which the spread of the runs has stopped growing, or has grown too wide."""
+        """The steps after which the spread of the runs has stopped growing, or is too wide. 0 if they stay at rest."""
         signature, steps = setup.teacher.signature, _FIRST_STEPS
         spread = _size(self.errors(setup, steps)) / signature.arguments.radius
+        if spread.max() <= _NEGLIGIBLE:
+            return 0
         while 4 * steps <= MAX_STEPS and signature.blocks(spread).states.max() <= _WIDEST:
             before, spread = spread, _size(self.errors(setup, 2 * steps)) / signature.arguments.radius
             if np.all(spread <= _STEADY * before + _NEGLIGIBLE):
                 break
             steps *= 2
         return steps
+
+    def require_goal(self, setup: TrialSetup, steps: int) -> None:
+        """Refuse a stated goal that holds the rest, and that most runs from there leave."""
+
+        def outside(other: TrialSetup) -> float:
+            return float(np.mean(~setup.arrived(self.rest.argument + self.errors(other, steps))))
+
+        if setup.arrived(self.rest.argument[None])[0] and (share := outside(setup)) > 0.5:
+            raise Error(
+                f"On plants drawn from the model, {share:.0%} of the runs that start at rest under the teacher's gain "
+                f"do not end {setup.teacher.goal}. A goal that you state is never widened, so state a wider one. "
+                f"{cause(setup, outside)}".strip()
+            )
 
     def refusal(self, setup: TrialSetup, steps: int, state: int, spread: Array) -> Error:
         states, column = setup.teacher.plant.states, setup.teacher.signature.places["states"][state]

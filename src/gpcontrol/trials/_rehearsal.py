@@ -1,4 +1,4 @@
-"""Closed loops on the model, many at once."""
+"""Closed loops on the teacher's exact plant, many in step, for a policy that answers in batches."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ Policy = Callable[[Array], Array]
 
 
 def closed_loop(
-    teacher: AbstractTeacher, policy: Policy, starts: Array, seed: int
+    teacher: AbstractTeacher, policy: Policy, starts: Array, seed: int, missions: Array | None = None
 ) -> Iterator[tuple[Array, Array, NDArray[np.bool_]]]:
     """For ever, yield the arguments (n, n_args), the inputs (n, n_inputs), and which runs have broken a limit.
 
-    A broken run stays where it was. An input that is NaN breaks its run.
+    A broken run stays where it was. An input that is NaN breaks its run. The parameters follow `missions`
+    (n, steps, n_parameters), if there are any.
     """
-    runs = Lockstep(teacher.plant, teacher.signature, starts, disturbance=teacher.disturbance, seed=seed)
+    disturbance = teacher.disturbance
+    runs = Lockstep(teacher.plant, teacher.signature, starts, disturbance=disturbance, seed=seed, schedule=missions)
     while True:
         arguments = runs.arguments
         runs.advance(inputs := policy(arguments))

@@ -10,6 +10,9 @@ its range. Limits are those of the model's plant, which may be wider than those 
 
 Noise keeps a loop from resting, so a default goal has a *goal margin*: a run has arrived if it is in the goal once each
 state has been moved towards its rest by up to that margin. `arrival` is this rule, for trials, checks and training.
+
+A run fails if it breaks a limit or has not arrived at its end. A mission's goal moves, so a mission fails instead if it
+is outside the goal for more steps in a row than its *grace*.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ import copy
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -28,14 +31,13 @@ from gpcontrol import expr, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.errors import Error
-from gpcontrol.loop import ClosedLoop, Feedback, Runs, Scenario, choose_sampler
+from gpcontrol.loop import ClosedLoop, Feedback, Runs, Scenario, Scoring, choose_sampler
 from gpcontrol.model import UncertainPlant
 from gpcontrol.observer import Observer, design_observer
 from gpcontrol.parallel import Workers
-from gpcontrol.plant import Signals
 from gpcontrol.teachers import AbstractTeacher
-from gpcontrol.trials._rehearsal import STAY, Rehearsal
-from gpcontrol.trials._rest import steady_states
+from gpcontrol.trials._ranges import drawn_ranges, narrowed
+from gpcontrol.trials._rehearsal import MAX_STEPS, STAY, Rehearsal
 from gpcontrol.trials._starts import Starts
 
 # Whole runs are kept for this many steps in all at a time, which bounds the memory that they take.
@@ -43,6 +45,24 @@ _STEPS_AT_ONCE = 2**18
 # Where training chooses the length of a run, loads step within two of the teacher's horizons, or within so many steps.
 _LOAD_STEPS = 20
 _TYPICAL_STARTS = 1000
+# The numbers in the schedules of one batch of starts.
+_SCHEDULED = 2**22
+
+
+class Outcomes(NamedTuple):
+    """What became of n runs.
+
+    Attributes:
+        broken, failed: Which runs broke a limit, and which did that or missed the goal.
+        away: On missions, the most steps in a row that each was outside the goal.
+        means, worsts: (n, n_watched) of each watched figure after the grace. They are infinite for a broken run.
+    """
+
+    broken: NDArray[np.bool_]
+    failed: NDArray[np.bool_]
+    away: NDArray[np.int32]
+    means: Array
+    worsts: Array
 
 
 class TrialSetup:
@@ -52,6 +72,8 @@ class TrialSetup:
         observer: What is shipped before the law, or None if the law reads the exact state at once.
         names: The model's parameters, and then those that only the teacher has.
         steps: The length of every run, if the user or the missions fix it. Otherwise training chooses one.
+        grace: That of the missions and of the watched figures, if the user stated it.
+        ranges: Those that are really drawn, for each entry of a start but the preview.
         stepped, last_load_step: The loads that step in mid-run, and the latest step at which one does.
         pinned: Values for parameters that the model would draw. Only the search for a cause has any.
         goal_margin: By how much (n_args,) a default goal is enlarged. It is fixed before training begins.
@@ -60,16 +82,22 @@ class TrialSetup:
     """
 
     def __init__(
-        self, teacher: AbstractTeacher, model: UncertainPlant | None = None, *, steps: int | None = None
+        self,
+        teacher: AbstractTeacher,
+        model: UncertainPlant | None = None,
+        *,
+        steps: int | None = None,
+        grace: int | None = None,
     ) -> None:
-        self.teacher, self.steps = teacher, steps
+        self.teacher, self.steps, self.grace = teacher, steps or teacher.mission_steps, grace
         exact = model is None and teacher.plant.is_ideal
         model = UncertainPlant(teacher.plant) if model is None else model
         _check(teacher, model)
         self.observer = None if exact else observer_for(teacher, model)
         self.model = model.replace(backtest=None)
         self.names = tuple(dict.fromkeys(model.plant.parameters.names + teacher.plant.parameters.names))
-        self.stepped, self.pinned = model.loads, dict[str, float]()
+        self.stepped = model.loads.only([name for name in model.loads.names if name not in teacher.moving])
+        self.ranges, self.pinned = drawn_ranges(teacher, model), dict[str, float]()
         self.last_load_step = max(2 * teacher.horizon, _LOAD_STEPS) if self.steps is None else max(self.steps // 2, 1)
         self.goal_margin, self.settling = np.zeros(len(teacher.start)), 0
         self.key = "" if exact else storage.digest(self.model.to_json())
@@ -77,18 +105,36 @@ class TrialSetup:
     def changed(self, **attributes: Any) -> TrialSetup:
         """A copy with other values of some attributes, which are taken as they are."""
         other = copy.copy(self)
-        vars(other).pop("arrival", None)
+        if "goal_margin" in attributes:
+            vars(other).pop("arrival", None)
         vars(other).update(attributes)
         return other
 
     @property
     def least_steps(self) -> int:
-        """The shortest run that training may choose: it outlasts the steps of the loads, and the loop's settling."""
-        return self.last_load_step * bool(self.stepped) + self.settling
+        """The shortest run that training may choose: it outlasts the loads' steps, the settling and the grace."""
+        return max(self.last_load_step * bool(self.stepped) + self.settling, 2 * (self.grace or 0))
+
+    @property
+    def longest_grace(self) -> int:
+        """With a longer one, a mission could spend most of its time outside the goal in one stretch."""
+        return (self.steps or MAX_STEPS) // 2
+
+    @property
+    def has_grace(self) -> bool:
+        """Whether runs are judged by how long they stay outside the goal, and not by where they end."""
+        return self.teacher.mission_steps is not None and bool(self.teacher.goal)
+
+    @property
+    def batch(self) -> int:
+        """How many starts to hold at once, since each may have a long schedule."""
+        length = max(self.teacher.mission_steps or 1, self.last_load_step * bool(self.stepped))
+        return max(_SCHEDULED // (length * max(len(self.names), 1)), 64)
 
     def draw(self, rng: np.random.Generator, count: int) -> Starts:
         """Independent starts, from the distribution that the claims are about."""
-        return self.starts_at(self.teacher.draw(rng, count), rng, held=False)
+        missions = self.teacher.draw_missions(rng, count)
+        return self.starts_at(missions.arguments, rng, held=False, missions=missions.schedule)
 
     def starts_at(
         self, arguments: Array, rng: np.random.Generator, *, held: bool, missions: Array | None = None
@@ -107,7 +153,7 @@ class TrialSetup:
         own = dict(zip(box.names, signature.blocks(arguments).parameters.T, strict=True))
         worlds = model.draw(rng, count, {name: (values | own)[name] for name in model.conditions} | self.pinned)
         drawn = dict(zip(model.drawn, worlds.parameters.T, strict=True))
-        values |= drawn | own if held else own | drawn
+        values |= own | drawn | {name: own[name] for name in (box.names if held else teacher.moving)}
 
         def table(names: tuple[str, ...]) -> Array:
             return np.reshape([values[name] for name in names], (len(names), count)).T
@@ -127,7 +173,7 @@ class TrialSetup:
             return None
         schedule = np.repeat(first[:, None], length, axis=1)
         for j in np.flatnonzero(np.any(missions != missions[:, :1], axis=(0, 1))):
-            schedule[:, :, self._own[j]] = missions[:, :, j].take(np.arange(length), axis=1, mode="clip")
+            schedule[:, :, self.own[j]] = missions[:, :, j].take(np.arange(length), axis=1, mode="clip")
         for name, after in zip(self.stepped.names, self.stepped.sample(rng, len(first)).T, strict=True):
             when = rng.integers(1, self.last_load_step, (len(first), 1), endpoint=True)
             column = schedule[:, :, self.names.index(name)]
@@ -135,13 +181,16 @@ class TrialSetup:
         return schedule
 
     @property
-    def _own(self) -> list[int]:
+    def own(self) -> list[int]:
         """The places of the teacher's parameters among `names`."""
         return [self.names.index(name) for name in self.teacher.plant.parameters.names]
 
     def compile(self, formula: Formula) -> CompiledFormula:
-        """The code that is tested and shipped for a law."""
-        return CompiledFormula(replace(formula, observer=self.observer))
+        """The code that is tested and shipped for a law. It flags a parameter that it is told beyond those drawn."""
+        estimated = () if self.observer is None else self.observer.estimated
+        told = self.ranges.only([name for name in formula.signature.parameters.names if name not in estimated])
+        box = narrowed(formula.box, formula.signature, told)
+        return CompiledFormula(replace(formula, box=box, observer=self.observer))
 
     def loop(
         self, feedback: Feedback, starts: Starts, steps: int, seed: int, *, verdicts_only: bool = False
@@ -174,14 +223,32 @@ class TrialSetup:
     def failures(
         self, compiled: CompiledFormula, starts: Starts, steps: int, seed: int, pool: Workers, grace: int = 0
     ) -> NDArray[np.bool_]:
-        """Which runs of `steps` steps break a limit, or have not arrived at their end."""
-        runs = self.loop(compiled.feedback, starts, steps, seed, verdicts_only=True).run(len(starts), pool)
-        return runs.failed | ~self.ended_in_goal(runs, starts, steps)
+        """Which runs of `steps` steps fail. Only missions have a `grace`."""
+        return self.outcomes(compiled, starts, steps, seed, pool, grace).failed
+
+    def outcomes(
+        self, compiled: CompiledFormula, starts: Starts, steps: int, seed: int, pool: Workers, grace: int = 0
+    ) -> Outcomes:
+        """The same runs, with all that claims count of them."""
+        scenario = self.scenario(starts, steps)
+        if self.has_grace or self.teacher.watched:
+            scenario = replace(scenario, scoring=Scoring(self.teacher.signature, self.arrival, self._watch, grace))
+        runs = self.loop_in(scenario, compiled.feedback, seed, verdicts_only=True).run(len(starts), pool)
+        missed = runs.away > grace if self.has_grace else ~self.ended_in_goal(runs, starts, steps)
+        unknown = runs.failed[:, None] | np.isnan(runs.means)
+        means, worsts = (np.where(unknown, np.inf, figures) for figures in (runs.means, runs.worsts))
+        return Outcomes(runs.failed, runs.failed | missed, runs.away, means, worsts)
+
+    @functools.cached_property
+    def _watch(self) -> ca.Function:
+        argument, u, _ = self.teacher.symbols()
+        x, p, *_ = self.teacher.signature.blocks(argument)
+        return ca.Function("watched", [argument, u], [self.teacher.watch(x, u, p)])
 
     def ended_in_goal(self, runs: Runs, starts: Starts, steps: int) -> NDArray[np.bool_]:
         """Whether each of these `runs` had arrived after its last step."""
         p = starts.parameters if starts.schedule is None else starts.schedule.take(steps, axis=1, mode="clip")
-        return self.arrived(self.teacher.signature.argument(runs.states[:, -1], p[:, self._own], runs.inputs[:, -1]))
+        return self.arrived(self.teacher.signature.argument(runs.states[:, -1], p[:, self.own], runs.inputs[:, -1]))
 
     def followed(self, loop: ClosedLoop, starts: Starts) -> Iterator[tuple[Array, Runs]]:
         """The runs from `starts`, some at a time, with their true arguments (n, steps, n_args) after each step.
@@ -192,7 +259,7 @@ class TrialSetup:
         size = max(_STEPS_AT_ONCE // steps // 64, 1) * 64
         for first in range(0, len(starts), size):
             runs = loop(range(first, min(first + size, len(starts))))
-            p = starts[first : first + size].over(steps + 1)[:, 1:, self._own]
+            p = starts[first : first + size].over(steps + 1)[:, 1:, self.own]
             yield signature.argument(runs.states[:, 1:], p, runs.inputs), runs
 
     def rehearse(self, compiled: CompiledFormula, starts: Starts, steps: int, seed: int) -> Rehearsal:
@@ -218,14 +285,8 @@ class TrialSetup:
     def arrival(self) -> ca.Function:
         """From a true argument to results that are all at most 0 where a run has arrived."""
         teacher, signature = self.teacher, self.teacher.signature
-        argument, _, rest = teacher.symbols()
-        p, rest = signature.blocks(argument).parameters, ca.SX.zeros(rest.numel())
-        if teacher.has_rest:
-            box = teacher.plant.parameters
-            drawn = [name for name in box.names if name in self.model.drawn]
-            met = Signals.parse("parameters", teacher.start.only(box.names).limits | box.only(drawn).limits)
-            scaled = [(value - met.centre[j]) / met.radius[j] for j, value in enumerate(p.elements())]
-            rest = ca.SX(steady_states(teacher, met, np.random.default_rng(0))[0].expression(scaled))
+        argument = teacher.symbols()[0]
+        rest = teacher.resting(signature.blocks(argument).parameters)
         nearer = argument
         if self.goal_margin.any():
             x, u = ca.vertsplit(rest, [0, len(signature.states), rest.numel()])

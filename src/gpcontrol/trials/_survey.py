@@ -10,6 +10,7 @@ from gpcontrol.errors import Error
 from gpcontrol.teachers import Labels, Outcome
 from gpcontrol.trials._labeller import Labeller
 from gpcontrol.trials._pool import LabelPool
+from gpcontrol.trials._ranges import describe, locate
 from gpcontrol.trials._setup import TrialSetup
 from gpcontrol.trials._starts import Starts
 
@@ -41,12 +42,12 @@ def survey(
         if len(pool.failed) > pool.feasible:
             raise Error(
                 f"The teacher failed on {len(pool.failed)} of {pool.drawn} states, for example at "
-                f"{teacher.start.describe(pool.failed[0])}: {pool.reason}"
+                f"{describe(teacher.signature, pool.failed[0])}: {pool.reason}"
             )
         if stats.risk_bound(found, drawn, 0.95) < _LEAST_FEASIBLE_SHARE:
             break
     if found < min(wanted, max(_LEAST_FEASIBLE_SHARE * drawn, 2)):
-        where = f", {teacher.start.locate(np.vstack(starts))}" if found else ""
+        where = f", {locate(teacher.signature, np.vstack(starts))}" if found else ""
         raise Error(
             f"Almost no state is feasible: {found} of {drawn} drawn from the box{where}. Give start= "
             "a smaller box where the plant operates. If the MPC has a terminal set, a longer horizon also helps."
@@ -61,7 +62,7 @@ def feasible_starts(
     drawn = found = 0
     while found < count:
         share = (found + 1) / (drawn + 1)
-        size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH))
+        size = int(min((count - found) / share + 1, max(_FIRST_BATCH, drawn // 2), _LARGEST_BATCH, setup.batch))
         starts = setup.draw(rng, max(1, min(size, labeller.spare)))
         labels = labeller(starts.arguments)
         pool.add_uniform(starts.arguments, labels)
