@@ -6,7 +6,7 @@ from gpcontrol import lazy
 from gpcontrol.errors import Error
 
 if TYPE_CHECKING:
-    from gpcontrol import interop
+    from gpcontrol import interop, missions
     from gpcontrol._load import load
     from gpcontrol.certification import CertificationError, Interrupted, verify
     from gpcontrol.controller import Controller
@@ -45,6 +45,7 @@ __all__ = [
     "interop",
     "kernels",
     "load",
+    "missions",
     "prove",
     "read_log",
     "verify",

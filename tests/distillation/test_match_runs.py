@@ -1,6 +1,7 @@
 """Controllers that are trained on their own closed loops."""
 
 import dataclasses
+import functools
 import json
 
 import numpy as np
@@ -15,8 +16,8 @@ from gpcontrol.certification._verdict import Verdict
 from gpcontrol.distillation import _match_runs
 from gpcontrol.examples import motor, quadcopter
 from gpcontrol.report import distillation_files
-from gpcontrol.training.network import Checkup, _descent
-from gpcontrol.trials import TrialSetup
+from gpcontrol.training.network import NetworkSettings, NetworkTrainer, Validation, _descent
+from gpcontrol.trials import Outcomes, TrialSetup
 
 ROAD = gpc.Plant.from_ode(
     lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-100, 100), "v": (0, 5)}, inputs={"a": (-2, 2)}
@@ -30,7 +31,7 @@ def car(**options):
 
 def follow(controller, plant, arguments, steps):
     """Plain float64 runs. Returns the states (steps + 1, n, n_states) and the inputs."""
-    x, p, _ = controller.signature.split(arguments)
+    x, p, *_ = controller.signature.blocks(arguments)
     states, inputs = [x], []
     for _ in range(steps):
         inputs.append(controller(np.hstack([states[-1], p])))
@@ -60,8 +61,8 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
 
 @pytest.mark.parametrize(("price", "units"), [(1.0, 16), (-1.0, 24)])
 def test_a_network_is_pared_down_while_fewer_units_do_as_well(price, units, monkeypatch):
-    monkeypatch.setattr("gpcontrol.training.network._training._PRICE_OF_FEWER", price)
-    monkeypatch.setattr("gpcontrol.training.network._training._NEARLY_AS_CHEAP", -1.0)  # Not by imitation alone.
+    settings = NetworkSettings(price_of_fewer=price, nearly_as_cheap=-1.0)  # Not by imitation alone.
+    monkeypatch.setattr(_match_runs, "NetworkTrainer", functools.partial(NetworkTrainer, settings=settings))
     plant = gpc.Plant.from_ode(
         lambda x, u: [x[1], u[0]], dt=0.1, states={"s": (-2, 2), "v": (-1, 1)}, inputs={"a": (-2, 2)}
     )
@@ -174,11 +175,11 @@ def test_bad_options_are_refused_before_any_solve(options, message):
         gpc.distill(teacher(lambda x: 1 / 0, lag()), **options)
 
 
-@pytest.mark.parametrize(("states", "inputs"), [(33, 1), (2, 17)])
+@pytest.mark.parametrize(("states", "inputs"), [(257, 1), (2, 17)])
 def test_too_large_a_problem_is_refused_before_any_solve(states, inputs):
     boxes = [{f"{letter}{i}": (-1, 1) for i in range(count)} for letter, count in (("x", states), ("u", inputs))]
     plant = gpc.Plant(lambda x, u: 0.5 * x, dt=1, states=boxes[0], inputs=boxes[1])
-    with pytest.raises(gpc.Error, match="at most 32 and 16"):
+    with pytest.raises(gpc.Error, match="at most"):
         gpc.distill(gpc.Teacher(lambda x: 1 / 0, plant))
 
 
@@ -189,42 +190,37 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     """
     subject, rounds = teacher(tolerance=None, equilibrium=[0, 0]), 5
     compiled, shown = gpc.distill(subject, **QUICK).compiled, set()
-    formula = compiled.formula
 
     class ByHeart:
-        network, steps, units = None, 5, (8, 8)
+        steps, units, settings, formula = 5, (8, 8), NetworkSettings(), compiled.formula
 
         def __init__(self, *_, **__):
             shown.clear()
 
-        def formula(self, _):
-            return formula
-
-        def round(self):
+        def harder(self, **_):
             self.steps += 1
-            if self.steps > 5 + rounds:
-                return Checkup(self, formula, 1.0, 100, np.empty((0, 2)), self.steps, None)
-            return Checkup(self, formula, 0.5**self.steps, 100, np.empty((0, 2)), self.steps, None)
+            risk = 1.0 if self.steps > 5 + rounds else 0.5**self.steps
+            return Validation(self, self.formula, risk, 100, np.empty((0, 2)), self.steps)
 
-        def fewest(self, first, *_):
-            return first
+        first = harder
+
+        def refined(self, safe):
+            return safe
 
         def learn_from(self, tried, failed, steps):
             shown.update(tried[:, 0])
 
-        def try_harder(self, *, safer):
-            pass
-
-    def failures(bench, compiled, starts, *_):
-        return (starts.arguments[:, 0] > 0.598) & ~np.isin(starts.arguments[:, 0], list(shown))
+    def outcomes(setup, compiled, starts, *_):
+        failed = (starts.arguments[:, 0] > 0.598) & ~np.isin(starts.arguments[:, 0], list(shown))
+        return Outcomes(failed, failed, 0 * failed, *np.empty((2, len(failed), 0)))
 
     run = _claims.run
 
     def on_the_same_starts(compiled, design, labeller, rng, *rest):
         return run(compiled, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
 
-    monkeypatch.setattr(_match_runs, "Training", ByHeart)
-    monkeypatch.setattr(TrialSetup, "failures", failures)
+    monkeypatch.setattr(_match_runs, "NetworkTrainer", ByHeart)
+    monkeypatch.setattr(TrialSetup, "outcomes", outcomes)
     # Only the verdict is of interest, so nothing is compiled again and no certificate is written.
     monkeypatch.setattr(Attempts, "compile", lambda *_: compiled)
     monkeypatch.setattr(Verdict, "certified", lambda *_: True)

@@ -139,7 +139,7 @@ def _distilled(options: Options, setup: TrialSetup, labeller: Labeller, *, cache
             labeller.progress.say("The design's tolerance is out of reach, so the controller is held to its runs.")
             surveyed = _survey(options, "runs", labeller, pool, surveying)
             attempts.request, attempts.best = replace(request, match="runs"), None
-        return _match_runs.certify(attempts, verdict, *surveyed, most_units=options.max_points, steps=setup.steps)
+        return _match_runs.certify(attempts, verdict, *surveyed, most_units=options.max_points)
 
 
 def _survey(

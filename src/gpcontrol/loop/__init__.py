@@ -8,7 +8,7 @@ from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback, Fee
 if TYPE_CHECKING:
     from gpcontrol.loop._adapters import feedback_of, is_sequence, recursive_feedback
     from gpcontrol.loop._observed import observed
-    from gpcontrol.loop._period import Period
+    from gpcontrol.loop._period import Action, Arrival, Period
     from gpcontrol.loop._residuals import choose_sampler
     from gpcontrol.loop._runs import Ending, Runs, has_sensor_error, limit_names
     from gpcontrol.loop._scenario import Scenario, scenario_at, scenario_of

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from gpcontrol.trials._pool import LabelPool
     from gpcontrol.trials._ranges import describe, locate, narrowed, refuse_pinned_loads
     from gpcontrol.trials._rehearsal import MAX_STEPS, STAY, Policy, Rehearsal, closed_loop, rehearse, run_length
-    from gpcontrol.trials._rest import steady_states
     from gpcontrol.trials._setup import Outcomes, TrialSetup, observer_for
     from gpcontrol.trials._starts import Starts
     from gpcontrol.trials._store import Ledger

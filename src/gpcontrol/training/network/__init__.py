@@ -1,10 +1,12 @@
 """Training a ridge law on its own closed loops.
 
-`_training` runs the rounds. It turns the teacher's `_plans` into a `_frame` of coordinates and the `_limits` to keep,
-writes the loop as a `_world` of expressions, and compiles that with the `_network` into an `_engine`. `_descent` takes
-steps with the `_optimiser`, from the starts that the `_curriculum` chooses, and `_checkup` judges the result.
+The teacher's `_plans` give the `_normalisation` in which the `_network` works, and the `_margins` that it keeps. The
+`_training_loop` puts the network into the loop's period, and the `_engine` compiles that with its slopes. `_descent`
+takes steps with the `_optimiser`, on `_lessons` and on the runs that the `_curriculum` chooses, and `_validation`
+judges the result. `_stages` are these as steps from one state of training to the next, and the `_trainer` composes
+them into `_rounds`. Every number that decides how hard it tries is in `_settings`.
 """
 
-from gpcontrol.training.network._checkup import Checkup
-from gpcontrol.training.network._schedule import FEWEST_UNITS, MAX_ARGUMENTS, MAX_INPUTS
-from gpcontrol.training.network._training import Training, survey_size
+from gpcontrol.training.network._settings import FEWEST_UNITS, MAX_ARGUMENTS, MAX_INPUTS, NetworkSettings, survey_size
+from gpcontrol.training.network._trainer import NetworkTrainer
+from gpcontrol.training.network._validation import Validation

@@ -8,34 +8,25 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.progress import Progress
-from gpcontrol.training.network._curriculum import Curriculum, Task
-from gpcontrol.training.network._engine import Engine
+from gpcontrol.training.network._curriculum import Curriculum
 from gpcontrol.training.network._lessons import Lesson
 from gpcontrol.training.network._mistakes import EARLY
 from gpcontrol.training.network._network import Network
 from gpcontrol.training.network._optimiser import Optimiser
-from gpcontrol.training.network._schedule import Schedule
-
-# Larger batches give steadier steps, and fewer of them in the same time.
-_EXAMPLES, _RUNS, _MISTAKES = 256, 64, 32
-_IMITATION_RATE, _DESCENT_RATE = 6e-3, 7e-3
-_STEPS_PER_SEARCH = 100
-# The longest slope of one run's loss in its state. Shorter is steadier, and heeds broken limits less.
-_LONGEST_SLOPE = 100.0
-# A run's cost counts relative to its own size plus this share of the usual one, so that cheap runs matter too.
-_LEAST_COST = 0.3
+from gpcontrol.training.network._rounds import Round
+from gpcontrol.training.network._task import Task
 
 
 def imitate(
-    engine: Engine, network: Network, lessons: list[Lesson], steps: int, rng: np.random.Generator, progress: Progress
+    task: Task, network: Network, lessons: list[Lesson], steps: int, rng: np.random.Generator, progress: Progress
 ) -> Network:
     """Fit the teacher's inputs."""
-    network = network.copy()
-    optimiser = Optimiser(network, steps, _IMITATION_RATE)
-    for _ in range(steps // _STEPS_PER_SEARCH):
-        for examples in _mixed(lessons, _EXAMPLES, rng):
-            optimiser.step(engine.imitate(network, examples))
-        progress.advance(_STEPS_PER_SEARCH)
+    network, settings = network.copy(), task.settings
+    optimiser = Optimiser(network, steps, settings.imitation_rate, settings)
+    for _ in range(steps // settings.steps_per_search):
+        for examples in _mixed(lessons, settings.steps_per_search, settings.imitation_batch, rng):
+            optimiser.step(task.engine.imitate(network, examples))
+        progress.advance(settings.steps_per_search)
     return network
 
 
@@ -43,7 +34,7 @@ def descend(
     task: Task,
     network: Network,
     lessons: list[Lesson],
-    schedule: Schedule,
+    effort: Round,
     boldness: float,
     rng: np.random.Generator,
     progress: Progress,
@@ -52,27 +43,29 @@ def descend(
 
     Steps, and the slopes that they follow, are `boldness` times their usual size at most.
     """
-    network, engine, curriculum = network.copy(), task.engine, Curriculum(task, rng)
-    usual = np.median(np.abs(engine.simulate(network, task.starts(task.feasible[:1000], rng), task.window).cost))
-    least_cost = _LEAST_COST * float(usual) + 1e-20
-    optimiser = Optimiser(network, schedule.steps, boldness * _DESCENT_RATE)
-    slope = functools.partial(engine.descend, penalty=schedule.penalty, longest=boldness * _LONGEST_SLOPE)
-    for _ in range(schedule.steps // _STEPS_PER_SEARCH):
+    network, engine, settings, curriculum = network.copy(), task.engine, task.settings, Curriculum(task, rng)
+    usual = np.median(np.abs(engine.simulate(network, task.feasible[:1000], task.window + task.tail).cost))
+    least_cost = settings.least_cost * float(usual) + 1e-20
+    optimiser = Optimiser(network, effort.steps, boldness * settings.descent_rate, settings)
+    slope = functools.partial(
+        engine.descend, network, penalty=effort.penalty, longest=boldness * settings.longest_slope
+    )
+    for _ in range(effort.steps // settings.steps_per_search):
         curriculum.search(network)
-        for examples in _mixed(lessons, _RUNS, rng):
-            gradient = slope(network, curriculum.batch(_RUNS), task.window, least_cost=least_cost)
-            if len(mistakes := curriculum.mistakes(_MISTAKES)):
+        for examples in _mixed(lessons, settings.steps_per_search, settings.batch, rng):
+            gradient = slope(curriculum.batch(settings.batch), task.window, tail=task.tail, least_cost=least_cost)
+            if len(mistakes := curriculum.mistakes(settings.mistakes_batch)):
                 # Only the limits of the first steps count, so that no later gain is traded for them.
-                gradient += _MISTAKES / _RUNS * slope(network, mistakes, EARLY + 1, least_cost=np.inf)
+                gradient += len(mistakes) / settings.batch * slope(mistakes, EARLY + 1, least_cost=np.inf)
             optimiser.step(gradient + engine.imitate(network, examples) if len(examples) else gradient)
-        progress.advance(_STEPS_PER_SEARCH)
+        progress.advance(settings.steps_per_search)
     return network
 
 
-def _mixed(lessons: list[Lesson], size: int, rng: np.random.Generator) -> Array:
-    """The examples (steps, n, width) of the steps up to the next search. A light lesson gets fewer than `size` rows."""
+def _mixed(lessons: list[Lesson], steps: int, size: int, rng: np.random.Generator) -> Array:
+    """The examples (steps, n, width) of so many steps. A light lesson gets fewer than `size` rows."""
     sizes = [size if lesson.weight >= 0.1 else size // 4 for lesson in lessons]
-    parts = [lesson.batches(_STEPS_PER_SEARCH, rows, rng) for lesson, rows in zip(lessons, sizes, strict=True)]
+    parts = [lesson.batches(steps, rows, rng) for lesson, rows in zip(lessons, sizes, strict=True)]
     for lesson, part in zip(lessons, parts, strict=True):
         part[..., -2] *= lesson.weight * sum(sizes) / part.shape[1]
-    return np.concatenate(parts, axis=1) if parts else np.empty((_STEPS_PER_SEARCH, 0, 0))
+    return np.concatenate(parts, axis=1) if parts else np.empty((steps, 0, 0))

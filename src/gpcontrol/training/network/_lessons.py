@@ -8,18 +8,11 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.teachers import AbstractTeacher, Outcome
-from gpcontrol.training.network._frame import Frame
-from gpcontrol.training.network._plans import ALIKE, Plans, saturation
+from gpcontrol.training.network._normalisation import Normalisation
+from gpcontrol.training.network._plans import Plans
+from gpcontrol.training.network._saturation import ALIKE, Saturation
+from gpcontrol.training.network._settings import NetworkSettings
 from gpcontrol.trials import Labeller
-
-# A later step of a plan looks less far ahead, so it is less like the law. Its weight is decay ** step + floor.
-_DECAY, _FLOOR = 0.7, 0.05
-# Errors below this many half-ranges count by their square, and larger ones by their size.
-_SOFTNESS = 0.02
-# A saturated label asks for this many half-ranges more, so that small errors still saturate. More rounds off the kink.
-_BEYOND = 0.05
-# The gain at rest is asked for at this distance, in features. Doubling it weighs like this share of the cost.
-_NEAR_REST, _GAIN_WEIGHT = 0.02, 0.02
 
 
 @dataclass(frozen=True)
@@ -31,20 +24,31 @@ class Lesson:
     weight: float = 1.0
 
     @classmethod
-    def of(cls, law: AbstractTeacher, plans: Plans, frame: Frame, *, whole: bool = False) -> Lesson:
+    def of(
+        cls,
+        teacher: AbstractTeacher,
+        plans: Plans,
+        normalisation: Normalisation,
+        settings: NetworkSettings,
+        *,
+        whole: bool = False,
+    ) -> Lesson:
         """The trusted steps of `plans`, or the `whole`. Where the teacher saturates, any input beyond is right."""
-        rows, margin = [], ALIKE * law.plant.inputs.radius
+        rows, margin = [], ALIKE * teacher.plant.inputs.radius
         steps = len(plans.inputs) if whole else plans.trusted
         for arguments, inputs in zip(plans.arguments[:steps], plans.inputs, strict=False):
-            window, moves = saturation(law, arguments, inputs)
-            if law.signature.previous:
-                window = np.clip(window[:, None], *(law.signature.split(arguments)[2] + moves[:, None]))
-            outputs = frame.outputs(arguments, inputs)
+            window = (saturation := Saturation.seen(teacher, arguments, inputs)).inputs
+            if teacher.signature.previous:
+                previous = teacher.signature.blocks(arguments).previous
+                window = np.clip(window[:, None], *(previous + saturation.moves[:, None]))
+            outputs = normalisation.outputs(arguments, inputs)
             at_least, at_most = inputs >= window[1] - margin, inputs <= window[0] + margin
-            low = np.where(at_most, -np.inf, outputs + _BEYOND * at_least)
-            high = np.where(at_least, np.inf, outputs - _BEYOND * at_most)
-            rows.append(np.hstack([frame.features(arguments), low, high, np.tile([1, _SOFTNESS], (len(low), 1))]))
-        return cls(np.vstack(rows), np.repeat(_DECAY ** np.arange(steps) + _FLOOR, plans.inputs.shape[1]))
+            low = np.where(at_most, -np.inf, outputs + settings.beyond * at_least)
+            high = np.where(at_least, np.inf, outputs - settings.beyond * at_most)
+            loss = np.tile([1, settings.softness], (len(low), 1))
+            rows.append(np.hstack([normalisation.features(arguments), low, high, loss]))
+        frequencies = settings.plan_decay ** np.arange(steps) + settings.plan_floor
+        return cls(np.vstack(rows), np.repeat(frequencies, plans.inputs.shape[1]))
 
     def __add__(self, other: Lesson) -> Lesson:
         return Lesson(np.vstack([self.examples, other.examples]), np.append(self.frequencies, other.frequencies))
@@ -54,21 +58,27 @@ class Lesson:
         return rng.choice(self.examples, (count, size), p=self.frequencies / self.frequencies.sum())
 
 
-def gain_at_rest(labeller: Labeller, frame: Frame, starts: Array, rng: np.random.Generator) -> list[Lesson]:
+def gain_at_rest(
+    labeller: Labeller, normalisation: Normalisation, starts: Array, settings: NetworkSettings, rng: np.random.Generator
+) -> list[Lesson]:
     """The teacher's inputs all round its steady states, for the parameters of `starts`. Empty if it gives none.
 
     Runs cost almost nothing there, so descent alone would let the gain drift, and with it the response to noise.
     """
-    signature = labeller.teacher.signature
-    box, is_parameter = signature.arguments, np.isin(signature.arguments.names, signature.parameters.names)
-    count = min(8 * len(box) * (3 if is_parameter.any() else 1), labeller.spare // 4)
-    directions = rng.normal(size=(count, len(box))) * ~is_parameter
-    directions *= _NEAR_REST / np.linalg.norm(directions, axis=1, keepdims=True)
-    arguments = frame.arguments(frame.features(rng.choice(starts, count)) * is_parameter + directions)
+    signature, plain = normalisation.signature, normalisation.plain
+    size, box = len(plain.arguments), signature.arguments
+    count = min(8 * size * (3 if len(signature.parameters) else 1), labeller.spare // 4)
+    directions = rng.normal(size=(count, size)) * ~normalisation.kept[:size]
+    directions *= settings.near_rest / np.linalg.norm(directions, axis=1, keepdims=True)
+    away, chosen = plain.blocks(directions / normalisation.scale[:size]), rng.choice(starts, count)
+    x, u = normalisation.parts(normalisation.resting(chosen))
+    previous = u + away.previous if signature.previous else None
+    arguments = signature.argument(x + away.states, signature.blocks(chosen).parameters, previous)
     labels = labeller(arguments := np.clip(arguments, box.low, box.high))
     if not (solved := labels.outcomes == Outcome.SOLVED).any():
         return []
-    features, outputs = frame.features(arguments[solved]), frame.outputs(arguments[solved], labels.inputs[solved])
-    size = np.sqrt(np.mean(outputs**2)) + 0.1 * _NEAR_REST
-    rows = np.hstack([features, outputs, outputs, np.tile([1 / size, 0.1 * size], (len(outputs), 1))])
-    return [Lesson(rows, np.ones(len(rows)), _GAIN_WEIGHT)]
+    outputs = normalisation.outputs(arguments[solved], labels.inputs[solved])
+    usual = np.sqrt(np.mean(outputs**2)) + 0.1 * settings.near_rest
+    loss = np.tile([1 / usual, 0.1 * usual], (len(outputs), 1))
+    rows = np.hstack([normalisation.features(arguments[solved]), outputs, outputs, loss])
+    return [Lesson(rows, np.ones(len(rows)), settings.gain_weight)]
