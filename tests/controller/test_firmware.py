@@ -50,7 +50,7 @@ def session(controller, count=600):
     rows[300:308, 0] = np.inf
     rows, run, results = rows.astype(controller.precision), controller.start(), []
     for row in rows:
-        u = run(*signals.split(row)[:2])
+        u = run(*np.split(row, [len(signals.states)]))
         results.append([*u, run.status, controller.compiled.check(run.argument[None])[0]])
     return rows, np.array(results, controller.precision)
 
@@ -97,7 +97,7 @@ def test_the_step_and_its_selftest_link_without_the_model(make, tmp_path):
 
 
 @needs_gcc
-@pytest.mark.parametrize(("test", "function"), [("selftest", "advance"), ("check_selftest", "outlook")])
+@pytest.mark.parametrize(("test", "function"), [("selftest", "model_equations"), ("check_selftest", "outlook")])
 def test_the_selftests_notice_a_model_that_is_slightly_off(test, function, tmp_path):
     sources = [path for path in complete(True).export_c(tmp_path, name="c") if path.suffix == ".c"]
     before, after = (tmp_path / "c_model.c").read_text().split(f"void c_{function}(")
@@ -187,7 +187,9 @@ def test_a_file_keeps_every_part_and_needs_no_heavy_library(tmp_path):
         ("formula check model outputs 0", [0]),
         ("formula check margins", [[0.0]] * 8),
         ("formula check latest", "1); abort(); (1"),
-        ("formula observer delay", 50),
+        ("formula observer delay", -1),
+        ("formula observer readings columns 0", 99),
+        ("formula observer covariance initial", [1.0]),
         ("vectors updates given", [[0.0]]),
         ("vectors checks codes", ["abort()"]),
     ],
@@ -201,3 +203,19 @@ def test_a_file_that_would_make_unsafe_c_is_refused(place, value, tmp_path):
     storage.write_document(tmp_path / "c.gpc", "controller", 2, content)
     with pytest.raises(gpc.Error, match="altered"):
         gpc.load(tmp_path / "c.gpc")
+
+
+@pytest.mark.parametrize("name", ["delay-and-load", "idle-input"])
+def test_stored_observers_of_format_2_give_the_recorded_bits_of_a_run_and_hear_the_input(name, tmp_path):
+    path = Path(__file__).with_name(f"format-2-{name}.gpc")
+    stored, (y, p) = gpc.load(path), ([0.1], [1.0] if name == "delay-and-load" else None)
+    assert len(stored.vectors["updates"]["given"]) == 60 and stored.compiled.reproduces(stored.vectors)
+    stored.save(tmp_path / "again.gpc")
+    assert gpc.load(tmp_path / "again.gpc").c_files("c") == stored.c_files("c")
+    idle, resumed, pushed = stored.start(), stored.start(previous_input=[2]), stored.start()
+    for run in (idle, resumed, pushed):
+        run(y, p)
+    assert resumed.argument[1] - idle.argument[1] == pytest.approx(0.4 if p else 0.13, abs=0.01)
+    pushed.input = pushed.input + 1
+    idle(y, p), pushed(y, p)
+    assert pushed.argument[1] - idle.argument[1] == pytest.approx(0.1, abs=1e-4)

@@ -27,11 +27,17 @@ class CompiledFormula:
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
-        source = standalone_c(formula, "controller", "state", "update", "binding", update=UPDATE)
+        source = standalone_c(formula, "controller", "update", "binding", update=UPDATE)
         scalars = "double, " * len(formula.box)
         declarations = f"void many(int64_t, double *, double *, int *); int one({scalars}void *); {UPDATE};"
         self.library = native.load(source, declarations, flags=UPDATE_FLAGS)
         self.feedback = CompiledFeedback(formula.interface, source, memory=np.concatenate(first_state(formula)[1:]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledFormula, (self.formula,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledFormula":
+        return self  # Nothing in it ever changes.
 
     def __call__(self, arguments: Array) -> Array:
         """The inputs (n, n_inputs) for `arguments` (n, n_args)."""
@@ -57,7 +63,7 @@ class CompiledFormula:
         return CompiledCheck(self.formula, self.formula.check)
 
     def start(self) -> Run:
-        return Run(self.formula, self.library)
+        return Run(self)
 
     def record(self) -> dict[str, Any]:
         """Known cases for self-tests. Most are where no input saturates, since a saturated one hides rounding."""
@@ -89,7 +95,7 @@ class CompiledFormula:
         """What one run makes of each row of `given`: the readings, then the parameters."""
         run, cases = self.start(), []
         for row in given:
-            u = run(*self.formula.interface.split(row)[:2])
+            u = run(*np.split(row, [len(self.formula.interface.states)]))
             cases.append((row.tolist(), run.argument.tolist(), u.tolist(), run.status))
         return dict(zip(("given", "arguments", "inputs", "statuses"), map(list, zip(*cases, strict=True)), strict=True))
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy import empty, ndarray  # Looking these up in `np` would slow every call.
+from numpy.typing import NDArray
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
@@ -18,7 +19,7 @@ from gpcontrol.controller._certificate import Certificate
 from gpcontrol.controller._compiled import CompiledFormula, read_vectors
 from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._formula import VERSION, Formula
-from gpcontrol.controller._run import Run
+from gpcontrol.controller._run import Run, Values
 from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.errors import Error
 from gpcontrol.loop import Feedback
@@ -72,10 +73,11 @@ class Controller:
         ffi, lib = self.compiled.library
         return lib.one, functools.partial(ffi._backend.from_buffer, ffi.typeof("char[]")), len(self.signature.inputs)
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: Values) -> Array:
         """The input (n_inputs,) for one argument (n_args,), or inputs (n, n_inputs) for a batch (n, n_args).
 
-        A mapping, a Series or a DataFrame is read by name.
+        A mapping, a Series or a DataFrame is read by name. In a mapping, a parameter with a preview may be its values
+        from now on: the last is held, and extra ones are ignored.
         Outside the box that was sampled, the input is that of the nearest point of the box.
         """
         one, pointer, count = self._binding
@@ -93,7 +95,7 @@ class Controller:
         """One argument (n_args,) or a batch (n, n_args), from whatever the user passed."""
         names = self.formula.box.names
         what = "The controller's argument"
-        arguments = np.atleast_1d(arrays.floats(what, arrays.by_name(what, x, names)))
+        arguments = np.atleast_1d(arrays.floats(what, self.signature.read(what, x)))
         if arguments.ndim > 2 or arguments.shape[-1] != len(names):
             raise Error(f"The controller takes {list(names)}, or a batch of those, but got shape {arguments.shape}.")
         return arguments
@@ -113,7 +115,13 @@ class Controller:
             raise Error(_OTHER_BITS)
         return self.compiled.check
 
-    def check(self, x: Any) -> Any:
+    @overload
+    def check(self, x: Sequence[float]) -> bool: ...
+
+    @overload
+    def check(self, x: Values) -> bool | NDArray[np.bool_]: ...
+
+    def check(self, x: Values) -> bool | NDArray[np.bool_]:
         """Whether the run from `x` on the model keeps every limit and arrives, as `NAME_check` finds by looking ahead.
 
         It is a bool for one argument (n_args,), and an array (n,) of them for a batch (n, n_args).
@@ -122,16 +130,29 @@ class Controller:
         accepted = look_ahead(np.atleast_2d(arguments)) == 0
         return accepted if arguments.ndim == 2 else bool(accepted[0])
 
-    def outlook(self, x: Any) -> Any:
+    @overload
+    def outlook(self, x: Sequence[float]) -> str: ...
+
+    @overload
+    def outlook(self, x: Values) -> str | list[str]: ...
+
+    def outlook(self, x: Values) -> str | list[str]:
         """What `check` finds, in words such as "the limits of angle would break". For a batch it is a list."""
         arguments = self._arguments(x)
         words = list(self._look_ahead.check.verdicts.values())
         found = [words[code] for code in self._look_ahead(np.atleast_2d(arguments))]
         return found if arguments.ndim == 2 else found[0]
 
-    def start(self) -> Run:
-        """A fresh run of the shipped loop. Call it once a period with the readings: `run(y)`, or `run(y, p)`."""
-        return self.compiled.start()
+    def start(self, *, previous_input: Values | None = None) -> Run:
+        """A fresh run of the shipped loop. Call it once a period with the readings: `run(y)`, or `run(y, p)`.
+
+        With `previous_input` it is `NAME_resume`: the plant is running under that input, which is also on its way over
+        any delay. Otherwise it is `NAME_init`, for which that is the input nearest to zero.
+        """
+        run = self.compiled.start()
+        if previous_input is not None:
+            run.input = arrays.vector("previous_input", previous_input, self.signature.inputs.names)
+        return run
 
     def feedback(self) -> Feedback:
         """The certified code, for a closed loop."""

@@ -7,7 +7,6 @@ from gpcontrol import expr, native
 from gpcontrol.controller import _step, _update
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._look_ahead import check_routine
-from gpcontrol.controller._stack import stack_bytes
 from gpcontrol.errors import Error
 
 _RESERVED = """alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
@@ -42,12 +41,10 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
         model += ["check"]
     opening = _render("opening.c.j2", context)
     code = {ending: opening + _code(parts, context) for ending, parts in ((".c", step), ("_model.c", model)) if parts}
-    entries = ["step", "update"]
-    stack = {entry: stack_bytes("".join(code.values()), f"{name}_{entry}", formula.precision) for entry in entries[1:]}
-    step_stack = expr.stack_bytes(_step.step_routine(formula), formula.precision)
-    stack = {"step": step_stack} | {entry: size + step_stack for entry, size in stack.items()}
+    entries = {"step": _step.step_routine(formula), "update": _update.update_code(formula).update}
     if formula.check is not None:
-        stack["check"] = expr.stack_bytes(check_routine(formula), formula.precision)
+        entries["check"] = check_routine(formula)
+    stack = {entry: expr.stack_bytes(routine, formula.precision) for entry, routine in entries.items()}
     files = {
         ".c": code[".c"],
         ".h": _render("controller.h.j2", context | {"stack": stack}),
@@ -61,7 +58,8 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
 
 def standalone_c(formula: Formula, name: str, *more: str, **context: Any) -> str:
     """The definition of `NAME_step` that needs no other file, followed by `more` parts."""
-    return _code(["step", *more], context | _context(formula, name))
+    state = expr.c_record(_update.state_record(formula), name, formula.precision) if "update" in more else ""
+    return state + _code(["step", *more], context | _context(formula, name))
 
 
 def rendered(template: str, formula: Formula, name: str, **context: Any) -> str:
@@ -70,20 +68,15 @@ def rendered(template: str, formula: Formula, name: str, **context: Any) -> str:
 
 
 def _code(parts: list[str], context: dict[str, Any]) -> str:
-    """The step if it is among the parts, then these templates and the functions that they call."""
+    """The routines that are among the parts, and then the templates."""
     name, precision = context["name"], context["precision"]
-    step, check = (
-        _step.step_routine(context["formula"]),
-        [check_routine(context["formula"])] if "check" in parts else [],
-    )
-    defined = [step] * ("step" in parts) + check
+    formula, step = context["formula"], _step.step_routine(context["formula"])
+    defined = [step] if "step" in parts else []
+    defined += _update.update_code(formula) if "update" in parts else ()
+    defined += [check_routine(formula)] if "check" in parts else []
     routines = expr.c_source(defined, name, precision, elsewhere=[] if "step" in parts else [step])
-    templates = [part for part in parts if part not in ("step", "check")]
-    templates = ["helpers"] * bool(templates) + templates
-    code = "".join(_render(f"{part}.c.j2", context | {"parts": parts}) for part in templates)
-    blocks = expr.with_elementary(code, precision=precision, prefix=f"{name}_math", vectorised=False)
-    called = blocks[: len(blocks) - len(code)].split("\n\n")[1:]
-    return routines + "".join(f"\n{block}\n" for block in called if block not in routines) + code
+    templates = [part for part in parts if part not in ("step", "update", "check")]
+    return routines + "".join(_render(f"{part}.c.j2", context) for part in templates)
 
 
 def _render(template: str, context: dict[str, Any]) -> str:
@@ -92,7 +85,7 @@ def _render(template: str, context: dict[str, Any]) -> str:
 
 def _context(formula: Formula, name: str) -> dict[str, Any]:
     return {
-        **_update.context(formula),
+        **_update.context(formula, name),
         "formula": formula,
         "name": check_name(name),
         "real": native.C_TYPES[formula.precision],

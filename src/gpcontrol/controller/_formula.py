@@ -7,7 +7,7 @@ its rate limits and within the plant's constraints, in this order.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.plant import Signals, Signature
 
 if TYPE_CHECKING:
-    from gpcontrol.observer import Observer
+    from gpcontrol.observer import AbstractObserver
     from gpcontrol.plant import Plant
 
 VERSION = 3
@@ -30,10 +30,10 @@ VERSION = 3
 _LAWS: dict[str, type[KernelLaw | RidgeLaw]] = {"kernels": KernelLaw, "ridges": RidgeLaw}
 
 
-def _read_observer(content: Mapping[str, Any], signature: Signature) -> Observer:
-    from gpcontrol.observer import Observer
+def _read_observer(content: Mapping[str, Any], signature: Signature) -> AbstractObserver:
+    from gpcontrol.observer import Format2Observer, Observer
 
-    return Observer.from_json(content, signature)
+    return (Format2Observer if "advance" in content else Observer).from_json(content, signature)
 
 
 # The parts that a formula may lack, and how each is read from a file.
@@ -67,7 +67,7 @@ class Formula:
     limits: Array
     moves: Array
     constraints: InputConstraints | None = None
-    observer: Observer | None = None
+    observer: AbstractObserver | None = None
     check: Check | None = None
     version: int = VERSION
     resting: expr.Graph | None = None
@@ -99,12 +99,8 @@ class Formula:
 
     @property
     def interface(self) -> Signature:
-        """The signals of `NAME_update`: `states` are the readings, and `parameters` those that the user sets."""
-        if self.observer is None:
-            return self.signature
-        return replace(
-            self.signature, states=self.observer.outputs, parameters=self.observer.parameters, previous=False
-        )
+        """The signals of `NAME_update`: `states` are the readings, and `given` is the array `p`."""
+        return self.signature if self.observer is None else self.observer.interface
 
     @property
     def size(self) -> int:

@@ -1,32 +1,44 @@
 """The shipped loop, one period at a time from Python."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpcontrol import arrays, native
+from gpcontrol import arrays
 from gpcontrol.arrays import Array
-from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._update import first_state
 from gpcontrol.errors import Error
+
+if TYPE_CHECKING:
+    from gpcontrol.controller._compiled import CompiledFormula
+
+Values = ArrayLike | Mapping[str, ArrayLike]
+"""Numbers in the order of their signals, or by name."""
 
 
 class Run:
     """One `NAME_state` of the exported C. Each call is a `NAME_update`, and returns the input (n_inputs,).
 
+    A copy, deep or not, and a pickled run go on from the same state, each by itself.
+
     Attributes:
-        status: What the last update returned. It is 2 if a reading or a parameter was not finite, and so was skipped.
+        status: What the last update returned. The loop is sound if it is 0 or 1.
         memory: The whole state, as one vector.
     """
 
-    def __init__(self, formula: Formula, library: native.Library) -> None:
-        self._signals, self._arguments, self._library = formula.interface, len(formula.box), library
+    def __init__(self, compiled: CompiledFormula) -> None:
+        formula, self._compiled, self._library = compiled.formula, compiled, compiled.library
+        self._signals, self._arguments = formula.interface, len(formula.box)
         self.memory = np.concatenate(first_state(formula))
         self.status = 0
         # Making a pointer costs more than an update, so each call copies through the same arrays.
-        self._names = self._signals.states.names, self._signals.parameters.names
+        self._names = self._signals.states.names, self._signals.given.names
         self._buffers = [np.empty(len(names)) for names in (*self._names, self._signals.inputs.names)]
-        self._pointers = [library.pointer(buffer) for buffer in self._buffers]
+        self._pointers = [self._library.pointer(buffer) for buffer in self._buffers]
 
     @property
     def input(self) -> Array:
@@ -34,7 +46,7 @@ class Run:
         return self.memory[: len(self._signals.inputs)].copy()
 
     @input.setter
-    def input(self, value: Any) -> None:
+    def input(self, value: Values) -> None:
         self.memory[: len(self._signals.inputs)] = arrays.vector("input", value, self._signals.inputs.names)
 
     @property
@@ -42,13 +54,19 @@ class Run:
         """What the law was given last (n_args,), which is what `Controller.check` takes."""
         return self.memory[len(self._signals.inputs) :][: self._arguments].copy()
 
-    def __call__(self, y: Any, p: Any = None) -> Array:
+    def __call__(self, y: Values, p: Values | None = None) -> Array:
+        """`y` are the readings, and `p` the parameters. By name, one with a preview may be its values from now on."""
         (readings, parameters, u), library = self._buffers, self._library
         readings[:] = _values("The readings", y, self._names[0])
         if p is not None or len(parameters):
+            if self._signals.preview and p is not None:
+                p = self._signals.read("The parameters", p, given=True)
             parameters[:] = _values("The parameters", () if p is None else p, self._names[1])
         self.status = library.lib.update(library.ffi.NULL, library.pointer(self.memory), *self._pointers)
         return u.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self._compiled,), {"memory": self.memory.copy(), "status": self.status}
 
 
 def _values(what: str, given: Any, names: tuple[str, ...]) -> Array:

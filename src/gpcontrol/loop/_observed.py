@@ -1,7 +1,7 @@
 """An observer in front of a controller that has none of its own, as one feedback that reads the outputs.
 
 The observer must hear of each input as the actuator saturated it. The loop tells a controller that in the next period,
-so each period begins by remembering the last, with the parameters that held then.
+and in the first period it tells the input from before the run.
 """
 
 from __future__ import annotations
@@ -15,49 +15,44 @@ import numpy as np
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.loop._protocol import UPDATE, CompiledFeedback, Feedback, PythonFeedback
-from gpcontrol.observer import Observer
+from gpcontrol.observer import AbstractObserver
+from gpcontrol.plant import Signature
 
-_ESTIMATE = "int estimate(double *memory, const double *last, const double *y, const double *p, double *argument)"
 
-
-def observed(feedback: Feedback, observer: Observer) -> Feedback:
+def observed(feedback: Feedback, observer: AbstractObserver) -> Feedback:
     """`feedback`, given what the `observer` makes of the readings."""
-    signature = replace(feedback.signature, states=observer.outputs, parameters=observer.parameters, previous=True)
-    memory = np.concatenate([observer.initial, np.zeros(len(observer.parameters) + 1)])
+    signature = replace(observer.interface, previous=True)
+    observing = expr.c_source([observer.observe], "observer", "float64")
     if isinstance(feedback, CompiledFeedback):
-        source = _source(observer, feedback)
-        return CompiledFeedback(signature, source, feedback.numbers, np.concatenate([feedback.memory, memory]))
-    start = functools.partial(_ObservedRun, feedback, _source(observer, None), len(observer.outputs), memory)
+        context = {"observer": observer, "observing": observing, "feedback": feedback, "update": UPDATE}
+        source = native.render("gpcontrol.loop", "observed.c.j2", **context)
+        return CompiledFeedback(signature, source, feedback.numbers, np.append(feedback.memory, observer.initial))
+    start = functools.partial(_ObservedRun, feedback, signature, observing, observer.initial)
     return PythonFeedback(signature, start, feedback.copied)
-
-
-def _source(observer: Observer, feedback: CompiledFeedback | None) -> str:
-    source = native.render(
-        "gpcontrol.loop", "observed.c.j2", observer=observer, feedback=feedback, estimate=_ESTIMATE, update=UPDATE
-    )
-    return expr.with_elementary(source, prefix="observer_math", vectorised=False)
 
 
 @functools.lru_cache(maxsize=8)
 def _library(source: str) -> native.Library:
-    return native.load(source, f"{_ESTIMATE};")
+    return native.load(source, "int observer_observe(double *, double *, double *, double *, double *);")
 
 
 class _ObservedRun:
-    """One run of a controller in Python, behind the compiled observer."""
+    """One run of a controller in Python, behind the compiled observer. It is called with an `outer` argument."""
 
-    def __init__(self, law: PythonFeedback, source: str, outputs: int, memory: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, law: PythonFeedback, outer: Signature, source: str, memory: Array, rng: np.random.Generator
+    ) -> None:
         self._law: Callable[[Array], object] = law.start(rng)
-        self._signature, self._library = law.signature, _library(source)
-        self._outputs, self._memory = outputs, memory.copy()
+        self._inner, self._library, self._memory = law.signature, _library(source), memory.copy()
+        self._places = outer.places["previous"], outer.places["states"], outer.given_places
 
     @property
     def events(self) -> object:
         return getattr(self._law, "events", None)
 
     def __call__(self, reading: Array) -> object:
-        signature, pointer = self._signature, self._library.pointer
-        y, p, last = np.split(reading, [self._outputs, len(reading) - len(signature.inputs)])
-        argument = np.empty(len(signature.states) + len(signature.parameters))
-        self._library.lib.estimate(*map(pointer, (self._memory, last, y, p, argument)))
-        return self._law(np.concatenate([argument, last]) if signature.previous else argument)
+        (last, y, p), argument = (reading[places] for places in self._places), np.empty(len(self._inner.arguments))
+        self._library.lib.observer_observe(*map(self._library.pointer, (self._memory, last, y, p, argument)))
+        if self._inner.previous:
+            argument[self._inner.places["previous"]] = last
+        return self._law(argument)

@@ -1,42 +1,49 @@
-"""Designing an observer from a model: an extended Kalman filter with nothing to tune.
+"""Designing an observer from a model, with nothing to tune.
 
-The estimate holds the model's states, and each parameter that the model draws and the law takes, as a slow random walk
-within its limits. It is in the user's units; its covariance is in half-ranges of the limits, so that float32 holds it.
-
-Every number in the filter stays finite by construction, whatever it is fed. A reading that is not finite or far out of
-range is skipped. The model is evaluated only within the limits, where it is known to be finite, and is continued along
-its slope beyond them. The estimate, the slopes and the variances are all bounded.
+The noise of the filter is the model's, with a floor, since no plant is exactly its model. An estimated parameter is a
+slow random walk. The rest follows from simulating the filter's errors (`_errors`) at places where runs start, and at
+places anywhere within the limits: how long it needs to converge, what a surprise is, and which kind of gain will do.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
-import casadi as ca
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.model import UncertainPlant
+from gpcontrol.observer import _errors
+from gpcontrol.observer._equations import REACH
+from gpcontrol.observer._errors import Errors, History
 from gpcontrol.observer._expected import expected
-from gpcontrol.observer._factors import Factors, advanced, measured
+from gpcontrol.observer._gain import Covariance, Schedule
+from gpcontrol.observer._linearised import Jacobians, Linearised, Places
+from gpcontrol.observer._monitor import GATE, LEAST_NOISE, NEVER, Sensors
 from gpcontrol.observer._observability import unobservable
 from gpcontrol.observer._observer import Observer
 from gpcontrol.plant import Past, Plant, Signals, Signature
 
-MAX_ESTIMATES = 32
+MAX_STATES, MAX_ESTIMATES = 64, 80
 
-# A parameter's step, in half-ranges. A longer one follows a changing load sooner, and lets more noise through.
+# A parameter's step, in half-ranges. A longer one follows a drifting load sooner, and lets more noise through.
 _WALK = 0.004
-# The least noise of a step and of a reading, in half-ranges, so that a filter of exact signals keeps listening.
-_LEAST_PROCESS_NOISE, _LEAST_SENSOR_NOISE = 1e-6, 1e-5
-# An estimate stays within this many half-ranges of the middle of its limits. A reading beyond that, by more than so
-# many standard deviations of its error, is taken for a fault.
-_REACH, _DEVIATIONS = 3.0, 6.0
-# A scaled slope beyond this is that of a singularity, such as a root at zero, and is taken as zero.
-_STEEPEST = 1e6
+# A step is never surer than an input that is off by this share of its half-range would leave it.
+_INPUT_ERROR = 0.005
+# The least noise of a step, and the least doubt of a start, in half-ranges.
+_LEAST_PROCESS_NOISE, _LEAST_DOUBT = 1e-5, 1e-4
+# A model that is off by this share is still a sound one, and so is a sensor with this noise, in half-ranges.
+_MODEL_ERROR, _TOLERATED_NOISE = 0.05, 0.01
+# By so much, in half-ranges, an unstable plant may be thought to have moved before its still sensor counts as frozen.
+_UNSEEN = 0.08
+# The covariance of at most so many entries costs little, and is always kept.
+_SMALL = 8
+# A schedule is watched for at least so many steps, so that a slow divergence shows.
+_WATCHED = 200
+# The readings over which the onset of a change of load is followed, to find how fast it can move one.
+_ONSET = 2
 _PLACES = 16
 _MOVING = 0.1  # Of the spread of a start. By about so much its past values differ from each other.
 
@@ -54,14 +61,65 @@ def design_observer(
 
     Args:
         start: The box in which runs start. A state that it does not name may start anywhere within its limits.
-        starts: Drawn starts (n, n_states) of the model's states, which say more than a box.
+        starts: Drawn starts (n, n_states) of the model's states. They say more than a box, and replace it.
         disturbance: A bound (n_states,) on what is added to each of the model's states, besides its noise.
         told: Parameters that the user sets although the model would draw them.
 
     Raises:
         Error: The outputs cannot tell a state or a parameter that the law takes.
     """
-    plant = model.plant
+    plant, rng, taken = model.plant, np.random.default_rng(0), signature.parameters.names
+    estimated = [name for name in taken if name in model.drawn and name not in told]
+    parameters = signature.parameters.only([name for name in taken if name not in estimated])
+    parameters += plant.parameters.only([n for n in plant.parameters.names if n not in (*taken, *model.drawn)])
+    box = plant.states + plant.parameters.only(estimated)
+    _check(plant, signature, box)
+
+    mean = expected(model, taken)
+    linearised = Linearised(model, mean, box, parameters, signature.inputs)
+    anywhere = Places(*(signals.sample(rng, _PLACES) for signals in (box, parameters, signature.inputs)))
+    hidden = _hidden(linearised, anywhere, len(plant.states))
+    _refuse_hidden(model, [name for name, each in zip(box.names, hidden, strict=True) if each], signature)
+
+    first, doubt, starts = _first_states(model, start, starts, rng)
+    loads = np.array([model.drawn_means[name] for name in estimated])
+    starting = anywhere._replace(z=np.hstack([rng.choice(starts, _PLACES), np.tile(loads, (_PLACES, 1))]))
+    first = _telling(linearised, np.append(first, loads), starting)
+    prior = np.diag(np.append(0 * plant.states.radius, mean.parameter_variance[[*map(model.drawn.index, estimated)]]))
+    prior[: len(doubt), : len(doubt)] = doubt
+    prior /= np.outer(box.radius, box.radius)
+    prior += np.diag(np.maximum(_LEAST_DOUBT**2 - np.diag(prior), 1e-12 * np.diag(prior)))
+
+    usual, far = (linearised.at(places) for places in (starting, anywhere))
+    variance = (mean.variance + (0 if disturbance is None else disturbance**2)) / plant.states.radius**2
+    noise = np.append(variance, np.full(len(estimated), _WALK**2))
+    noise = np.maximum(noise, _INPUT_ERROR**2 * np.sum(usual.inputs**2, axis=2).mean(axis=0))
+    error = np.hypot(model.measurement_std, model.sensor_offset_std) / plant.outputs.radius
+    levels = np.maximum(noise, _LEAST_PROCESS_NOISE**2), np.maximum(error, LEAST_NOISE) ** 2
+    # Where a sensor says far more than the starts do, its first reading is taken whole, wherever the plant is.
+    for state, sensor in zip(plant.output_states, levels[1], strict=True):
+        if state is not None and prior[state, state] > GATE**2 * sensor:
+            prior[state, state] = max(prior[state, state], 1 / 3)
+    typical = Errors(usual.mean(), *levels, np.asarray(plant.sample_every))
+    there, elsewhere = (replace(typical, jacobians=each) for each in (usual, far))
+    if linearised.is_linear:
+        there = elsewhere = typical
+    gain, stand_in, settling, history = _gain(typical, there, elsewhere, prior, len(plant.states))
+    sensors = _sensors(plant, there, far, history, linearised.change(anywhere), len(plant.states))
+    return Observer(
+        *(signature, plant.outputs, parameters, plant.states.names, tuple(estimated), plant.delay),
+        box=box,
+        first=first,
+        dynamics=linearised.dynamics(starting),
+        readings=linearised.readings(),
+        sensors=sensors,
+        gain=gain,
+        settling=settling,
+        stand_in=stand_in,
+    )
+
+
+def _check(plant: Plant, signature: Signature, box: Signals) -> None:
     for name in signature.states.names:
         if name not in plant.states.names:
             raise Error(f"The controller reads {name!r}, but the plant's states are {list(plant.states.names)}.")
@@ -70,153 +128,138 @@ def design_observer(
             f"The controller drives {list(signature.inputs.names)}, but the plant's inputs are "
             f"{list(plant.inputs.names)}. Signals are matched by name."
         )
-    taken = signature.parameters.names
-    estimated = [name for name in taken if name in model.drawn and name not in told]
-    parameters = signature.parameters.only([name for name in taken if name not in estimated])
-    parameters += plant.parameters.only([n for n in plant.parameters.names if n not in (*taken, *model.drawn)])
-    box = plant.states + plant.parameters.only(estimated)
-    if len(box) > MAX_ESTIMATES:
+    if len(plant.states) > MAX_STATES or len(box) > MAX_ESTIMATES:
         raise Error(
-            f"The observer would estimate {len(box)} states and parameters, but the limit is {MAX_ESTIMATES}. "
-            "Use a smaller model."
+            f"The observer would estimate {len(plant.states)} states and {len(box) - len(plant.states)} parameters, "
+            f"but the limit is {MAX_STATES} states, and {MAX_ESTIMATES} with the parameters. Use a smaller model."
         )
 
-    mean_step, variance, parameter_variance = expected(model, taken)
-    kalman = _Filter(model, mean_step, box, parameters, signature.inputs)
-    kalman.refuse_unobservable(signature.arguments.names)
-    variance = variance + (0 if disturbance is None else disturbance**2)
-    noise = np.append(variance / plant.states.radius**2, np.full(len(estimated), _WALK**2))
 
-    bounds = plant.states.limits | ({} if start is None else start.limits)
-    prior = Signals(plant.states.names, *np.transpose([bounds[name] for name in plant.states.names]))
-    spread = model.start_std**2 + (0 if model.start_factor is None else np.sum(model.start_factor**2, axis=1))
-    first = np.append(prior.centre if starts is None else starts.mean(axis=0), [model.typical_parameters[name] for name in estimated])
-    drawn = [model.drawn.index(name) for name in estimated]
-    doubt, links = _starting_doubt(plant, prior)
-    doubt = np.append(doubt + spread, parameter_variance[drawn])
-    linked = [links.get(pair, 0.0) for pair in kalman.pairs]
-    idle = plant.idle_input[[plant.inputs.index(name) for name in signature.inputs.names]]
-    initial = np.concatenate([first, doubt / box.radius**2, linked, np.tile(idle, plant.delay)])
-    graphs = kalman.correct(), kalman.predict(), kalman.advance(np.maximum(noise, _LEAST_PROCESS_NOISE**2))
-    names = plant.states.names, tuple(estimated)
-    return Observer(signature, plant.outputs, parameters, *names, plant.delay, initial, *graphs)
+def _hidden(linearised: Linearised, places: Places, states: int) -> np.ndarray:
+    """The entries that no place tells. A run has one value of each parameter, which hides their products."""
+    z = places.z.copy()
+    z[:, states:] = z[0, states:]
+    jacobians = linearised.at(places._replace(z=z))
+    return unobservable(jacobians.transition, jacobians.outputs)
 
 
-def _starting_doubt(plant: Plant, prior: Signals) -> tuple[Array, dict[tuple[int, int], float]]:
-    """Factors of the covariance of a start in the box `prior`: `D` (n_states,) in the user's units, and entries of `U`.
+def _refuse_hidden(model: UncertainPlant, hidden: list[str], signature: Signature) -> None:
+    if names := [name for name in hidden if name in signature.arguments.names]:
+        drawn = [name for name in names if name in model.drawn]
+        remedy = f", or take one of {drawn} out of the controller with plant.fix({{...}})" if drawn else ""
+        raise Error(
+            f"The controller takes {names}, which cannot be observed from the outputs "
+            f"{list(model.plant.outputs.names)}: other values would give the same readings. Add a sensor to "
+            f"outputs={remedy}."
+        )
 
-    A signal and its past values are nearly one unknown, which the oldest carries. Taken as unrelated, they would be
-    blamed for the first errors, and leave their limits.
+
+def _first_states(
+    model: UncertainPlant, start: Signals | None, starts: Array | None, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """The mean (n_states,) and the covariance of the starts in the user's units, and some of them (n, n_states).
+
+    A signal and its past values are nearly one unknown. Taken as unrelated, they would be blamed for the first errors.
     """
-    doubt, links, states = prior.radius**2 / 3, dict[tuple[int, int], float](), plant.states
+    plant, states = model.plant, model.plant.states
+    if starts is None:
+        bounds = states.limits | ({} if start is None else start.limits)
+        box = Signals(states.names, *np.transpose([bounds[name] for name in states.names]))
+        mean, covariance, starts = box.centre, np.diag(box.radius**2 / 3), box.sample(rng, _PLACES)
+    else:
+        mean = starts.mean(axis=0)
+        covariance = (starts - mean).T @ (starts - mean) / len(starts)
     for signal, count in plant.lags.items():
-        ages = range(signal not in states.names, count + 1)
-        *newer, oldest = chain = [states.index(Past(signal, age).name) for age in ages]
-        shared = doubt[chain].min()
-        doubt[newer], doubt[oldest] = _MOVING**2 * shared, shared
-        links |= {(i, oldest): states.radius[oldest] / states.radius[i] for i in newer}
-    return doubt, links
+        chain = [states.index(Past(signal, age).name) for age in range(signal not in states.names, count + 1)]
+        shared = np.diag(covariance)[chain].min()
+        covariance[chain] = covariance[:, chain] = 0
+        covariance[np.ix_(chain, chain)] = shared * (1 + _MOVING**2 * np.diag(np.arange(len(chain)) < len(chain) - 1))
+    spread = model.start_std**2 + (0 if model.start_factor is None else np.sum(model.start_factor**2, axis=1))
+    return mean, covariance + np.diag(spread), starts
 
 
-class _Filter:
-    """The filter's steps as expressions of a belief: the estimate `z`, within the `box`, and its `factors`.
+def _telling(linearised: Linearised, mean: Array, starts: Places) -> Array:
+    """The `mean` of the starts, unless the readings tell less there than at a start, as at a quaternion of zero."""
 
-    Attributes:
-        pairs: The entries of `U` that are kept. Those between parts of the plant that never meet stay zero.
+    def hidden(z: Array) -> int:
+        jacobians = linearised.at(starts._replace(z=np.tile(z, (len(starts.z), 1))))
+        return int(unobservable(jacobians.transition, jacobians.outputs).sum())
+
+    nearest = starts.z[np.argmin(np.sum(((starts.z - mean) / (starts.z.std(axis=0) + 1e-300)) ** 2, axis=1))]
+    return np.asarray(mean if linearised.is_linear or hidden(mean) <= hidden(nearest) else nearest)
+
+
+def _gain(
+    typical: Errors, there: Errors, elsewhere: Errors, prior: Array, states: int
+) -> tuple[Covariance | Schedule, Schedule | None, int, History]:
+    """The gain, a stand-in for it if it is a large covariance, the steps that it needs, and the Kalman filter's run.
+
+    The three errors are at the typical start, at some starts, and at places within the limits. The steps are those of
+    a plant that may be anywhere, as it is when another controller has been acting.
     """
-
-    def __init__(self, model: UncertainPlant, step: ca.Function, box: Signals, given: Signals, inputs: Signals) -> None:
-        plant = model.plant
-        self.model, self.box, self.given, self.inputs, self.n = model, box, given, inputs, len(plant.states)
-        self.z, self.p, self.u = (ca.SX.sym("a", len(signals)) for signals in (box, given, inputs))
-        named = dict(zip((box + given + inputs).names, ca.vertcat(self.z, self.p, self.u).elements(), strict=True))
-        named = model.typical_parameters | named
-        arguments = [
-            ca.vertcat(ca.SX(0, 1), *map(named.get, s.names)) for s in (plant.states, plant.inputs, plant.parameters)
-        ]
-        self.following = ca.vertcat(step(*arguments), self.z[self.n :, :])
-        self.readings = plant.sensors(arguments[0], plant.idle_input)
-
-        uses = np.array(ca.DM(ca.jacobian_sparsity(ca.vertcat(self.following, self.readings), self.z), 1))
-        uses[: len(box)] += np.eye(len(box))
-        part = connected_components(uses.T @ uses)[1]
-        self.pairs = [(i, j) for j in range(len(box)) for i in range(j) if part[i] == part[j]]
-        self.factors = Factors(ca.densify(ca.SX.eye(len(box))), ca.SX.sym("d", len(box)))
-        for pair in self.pairs:
-            self.factors.u[pair] = ca.SX.sym("u")
-        self.belief = self._packed(self.z, self.factors)
-
-    def correct(self) -> expr.Graph:
-        outputs, z, factors, skipped = self.model.plant.outputs, self.z, self.factors, ca.SX(0)
-        y = ca.SX.sym("y", len(outputs))
-        errors = np.hypot(self.model.measurement_std, self.model.sensor_offset_std) / outputs.radius
-        for k, error in enumerate(np.maximum(errors, _LEAST_SENSOR_NOISE)):
-            value, slope = self._linearised(self.readings[k], outputs.radius[k : k + 1], z)
-            used = ca.fabs(y[k] - outputs.centre[k]) <= (_REACH + _DEVIATIONS * error) * outputs.radius[k]
-            factors, gain = measured(factors, slope, error**2, used)
-            z = z + self.box.radius * gain * ca.if_else(used, (y[k] - value) * (1 / outputs.radius[k]), 0)
-            skipped += 1 - used
-        z[self.n :, :] = _clipped(z, self.box.low, self.box.high)[self.n :, :]
-        return _graph([self.belief, y], [self._packed(z, factors), skipped])
-
-    def predict(self) -> expr.Graph:
-        inside = self._inside(self.following, self.z)
-        following = ca.substitute(self.following, self.z, inside) + (self.z - inside)
-        return _graph([self.z, self.p, self.u], [self._within_reach(following)])
-
-    def advance(self, noise: Array) -> expr.Graph:
-        following, transition = self._linearised(self.following, self.box.radius, self.z)
-        factors = advanced(self.factors, transition, noise, _REACH**2)
-        return _graph([self.belief, self.p, self.u], [self._packed(self._within_reach(following), factors)])
-
-    def refuse_unobservable(self, wanted: Collection[str]) -> None:
-        box, outputs, rng = self.box, self.model.plant.outputs, np.random.default_rng(0)
-        points = [signals.sample(rng, _PLACES) for signals in (box, self.given, self.inputs)]
-        points[0][:, self.n :] = points[0][0, self.n :]  # A run has one value of each, which hides their products.
-        slopes = [
-            self._linearised(values, signals.radius, self.z)[1].T
-            for values, signals in ((self.following, box), (self.readings, outputs))
-        ]
-        found = expr.evaluate(ca.Function("slopes", [self.z, self.p, self.u], slopes), *points)
-        unknown = unobservable(*(values.reshape(_PLACES, -1, len(box)) for values in found))
-        if names := [name for name, hidden in zip(box.names, unknown, strict=True) if hidden and name in wanted]:
-            drawn = [name for name in names if name in self.model.drawn]
-            remedy = f", or take one of {drawn} out of the controller with plant.fix({{...}})" if drawn else ""
-            raise Error(
-                f"The controller takes {names}, which cannot be observed from the outputs {list(outputs.names)}: "
-                f"other values would give the same readings. Add a sensor to outputs={remedy}."
-            )
-
-    def _linearised(self, values: ca.SX, radius: Array, at: ca.SX) -> tuple[ca.SX, ca.SX]:
-        """An expression of `z` at another estimate, and its Jacobian there in half-ranges."""
-        inside, scale = self._inside(values, at), self.box.radius / radius[:, None]
-        slope = ca.densify(ca.jacobian(values, self.z))
-        for i, j in np.ndindex(*scale.shape):
-            if not slope[i, j].is_constant():
-                slope[i, j] = ca.if_else(ca.fabs(slope[i, j]) < _STEEPEST / scale[i, j], slope[i, j], 0)
-        value, slope = ca.substitute([values, slope], [self.z], [inside])
-        return value + slope @ (at - inside), slope * scale
-
-    def _inside(self, values: ca.SX, at: ca.SX) -> ca.SX:
-        """`at`, moved within the limits of each state in which `values` are not linear."""
-        curved = ca.which_depends(ca.vec(ca.jacobian(values, self.z[: self.n])), self.z[: self.n], 1, False)
-        moved, columns = ca.SX(at), np.flatnonzero(curved).tolist()
-        moved[columns, :] = _clipped(at, self.box.low, self.box.high)[columns, :]
-        return moved
-
-    def _within_reach(self, z: ca.SX) -> ca.SX:
-        states = self.model.plant.states
-        reach = _REACH * states.radius
-        return ca.vertcat(_clipped(z[: self.n], states.centre - reach, states.centre + reach), self.z[self.n :, :])
-
-    def _packed(self, z: ca.SX, factors: Factors) -> ca.SX:
-        return ca.vertcat(z, factors.d, *(factors.u[pair] for pair in self.pairs))
+    best, anywhere = there.kalman(prior), np.eye(len(prior)) / 3
+    nominal = best if there is typical else typical.kalman(prior)
+    variances = there.under(best.gains, anywhere)
+    kept = Covariance(states, typical.noise, *map(Covariance.packed, (prior, nominal.last[0])))
+    if len(prior) <= _SMALL:
+        return kept, None, _errors.settling(variances), best
+    if there is not typical:  # A schedule cannot follow the Jacobians, so their spread is noise to it.
+        spread = there.jacobians.transition - typical.jacobians.transition
+        typical = replace(typical, noise=typical.noise + np.sum(spread @ nominal.last * spread, axis=2).mean(axis=0))
+        nominal = typical.kalman(prior)
+    schedule = typical.schedule(prior, nominal)
+    gains = _errors.gains_of(schedule, max(len(best.gains), 2 * int(schedule.ages[-1]), _WATCHED))
+    scheduled = there.under(gains, anywhere)
+    if np.all(typical.period == 1) and _errors.does_as_well(scheduled, variances):
+        ends = scheduled if elsewhere is there else elsewhere.under(gains, anywhere)
+        if np.all(ends[-1] <= GATE**2 * scheduled[-1].max(axis=0)):
+            return schedule, None, _errors.settling(scheduled), best
+    return kept, schedule, _errors.settling(variances), best
 
 
-def _clipped(values: ca.SX, low: Array, high: Array) -> ca.SX:
-    """A value that is not a number becomes `low`."""
-    return ca.fmin(ca.fmax(values, low), high)
+def _sensors(plant: Plant, errors: Errors, far: Jacobians, history: History, change: Array, states: int) -> Sensors:
+    """`far` and `change` (k, n_states) are the Jacobians, and what a step does, anywhere within the limits."""
+    outputs, period, count = plant.outputs, errors.period, len(plant.outputs)
+    settled = errors.variance + np.median(history.doubts[-1], axis=0)
+    motion = np.abs(np.einsum("kin,kn->ki", far.outputs[..., :states], change)) * period
+    rough = _MODEL_ERROR**2 * np.mean(motion**2, axis=0)
+
+    # A parameter may cross its whole range at once. It takes a few readings for that to become a surprise.
+    causes = np.concatenate([far.transition[..., states:], far.parameters, 2 * _MODEL_ERROR * far.inputs], axis=2)
+    causes[:, states:] = 0
+    effect, effects = 0 * causes, []
+    for _ in range(_ONSET * period.max() + 1):
+        effects.append(far.outputs @ effect)
+        effect = far.transition @ effect + causes
+    read = [np.array(effects)[: _ONSET * every + 1 : every, :, k] for k, every in enumerate(period)]
+    leap = np.array([2 * np.abs(np.diff(each, axis=0)).sum(axis=2).max() for each in read])
+    leap += 2 * _MODEL_ERROR * motion.max(axis=0)
+
+    usual = errors.jacobians
+    hidden = unobservable(usual.transition, usual.outputs).sum()
+    needed = [unobservable(usual.transition, np.delete(usual.outputs, k, 1)).sum() > hidden for k in range(count)]
+    angles = np.isin(outputs.names, plant.angles)
+    span = (REACH + GATE * np.sqrt(errors.variance)) * outputs.radius
+    return Sensors(
+        centre=outputs.centre,
+        span=np.where(angles, span + np.abs(outputs.centre) + 2 * np.pi, span),
+        scale=1 / outputs.radius,
+        turn=angles * 2 * np.pi / outputs.radius,
+        period=period.astype(float),
+        noise=errors.variance,
+        settled=settled,
+        loudest=np.maximum(np.maximum(16 * settled, _TOLERATED_NOISE**2), rough),
+        leap=leap,
+        patience=_patience(usual, settled, period),
+        needed=np.array(needed, float),
+    )
 
 
-def _graph(arguments: list[ca.SX], results: list[ca.SX]) -> expr.Graph:
-    return expr.to_graph(ca.Function("observer", arguments, ca.cse([ca.densify(result) for result in results])))
+def _patience(jacobians: Jacobians, settled: Array, period: Array) -> Array:
+    """For each sensor, the readings in which an unstable mode that it alone sees grows from noise to `_UNSEEN`."""
+    values, vectors = np.linalg.eig(jacobians.transition)
+    seen = np.abs(jacobians.outputs @ vectors) > 1e-6
+    alone = seen & (seen.sum(axis=1, keepdims=True) == 1) & (np.abs(values) > 1 + 1e-4)[:, None]
+    rate = np.max(alone * np.log(np.maximum(np.abs(values), 1))[:, None], axis=(0, 2)) * period
+    growth = np.log(np.maximum(_UNSEEN / np.sqrt(settled), GATE))
+    return np.asarray(np.where(rate > 0, np.maximum(np.ceil(growth / np.maximum(rate, 1e-9)), 3), NEVER))

@@ -29,12 +29,15 @@ _RIDGE = 1e-4
 class Expected(NamedTuple):
     """`step` is the function `(x, u, p) -> x⁺`, and `variance` (n_states,) that of the real step about it.
 
-    `parameter_variance` (n_drawn,) is that of each drawn parameter.
+    `parameter_variance` (n_drawn,) is that of each drawn parameter. `step` is the plant's plus `offset` (n_states,),
+    and plus a copy of a GP's mean if it `has_gp`.
     """
 
     step: ca.Function
     variance: Array
     parameter_variance: Array
+    offset: Array
+    has_gp: bool
 
 
 def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
@@ -53,8 +56,7 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         parameter_variance = worlds.parameters.var(axis=0)
 
     x, u, p = plant.function.sx_in()
-    function = expr.from_graph(expr.to_graph(plant.function), _never_undefined)
-    following, variance = function(x, u, p) + offset, variance + spread
+    following, variance, has_gp = never_undefined(plant.function)(x, u, p) + offset, variance + spread, False
     for i, kernel in enumerate(model.kernels):
         if kernel is None:
             continue
@@ -68,13 +70,18 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         for centre, weight in zip(centres, weights, strict=True):
             following[i] += weight * kernel.expression(ca.vertcat(x, u), ca.SX(centre))
         variance[i] += doubt + miss
-    return Expected(ca.Function("expected", [x, u, p], [following]), variance, parameter_variance)
+        has_gp |= bool(len(centres))
+    return Expected(ca.Function("expected", [x, u, p], [following]), variance, parameter_variance, offset, has_gp)
 
 
-def _never_undefined(_index: int, _columns: list[ca.SX], name: str, *operands: ca.SX) -> ca.SX | None:
+def never_undefined(step: ca.Function) -> ca.Function:
     """An implicit step is NaN unless it converges more closely than float32 can. Here its last iterate will do."""
-    undefined = name == "if_else_zero" and operands[1].is_constant() and np.isnan(float(operands[1]))
-    return ca.SX(0) if undefined else None
+
+    def rewrite(_index: int, _columns: list[ca.SX], name: str, *operands: ca.SX) -> ca.SX | None:
+        undefined = name == "if_else_zero" and operands[1].is_constant() and np.isnan(float(operands[1]))
+        return ca.SX(0) if undefined else None
+
+    return expr.from_graph(expr.to_graph(step), rewrite)
 
 
 def _places(model: UncertainPlant, anchors: Array | None, rng: np.random.Generator) -> Array:
@@ -88,7 +95,7 @@ def _places(model: UncertainPlant, anchors: Array | None, rng: np.random.Generat
 def _parameter_effect(model: UncertainPlant, known: Collection[str], worlds: Worlds, points: Array) -> Array:
     """The mean square (n_states,) by which the parameters that are not `known` move a step."""
     box = model.plant.parameters
-    typical = np.array([model.typical_parameters.get(name, box.centre[i]) for i, name in enumerate(box.names)])
+    typical = np.array([model.drawn_means.get(name, box.centre[i]) for i, name in enumerate(box.names)])
     drawn = np.tile(typical, (len(points), 1))
     for name, values in zip(model.drawn, worlds.parameters.T, strict=True):
         if name not in known:

@@ -19,9 +19,10 @@ def unobservable(transitions: Array, slopes: Array) -> NDArray[np.bool_]:
     """
     n = transitions.shape[1]
     told = _extended(np.empty((0, n)), slopes.reshape(-1, n))
-    for _ in range(n):
+    used = 0
+    while used < len(told) < n:
         # Without the identity, a short time step scales the new directions down but does not hide them.
-        told = _extended(told, (told @ (transitions - np.eye(n))).reshape(-1, n))
+        used, told = len(told), _extended(told, (told[used:] @ (transitions - np.eye(n))).reshape(-1, n))
     hidden = linalg.null_space(told) if len(told) else np.eye(n)
     for _ in range(n if hidden.size else 0):
         directions, sizes, _ = np.linalg.svd(np.hstack(list(transitions @ hidden)), full_matrices=False)

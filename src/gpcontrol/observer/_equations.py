@@ -1,0 +1,245 @@
+"""The model as the observer ships it: each equation and its sparse Jacobian once, and loops around them.
+
+Equations take the estimate `z` (the states, then the estimated parameters), the parameters `p` that the user sets, and
+the input `u`, all in the user's units. Slopes are in half-ranges, so that float32 holds the covariance made from them.
+
+An estimate may pass the limits, where a model need not be defined. An entry is *guarded* if the equations divide by it,
+take its root or the like. They are then evaluated at the limit, and continued along their slope beyond it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcontrol import arrays, expr
+from gpcontrol.arrays import Array
+from gpcontrol.expr import Routine, Term, View, table, where
+from gpcontrol.plant import Signals
+
+REACH = 3.0
+"""An estimate stays within so many half-ranges of the middle of its limits."""
+
+STEEPEST = 1e6
+"""A slope beyond this is that of a singularity, such as a root at zero, and is taken as zero."""
+
+_MOST_SUBSTEPS, _MOST_TERMS = 4096, 4
+# The most entries of an estimate, and operations of a graph, that cost less without a loop or a call.
+_WRITTEN_OUT, _INLINED = 4, 60
+
+Loop = Callable[..., Iterable[Any]]
+
+
+def loop_for(r: Routine, entries: int) -> Loop:
+    """`r.loop`, or for a tiny estimate `range`. Written out, its matrices stay in registers, in no more code."""
+    return range if entries <= _WRITTEN_OUT else r.loop
+
+
+def _routine(graph: expr.Graph, name: str, about: str) -> Routine:
+    return expr.routine_of(graph, name, about, inline=len(graph["nodes"]) <= _INLINED)
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Results of `(z, p, u)`, and their Jacobian by `z`.
+
+    Attributes:
+        values: The graph of the results.
+        slopes: The graph of those entries of the Jacobian that are not always zero, row by row.
+        rows, columns: Where each of them stands.
+        guarded: The indices of the guarded entries of `z`.
+    """
+
+    values: expr.Graph
+    slopes: expr.Graph
+    rows: NDArray[np.intp]
+    columns: NDArray[np.intp]
+    guarded: NDArray[np.intp]
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value if isinstance(value, dict) else value.tolist() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], inputs: list[int], results: int) -> Equations:
+        def indices(name: str, size: int) -> NDArray[np.intp]:
+            return np.array([arrays.count(name, index, least=0, most=size - 1) for index in content[name]], np.intp)
+
+        rows, columns = indices("rows", results), indices("columns", inputs[0])
+        if len(rows) != len(columns) or np.any(np.diff(rows) < 0):
+            raise ValueError("the slopes of the observer's model have no places")
+        values, slopes = (
+            expr.checked_graph(content[name], inputs, [size])
+            for name, size in (("values", results), ("slopes", len(rows)))
+        )
+        return cls(values, slopes, rows, columns, indices("guarded", inputs[0]))
+
+
+class Evaluator:
+    """The routines of some `equations`, for estimates in the `box` and results whose half-ranges are `units`.
+
+    Attributes:
+        values, slopes: The routines `(z, p, u, results)`. Without `continued`, guarded entries just stop at a limit.
+        count: How many slopes there are.
+    """
+
+    def __init__(self, name: str, equations: Equations, box: Signals, units: Array, *, continued: bool) -> None:
+        self._equations, self._name, self.count = equations, name, len(equations.rows)
+        self.rows, self.columns = table(f"{name}_rows", equations.rows), table(f"{name}_columns", equations.columns)
+        self._first = table(f"{name}_first", np.searchsorted(equations.rows, np.arange(len(units) + 1)))
+        self.values = _routine(equations.values, f"{name}_equations", f"The {name}'s equations.")
+        self.slopes = _routine(equations.slopes, f"{name}_jacobian", "Their slopes, in half-ranges.")
+        if len(guarded := equations.guarded):
+            self._guarded = table(f"{name}_guarded", guarded)
+            self._limits = table(f"{name}_limits", [box.low[guarded], box.high[guarded]])
+            self.slopes = self._slopes_inside()
+            self.values = self._values_inside(units[equations.rows] / box.radius[equations.columns], continued)
+
+    def row(self, r: Routine, index: Term) -> Iterator[Term]:
+        """A loop over the positions of the slopes in one row."""
+        return r.loop(self._first[index], self._first[index + 1])
+
+    def _opening(self, name: str, about: str, size: int) -> tuple[Routine, list[View], View, View, Term]:
+        """A routine, its arguments, its results, `z` with the guarded entries held, and whether that moved one."""
+        r = Routine(f"{self._name}_{name}", about)
+        arguments = [r.input(*pair) for pair in zip("zpu", self._equations.values["inputs"], strict=True)]
+        z, results = arguments[0], r.output("results", size)
+        inside, moved = r.local("inside", len(z)), r.variable("moved", False)
+        inside[:] = z
+        for i in r.loop(len(self._guarded)):
+            entry, low, high = self._guarded[i], self._limits[0, i], self._limits[1, i]
+            with r.when(~z[entry].within(low, high), shortcut=True):
+                inside[entry] = z[entry].clamped(low, high)
+                moved.set(True)
+        return r, arguments, results, inside, moved
+
+    def _slopes_inside(self) -> Routine:
+        r, (_, p, u), slopes, inside, _ = self._opening("slopes", "The slopes within the limits.", self.count)
+        r.call(self.slopes, inside, p, u, slopes)
+        for i in r.loop(self.count):
+            slopes[i] = where(abs(slopes[i]) < STEEPEST, slopes[i], 0.0)
+        return r
+
+    def _values_inside(self, scales: Array, continued: bool) -> Routine:
+        about = "The equations within the limits, and along their slopes beyond."
+        r, (z, p, u), values, inside, moved = self._opening("values", about, len(self._first) - 1)
+        r.call(self.values, inside, p, u, values)
+        if continued and self.count:
+            with r.when(moved):
+                slopes, scale = r.local("slopes", self.count), table("scale", scales)
+                r.call(self.slopes, z, p, u, slopes)
+                for i in r.loop(self.count):
+                    values[self.rows[i]] += slopes[i] * scale[i] * (z[self.columns[i]] - inside[self.columns[i]])
+        return r
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """One step of the model, and its transition matrix, which a filter needs only roughly.
+
+    Attributes:
+        equations: With `rk4`, the right-hand side of an ODE. Otherwise the states after one substep.
+        offset: (n_states,) what is added to each step.
+        parts, terms: The transition is a product of so many equal `parts`. Each is the Jacobian of `equations` if
+            `terms` is zero, and else so many terms of the series of its exponential.
+    """
+
+    equations: Equations
+    rk4: bool
+    substeps: int
+    offset: Array
+    parts: int
+    terms: int
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"equations": self.equations.to_json(), "offset": self.offset.tolist()}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], inputs: list[int], states: int) -> Dynamics:
+        substeps, parts = (arrays.count(name, content[name], most=_MOST_SUBSTEPS) for name in ("substeps", "parts"))
+        return cls(
+            Equations.from_json(content["equations"], inputs, states),
+            bool(content["rk4"]),
+            substeps,
+            np.asarray_chkfinite(content["offset"], float).reshape(states),
+            parts,
+            arrays.count("terms", content["terms"], least=0, most=_MOST_TERMS),
+        )
+
+
+class Stepper:
+    """The routines of some `dynamics` over the time step `dt`.
+
+    Attributes:
+        predict: `(z, p, u)` carries an estimate one step on, in place. It stays finite and within `REACH`.
+    """
+
+    def __init__(self, dynamics: Dynamics, box: Signals, dt: float, *, continued: bool) -> None:
+        self._dynamics, self._dt, self._states, self._size = dynamics, dt, len(dynamics.offset), len(box)
+        self._model = Evaluator("model", dynamics.equations, box, box.radius[: self._states], continued=continued)
+        self.bounds = table("bounds", box.centre + np.outer([-REACH, REACH], box.radius), "An estimate's reach.")
+        self.predict = self._predict()
+
+    def _predict(self) -> Routine:
+        dynamics, n = self._dynamics, self._states
+        r = Routine("predict", "Carries the estimate z one step on, under the parameters p and the input u.")
+        z = r.inout("z", self._size)
+        p, u = (r.input(*pair) for pair in zip("pu", dynamics.equations.values["inputs"][1:], strict=True))
+        x = r.local("x", self._size)
+        x[:] = z
+        for _ in r.loop(dynamics.substeps):
+            if dynamics.rk4:
+                self._runge_kutta(r, x, p, u)
+            else:
+                r.call(self._model.values, x, p, u, following := r.local("following", n))
+                x[:n] = following
+        for i in r.loop(n):
+            value = r.let("value", x[i] + table("offset", dynamics.offset)[i] if dynamics.offset.any() else x[i])
+            with r.when(value.within(self.bounds[0, i], self.bounds[1, i])):
+                z[i] = value
+            with r.otherwise():
+                z[i] = where(value.is_finite(), value.clamped(self.bounds[0, i], self.bounds[1, i]), z[i])
+        return r
+
+    def _runge_kutta(self, r: Routine, x: View, p: View, u: View) -> None:
+        n, h = self._states, self._dt / self._dynamics.substeps
+        weights, ahead = table("weights", h / 6 * np.array([1, 2, 2, 1])), table("ahead", [h / 2, h / 2, h, 0])
+        stage, slope, change = r.local("stage", self._size), r.local("slope", n), r.local("change", n)
+        stage[:], change[:] = x, 0.0
+        for k in r.loop(4):
+            r.call(self._model.values, stage, p, u, slope)
+            for i in r.loop(n):
+                change[i] += weights[k] * slope[i]
+                stage[i] = x[i] + ahead[k] * slope[i]
+        for i in r.loop(n):
+            x[i] += change[i]
+
+    def transition(self, r: Routine, matrix: View, before: View, after: View, p: View, u: View) -> None:
+        """Multiply `matrix` (n, n) by the transition of the step that took the estimate from `before` to `after`."""
+        dynamics, model, n, size = self._dynamics, self._model, self._states, self._size
+        if not model.count:
+            if not dynamics.terms:
+                matrix[:n] = 0.0
+            return
+        if dynamics.terms or dynamics.parts > 1:
+            middle = r.local("middle", size)
+            for i in r.loop(size):
+                middle[i] = 0.5 * (before[i] + after[i])
+            before = middle
+        r.call(model.slopes, before, p, u, slopes := r.local("slopes", model.count))
+        factors = [self._dt / dynamics.parts / k for k in range(dynamics.terms, 0, -1)] or [1.0]
+        old, new, loop = r.local("old", (size, size)), r.local("product", (n, size)), loop_for(r, size)
+        for _ in r.loop(dynamics.parts):
+            old[:] = matrix
+            for k in r.loop(len(factors)):  # Horner's rule. The rows of the parameters never change.
+                new[:] = matrix[:n] if dynamics.terms else 0.0
+                for e in loop(model.count):
+                    weight = r.let("weight", table("factors", factors)[k] * slopes[e])
+                    row, column = r.let("row", model.rows[e]), r.let("column", model.columns[e])
+                    for j in loop(size):
+                        new[row, j] += weight * old[column, j]
+                old[:n] = new
+            matrix[:n] = new
