@@ -124,3 +124,17 @@ def test_an_output_that_is_a_state_may_name_it():
 def test_only_a_controller_becomes_a_system():
     with pytest.raises(gpc.Error, match="takes a Controller"):
         gpc.interop.to_control(teacher())
+
+
+def test_an_output_may_read_the_input_but_not_a_parameter():
+    def output(t, x, u, params):
+        return [2 * x[0] + 0.5 * u[0], params["gain"] * x[0]]
+
+    system = ct.nlsys(
+        lambda t, x, u, _: u - x, output, states="x", inputs="u", outputs=["volts", "lux"], params={"gain": 3}
+    )
+    limits = {"states": {"x": (-1, 1)}, "inputs": {"u": (-1, 1)}, "dt": 0.1}
+    plant = gpc.interop.from_control(system, outputs=["volts", "lux"], **limits)
+    assert (plant.measure([0.5], [1]).tolist(), plant.feedthrough) == ([1.5, 1.5], ("volts",))
+    with pytest.raises(gpc.Error, match="'lux' depends on the time or on parameters="):
+        gpc.interop.from_control(system, outputs=["lux"], parameters={"gain": (1, 4)}, **limits)

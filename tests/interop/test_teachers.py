@@ -29,7 +29,7 @@ def test_the_reactor_in_do_mpc_gives_the_labels_of_the_native_one(capfd):
     assert np.array_equal(found.outcomes, expected.outcomes)
     assert np.nanmax(np.abs(found.inputs - expected.inputs) / native.plant.inputs.radius) < 2e-4
     assert np.array_equal(teacher.label(arguments[3::-1]).inputs[::-1], found.inputs[:4], equal_nan=True)
-    x, _, u = native.signature.split(arguments)
+    x, _, _, u = native.signature.blocks(arguments)
     assert teacher.plant.step(x, u) == pytest.approx(native.plant.step(x, u))
     assert mpc.t0 == 0
     assert capfd.readouterr() == ("", "")
@@ -80,6 +80,40 @@ def test_a_multi_stage_mpc_with_a_set_point_matches_make_step(symbols):
         goal[0] = argument[2]
         assert u == pytest.approx(mpc.make_step(argument[:2]).ravel(), abs=1e-5)
     assert np.array_equal(teacher.label(arguments).inputs, found)
+
+
+def test_the_scenarios_become_the_model_that_is_certified_on():
+    teacher = gpc.interop.from_do_mpc(cart_in_do_mpc(masses=(1.0, 4.0, 0.8)), limits=LIMITS)
+    model = teacher.model
+    assert (model.unknown, model.plant.parameters.limits) == (("mass",), {"mass": (0.8, 4.0)})
+    assert model.plant.step([0, 0], [2], [4])[1] == pytest.approx(0.05)
+    assert teacher.plant.step([0, 0], [2])[1] == pytest.approx(0.2)
+    assert gpc.interop.from_do_mpc(cart_in_do_mpc(), limits=LIMITS).model is None
+
+
+def test_a_preview_reaches_the_time_varying_parameters():
+    mpc, targets = cart_in_do_mpc(), np.sin(np.arange(9))
+    options = {"limits": LIMITS, "parameters": {"target": (-1, 1), "mass": (1, 2)}}
+    teacher = gpc.interop.from_do_mpc(mpc, preview=["target"], **options)
+    template = mpc.get_tvp_template()
+    template["_tvp", :, "target"] = list(targets)
+    mpc.set_tvp_fun(lambda time: template)
+    mpc.set_initial_guess()
+    plan = teacher.solve({"x[0]": 0.2, "x[1]": 0.1, "target": targets, "mass": 1})
+    assert plan.u == pytest.approx(mpc.make_step(np.array([0.2, 0.1])).ravel(), abs=1e-5)
+    assert abs(plan.u - teacher.solve({"x[0]": 0.2, "x[1]": 0.1, "target": 0, "mass": 1}).u) > 0.1
+    assert teacher.objective is not None
+    with pytest.raises(gpc.Error, match="'mass' is a _p"):
+        gpc.interop.from_do_mpc(mpc, preview=["mass"], **options)
+
+
+def test_a_preview_reaches_the_columns_of_an_opti_parameter():
+    limits = {"states": {"x": (-2, 2)}, "inputs": {"u": (-9, 9)}, "parameters": {"gain": (1, 2), "target": (-1, 1)}}
+    plant, opti = gpc.Plant(lambda x, u, p: x + p[0] * u, dt=1, **limits), ca.Opti()
+    u, x, p = opti.variable(), opti.parameter(), opti.parameter(2, 3)
+    opti.minimize((x + p[0, 2] * u - p[1, 1] - 10 * p[1, 2]) ** 2)
+    teacher = gpc.interop.from_opti(opti, plant, state=x, input=u, parameters=p, preview=["target"])
+    assert teacher.solve({"x": 1, "gain": 2, "target": [-1, 0.5, 0.3]}).u == pytest.approx([1.25])
 
 
 def test_a_soft_constraint_is_not_a_limit_of_the_plant():
@@ -149,7 +183,8 @@ def test_an_opti_problem_gives_the_labels_of_its_own_solve(cart, capfd):
     assert set(labels.outcomes) == {Outcome.SOLVED, Outcome.INFEASIBLE}
     opti.solver("ipopt", {"print_time": False}, {"print_level": 0, "sb": "yes"})
     for argument, outcome, u in zip(arguments, labels.outcomes, labels.inputs, strict=True):
-        for role, value in zip(("state", "parameters", "previous"), teacher.signature.split(argument), strict=True):
+        x, p, _, previous = teacher.signature.blocks(argument)
+        for role, value in {"state": x, "parameters": p, "previous": previous}.items():
             opti.set_value(roles[role], value)
         if outcome == Outcome.SOLVED:
             assert u == pytest.approx(opti.solve().value(roles["input"]), abs=1e-5)
@@ -183,8 +218,8 @@ def test_an_adapters_controller_is_trained_on_its_runs(adapter, cart):
         teacher = gpc.interop.from_do_mpc(cart_in_do_mpc(), limits=LIMITS, parameters={"target": (0, 1)}, start=start)
     controller = gpc.distill(teacher, risk=0.1, confidence=0.9, workers=1, max_solves=600)
     assert (controller.certificate.certified, controller.certificate.match) == (True, "runs")
-    x, p, u = teacher.signature.split(teacher.draw(np.random.default_rng(0), 50))
+    x, p, _, u = teacher.signature.blocks(teacher.draw(np.random.default_rng(0), 50))
     for _ in range(150):
-        u = controller(teacher.signature.join(x, p, u))
+        u = controller(teacher.signature.argument(x, p, u))
         x = teacher.plant.step(x, u, p)
     assert x[:, 0] == pytest.approx(p[:, 0], abs=0.01)

@@ -147,11 +147,9 @@ def test_a_margin_is_a_distance_from_an_obstacle_however_that_is_written(obstacl
 
 def test_a_teacher_may_answer_with_plans_and_see_a_preview():
     def law(argument):
-        return 2 * teacher.signature.over_horizon(argument)[:N, 0] if "teacher" in known else np.zeros(N)
+        return 2 * teacher.signature.over_horizon(argument)[:N, 0]
 
-    known = set()
     teacher = gpc.Teacher(law, PLANT, horizon=N, preview=["target"], goal=False, cost=lambda x, u, p: p[0] * u[0])
-    known.add("teacher")
     argument = np.array([[0, 0, *np.linspace(0, 0.8, N + 1), 0, 1, 2]])
     labels = teacher.label(argument)
     np.testing.assert_allclose(labels.plans[0, :, 0], 0.2 * np.arange(N))
@@ -164,7 +162,7 @@ def test_a_teacher_with_a_preview_need_not_plan_and_a_wrong_plan_is_named():
     labels = teacher.label(np.array([[0, 0, *np.linspace(0, 0.8, N + 1), 0, 1, 2]]))
     assert (teacher.horizon, teacher.signature.ahead, labels.plans, labels.inputs[0, 0]) == (1, N, None, 0.8)
     with pytest.raises(gpc.Error, match=r"shape \(9,\).*a plan of the shape \(8, 1\)"):
-        gpc.Teacher(lambda a: np.zeros(N + 1), PLANT, horizon=N)
+        gpc.Teacher(lambda a: np.zeros(N + 1), PLANT, horizon=N).label(np.zeros((1, 6)))
     with pytest.raises(gpc.Error, match="preview= needs horizon="):
         gpc.Teacher(lambda a: 0, PLANT, preview=["target"])
     labels = gpc.Teacher(lambda a: np.zeros(N), PLANT).label(np.zeros((1, 6)))

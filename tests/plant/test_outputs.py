@@ -78,8 +78,7 @@ def test_a_python_control_system_lends_the_outputs_that_are_named():
     limits = {name: LIMITS[name] for name in ("dt", "states", "inputs")}
     plant = gpc.interop.from_control(system, **limits, outputs=["mix", "rate"], delay=1)
     assert (plant.measure([1, 3]).tolist(), plant.delay) == ([5, 3], 1)
-    with pytest.raises(gpc.Error, match="'through' depends on"):
-        gpc.interop.from_control(system, **limits, outputs=["through"])
+    assert gpc.interop.from_control(system, **limits, outputs=["through"]).measure([1, 3], [0.5]) == [0.5]
 
 
 REAL = {

@@ -19,7 +19,7 @@ def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Functio
     inputs, constraints = formula.signature.inputs, formula.constraints
     low, high = ca.SX(inputs.low), ca.SX(inputs.high)
     for k in formula.rated:
-        previous = held[k - len(inputs)]
+        previous = formula.signature.blocks(held).previous[k]
         u[k] = ca.fmin(ca.fmax(u[k], previous + formula.moves[0, k]), previous + formula.moves[1, k])
         if constraints is not None:
             low[k] = ca.fmax(low[k], previous - constraints.rate_limits[k])

@@ -1,6 +1,7 @@
 """python-control systems as plants, and controllers as python-control systems."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import casadi as ca
@@ -23,14 +24,30 @@ def _control() -> Any:
     return control
 
 
-def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | None = None, **options: Any) -> Plant:
+def from_control(
+    system: Any,
+    *,
+    states: Limits,
+    inputs: Limits,
+    dt: float | None = None,
+    parameters: Limits | None = None,
+    rate_limits: Mapping[str, float] | None = None,
+    constraints: Callable[..., Any] | None = None,
+    outputs: str | Sequence[str] | Mapping[str, Any] | None = None,
+    angles: Sequence[str] = (),
+    sample_every: Mapping[str, int] | None = None,
+    delay: int = 0,
+    method: str | None = None,
+    substeps: int | None = None,
+) -> Plant:
     """A state-space or nonlinear python-control system as a plant. It must not depend on time.
 
     `states` and `inputs` give the limits: by the system's own signal names in any order, or under new names in the
     system's order. A continuous system needs `dt`, and is sampled with its input held: exactly if it is linear, else by
-    `Plant.from_ode`. Other options go to `Plant` or `Plant.from_ode`. Each of their `parameters` takes the place of the
-    entry of that name in the system's `params`. Every state counts as measured, unless `outputs` says otherwise: it may
-    name the system's outputs as well as its states.
+    `Plant.from_ode` with `method` and `substeps`. The other options are those of `Plant`. Each of the `parameters`
+    takes the place of the entry of that name in the system's `params`. Every state counts as measured, unless `outputs`
+    says otherwise: it may name the system's outputs as well as its states. One with feed-through reads the input that
+    has just acted.
     """
     control = _control()
     if not isinstance(system, control.NonlinearIOSystem):
@@ -40,6 +57,7 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
     limits: dict[str, Any] = {
         "states": _ordered(states, system.state_labels),
         "inputs": _ordered(inputs, system.input_labels),
+        "parameters": parameters or {},
     }
     own = None if system.dt is True else system.dt
     if own and dt is not None and not np.isclose(dt, own, rtol=1e-12, atol=0):
@@ -47,7 +65,8 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
     if system.dt is None or (not own and dt is None):
         raise Error("The system has no time step. Give it a timebase, and pass dt= unless that is the step.")
     dt = arrays.positive("dt", own or dt)
-    names = Signals.parse("parameters", options.get("parameters") or {}).names
+    boxes = [Signals.parse(kind, box) for kind, box in limits.items()]
+    names = boxes[2].names
     linear = isinstance(system, control.StateSpace)
     for name in names:
         entry = name.partition("[")[0]
@@ -60,16 +79,18 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
         # Numbers take python-control's own path, so the trace is checked against that.
         return _update(system, t[0], x, u, params) if x.dtype == object else system.dynamics(t[0], x, u, params)
 
-    if (outputs := options.get("outputs")) is not None:
-        options["outputs"] = _sensors(system, outputs, limits)
-    if linear:
+    sensors = {"outputs": _sensors(system, outputs, boxes), "angles": angles, "sample_every": sample_every}
+    described = limits | sensors | {"dt": dt, "rate_limits": rate_limits, "constraints": constraints, "delay": delay}
+    if system.dt == 0 and not linear:
+        plant = Plant.from_ode(functools.partial(update, [0.0]), method=method or "rk4", substeps=substeps, **described)
+    elif method is not None or substeps is not None:
+        raise Error("method= and substeps= are for a nonlinear system in continuous time. This one is stepped exactly.")
+    elif linear:
         sampled = system.sample(dt) if system.dt == 0 else system
         a, b = np.asarray(sampled.A), np.asarray(sampled.B)
-        plant = Plant(lambda x, u, *_: a @ x + b @ u, dt=dt, **limits, **options)
+        plant = Plant(lambda x, u, *_: a @ x + b @ u, **described)
     else:
-        build: Any = Plant.from_ode if system.dt == 0 else Plant
-        plant = build(lambda *signals: update([0.0], *signals), dt=dt, **limits, **options)
-    boxes = [plant.states, plant.inputs, plant.parameters]
+        plant = Plant(functools.partial(update, [0.0]), **described)
     if not linear and not timeless(update, boxes):
         raise Error(
             "The system's update depends on the time, and a plant has no clock. Make what varies an input, or an "
@@ -81,37 +102,43 @@ def from_control(system: Any, *, states: Limits, inputs: Limits, dt: float | Non
     return plant
 
 
-def _sensors(system: Any, outputs: Any, limits: dict[str, Any]) -> Any:
-    """`outputs` for `Plant`, with a function of the state in place of each name of one of the system's outputs."""
+def _sensors(system: Any, outputs: Any, boxes: list[Signals]) -> Any:
+    """`outputs` for `Plant`, with a function of `(x, u)` in place of each name of one of the system's outputs."""
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if isinstance(outputs, Sequence) and all(isinstance(name, str) for name in outputs):
         outputs = {name: name for name in outputs}
     if not isinstance(outputs, Mapping):
         return outputs
-    boxes = [Signals.parse(kind, box) for kind, box in limits.items()]
 
     def sensor(label: Any) -> Any:
         if label not in system.output_labels or label in boxes[0].names:
             return label
-
-        def output(x: Any, u: Any = boxes[1].centre) -> Any:
-            y = _output(system, 0.0, x, u, {}) if x.dtype == object else system.output(0.0, x, u)
-            return y[system.output_labels.index(label)]
-
-        if trace(output, boxes, what="The system's output function").jac_sparsity(0, 1).nnz():
-            raise Error(f"The output {label!r} depends on the input, and a sensor reads the state. Give it a lag.")
-        return output
+        reading = functools.partial(_reading, system, label, boxes[2].names)
+        traced = trace(functools.partial(reading, [0.0]), boxes, what="The system's output function")
+        if traced.jac_sparsity(0, 2).nnz() or not timeless(reading, boxes):
+            raise Error(
+                f"The output {label!r} depends on the time or on parameters=, but a sensor reads only the state and "
+                "the input. Make what varies in it a state."
+            )
+        if traced.jac_sparsity(0, 1).nnz():
+            return lambda x, u: reading([0.0], x, u, boxes[2].centre)
+        return lambda x: reading([0.0], x, boxes[1].centre, boxes[2].centre)
 
     return {name: sensor(source) for name, source in outputs.items()}
+
+
+def _reading(system: Any, label: str, names: Sequence[str], t: Any, x: Any, u: Any, p: Any = ()) -> Any:
+    """One of the system's outputs, with the values `p` for the `names` among its `params`."""
+    params = dict(zip(names, p, strict=True))
+    y = _output(system, t[0], x, u, params) if x.dtype == object else system.output(t[0], x, u, params)
+    return y[system.output_labels.index(label)]
 
 
 def _check_is_state(system: Any, name: str, index: int, boxes: list[Signals]) -> None:
     """Refuse an output's name for a state that is something else, since the limits were meant for the output."""
 
     def output(x: Any, u: Any, p: Any = ()) -> Any:
-        params = dict(zip(boxes[2].names, p, strict=True))
-        y = _output(system, 0.0, x, u, params) if x.dtype == object else system.output(0.0, x, u, params)
-        return y[system.output_labels.index(name)] - x[index]
+        return _reading(system, name, boxes[2].names, [0.0], x, u, p) - x[index]
 
     difference = trace(output, boxes, what="The system's output function")
     if not difference(*difference.sx_in()).is_zero():
@@ -180,12 +207,17 @@ def to_control(controller: Controller, *, name: str = "controller") -> Any:
     if not isinstance(controller, Controller):
         raise Error(f"to_control takes a Controller, as distill gives, not {controller!r}.")
     signature = controller.formula.interface
+    if signature.preview:
+        raise Error(
+            f"to_control cannot take a controller with a preview of {list(signature.preview)}, as a signal of "
+            "python-control has only its present value. Call controller.start() from a loop of your own."
+        )
     reads = (signature.states + signature.parameters).names
     if controller.formula.observer is None:
-        memory = list(signature.arguments.names[len(reads) :])
+        memory = [signature.arguments.names[i] for i in signature.places["previous"]]
 
         def period(previous: Array, measured: Array) -> tuple[Array, Array]:
-            u = controller(np.concatenate([measured, previous]) if signature.previous else measured)
+            u = controller(signature.argument(*np.split(measured, [len(signature.states)]), previous))
             return u, u
 
     else:
@@ -195,7 +227,7 @@ def to_control(controller: Controller, *, name: str = "controller") -> Any:
         def period(previous: Array, measured: Array) -> tuple[Array, Array]:
             run = controller.start()
             run.memory += previous
-            return run(*signature.split(measured)[:2]), run.memory - first
+            return run(*np.split(measured, [len(signature.states)])), run.memory - first
 
     try:
         return _control().nlsys(

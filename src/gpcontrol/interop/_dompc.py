@@ -7,7 +7,7 @@ out of the object and solves that.
 import inspect
 import numbers
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import casadi as ca
@@ -18,8 +18,9 @@ from gpcontrol.errors import Error
 from gpcontrol.expr import to_graph
 from gpcontrol.interop._checks import misplaced, timeless
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
-from gpcontrol.plant import Plant, Signals, Signature
-from gpcontrol.teachers import Objective
+from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Limits, Plant, Signals, Signature
+from gpcontrol.teachers import Draw, DrawMissions, Goal, Objective, Watch, signature_of
 
 
 def from_do_mpc(
@@ -28,17 +29,29 @@ def from_do_mpc(
     limits: Mapping[str, Any] | None = None,
     parameters: Mapping[str, Any] | None = None,
     plant: Plant | None = None,
-    **options: Any,
+    preview: Sequence[str] | None = None,
+    tolerance: Any = None,
+    equilibrium: Any = None,
+    settle: Any = None,
+    cost: Callable[..., Any] | None = None,
+    disturbance: Any = None,
+    goal: Goal = None,
+    start: Limits | Draw | None = None,
+    missions: DrawMissions | None = None,
+    watch: Watch | None = None,
+    cache_key: str | None = None,
 ) -> NlpTeacher:
     """The law of a do-mpc `MPC` that has been set up. The object is left as it is.
+
+    If the MPC has scenarios, the teacher's `model` spans them, and `distill` certifies on that.
 
     Args:
         limits: `{name: (low, high)}` for states and inputs that have no bounds. Entry 0 of a vector `x` is "x[0]".
         parameters: `{name: (low, high)}` for the `_tvp` and `_p` that become run-time parameters, and
             `{name: value}` for those that are held at one value.
         plant: The plant to certify on, in place of one made from the model, `limits` and the run-time `parameters`.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `goal`, `start`
-            and `cache_key`.
+        preview: Those of the run-time `_tvp` that are known over the horizon. The others stand still over a plan.
+        tolerance, equilibrium, settle, cost, disturbance, goal, start, missions, watch, cache_key: As for `Teacher`.
     """
     if not hasattr(mpc, "lterm_fun") or not mpc.flags.get("setup"):
         raise Error(f"from_do_mpc takes a do_mpc.controller.MPC on which setup() has been called, not {mpc!r}.")
@@ -63,9 +76,13 @@ def from_do_mpc(
         raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.")
     constants = _Constants(mpc, Signals.parse("parameters", ranges) if plant is None else plant.parameters, held)
     problem = problem_function(*(mpc.nlp[part] for part in "xpfg"))
+    model = None
     if plant is None:
         _refuse_unwatched(mpc, problem)
         plant = _plant(mpc, limits or {}, constants)
+        if len(uncertain := constants.uncertain):
+            model = UncertainPlant(plant, unknown=uncertain.names)
+            plant = plant.fix(constants.first_scenario)
     states, inputs = _names(mpc.model.x), _names(mpc.model.u)
     sizes_differ = (len(plant.states), len(plant.inputs)) != (len(states), len(inputs))
     if sizes_differ or misplaced((plant.states + plant.inputs).names, states + inputs):
@@ -74,17 +91,39 @@ def from_do_mpc(
     moves = any(np.asarray(problem.which_depends("p", ["f", "g"], 1, False))[mpc.opt_p.f["_u_prev"]])
     if np.isfinite(plant.rate_limits).any() and not moves:
         raise Error("The plant has rate limits, but this MPC does not look at the previous input.")
-    signature = Signature(plant.dt, plant.states, plant.parameters, plant.inputs, moves)
+    horizon = mpc.settings.n_horizon
+    signature = signature_of(plant, previous=moves, preview=preview, horizon=horizon)
+    for name in set(signature.preview) - set(_names(mpc.model.tvp)):
+        raise Error(f"{name!r} is a _p, which do-mpc holds over its horizon. For a preview, make it a _tvp.")
     # Options that are not IPOPT's choose how CasADi evaluates the program, and leave its solution as it is.
     ipopt = {name: value for name, value in mpc.settings.nlpsol_opts.items() if name.startswith("ipopt")}
     law = NlpLaw(problem, _setup(mpc, signature, constants), _plan(mpc), ipopt)
-    teacher = NlpTeacher(law, plant, previous=moves, **options)
+    teacher = NlpTeacher(
+        law,
+        plant,
+        horizon=horizon,
+        preview=preview,
+        previous=moves,
+        tolerance=tolerance,
+        equilibrium=equilibrium,
+        settle=settle,
+        cost=cost,
+        disturbance=disturbance,
+        goal=goal,
+        start=start,
+        missions=missions,
+        watch=watch,
+        cache_key=cache_key,
+    )
+    teacher.model = model
 
     def theirs(argument: Array, guess: ca.DM) -> Array | None:
         """What `make_step` computes, without its record of the call."""
-        (x, p, u), data = signature.split(argument), mpc.opt_p(0)
+        (x, _, _, u), data = signature.blocks(argument), mpc.opt_p(0)
         data["_x0"], data["_u_prev"] = x, u if moves else 0
-        for kind, table in zip(("_tvp", "_p"), constants.tables(ca.DM(p)), strict=True):
+        for kind, table in zip(
+            ("_tvp", "_p"), constants.tables(ca.DM(signature.over_horizon(argument).T)), strict=True
+        ):
             data[kind] = ca.horzsplit(table)
         found = mpc.S(x0=guess, p=data, lbx=mpc._lb_opt_x, ubx=mpc._ub_opt_x, lbg=mpc.nlp_cons_lb, ubg=mpc.nlp_cons_ub)
         return (
@@ -103,7 +142,11 @@ def _names(structure: Any) -> list[str]:
 
 
 class _Constants:
-    """The model's `_tvp` and `_p`: each is a run-time parameter in `box`, is `held`, or keeps the MPC's own value."""
+    """The model's `_tvp` and `_p`: each is a run-time parameter in `box`, is `held`, or keeps the MPC's own value.
+
+    Attributes:
+        uncertain, first_scenario: The range of each `_p` that differs between scenarios, and its value in the first.
+    """
 
     def __init__(self, mpc: Any, box: Signals, held: Mapping[str, Any]) -> None:
         self.box, self._names = box, (_names(mpc.model.tvp), _names(mpc.model.p))
@@ -125,19 +168,30 @@ class _Constants:
                     raise Error(
                         f"{name!r} {cause}, and a controller has no clock. If {name!r} changes with time, make it an "
                         f"argument: parameters={{{name!r}: (low, high)}}. If not, hold it: "
-                        f"parameters={{{name!r}: {column[0]}}}."
+                        f"parameters={{{name!r}: {column[0]}}}. If it is known ahead, name it in preview= too."
                     )
                 if name not in others and kind == "p_fun" and np.ptp(column) > 0:
                     raise Error(f"{name!r} differs between the MPC's scenarios, so it cannot be among parameters=.")
                 column[:] = held.get(name, 0 if name in box.names else column)
             self._values.append(values)
+        differing = {
+            name: values for name, values in zip(self._names[1], self._values[1].T, strict=True) if np.ptp(values)
+        }
+        self.uncertain = Signals.parse(
+            "scenarios", {name: (min(values), max(values)) for name, values in differing.items()}
+        )
+        self.first_scenario = {name: values[0] for name, values in differing.items()}
 
-    def tables(self, p: Any) -> list[Any]:
-        """The `_tvp` and the `_p` for the run-time parameters `p`, with a column for each step or scenario."""
+    def tables(self, p: Any, box: Signals | None = None) -> list[Any]:
+        """The `_tvp` and the `_p`, with a column for each step or scenario.
+
+        `p` holds the run-time parameters, or else those of `box`, in one column or in one for each step.
+        """
+        box = self.box if box is None else box
         tables = [type(p)(values.T) if values.size else type(p)(*values.T.shape) for values in self._values]
-        for table, names in zip(tables, self._names, strict=True):
-            for name in set(names) & set(self.box.names):
-                table[names.index(name), :] = p[self.box.index(name)]
+        for table, names, values in zip(tables, self._names, (p, p[:, 0]), strict=True):
+            for name in set(names) & set(box.names):
+                table[names.index(name), :] = values[box.index(name), :]
         return tables
 
 
@@ -195,7 +249,7 @@ def _refuse_unwatched(mpc: Any, problem: ca.Function) -> None:
 
 
 def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
-    """The model of the first scenario, with the MPC's bounds and its hard nonlinear constraints."""
+    """The model, with the MPC's bounds and its hard nonlinear constraints. What is uncertain is its last parameters."""
     model, settings = mpc.model, mpc.settings
     if model.n_z:
         raise Error("This model has algebraic states. Write it without them as a gpcontrol.Plant, and pass plant=.")
@@ -216,9 +270,10 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
             if name not in limits and not np.isfinite(pair).all():
                 raise Error(f"{name!r} lacks a bound, so it cannot be sampled. Pass limits={{{name!r}: (low, high)}}.")
 
-    x, u, p = ca.MX.sym("x", model.n_x), ca.MX.sym("u", model.n_u), ca.MX.sym("p", len(constants.box))
-    arguments = [x, u, ca.MX(0, 1), *(table[:, 0] for table in constants.tables(p))]
-    symbols = [x, u, p] if len(constants.box) else [x, u]
+    box = constants.box + constants.uncertain
+    x, u, p = ca.MX.sym("x", model.n_x), ca.MX.sym("u", model.n_u), ca.MX.sym("p", len(box))
+    arguments = [x, u, ca.MX(0, 1), *(table[:, 0] for table in constants.tables(p, box))]
+    symbols = [x, u, p] if len(box) else [x, u]
     rhs = model._rhs_fun(*arguments, np.zeros(model.n_w))
     # A soft constraint turns hard at its maximum_violation.
     excess = mpc._nl_cons_fun(*arguments, mpc._eps_ub.cat) - mpc._nl_cons_ub.cat
@@ -237,7 +292,7 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
 
     described = {
         "dt": settings.t_step,
-        "parameters": constants.box.limits,
+        "parameters": box.limits,
         "constraints": function(excess[hard, 0]) if hard else None,
         **boxes,
     }
@@ -251,11 +306,11 @@ def _plant(mpc: Any, limits: Mapping[str, Any], constants: _Constants) -> Plant:
 
 def _setup(mpc: Any, signature: Signature, constants: _Constants) -> ca.Function:
     """The solver's inputs from the argument. The guess holds the current state, and the previous input or `u0`."""
-    states, inputs, count = signature.states, signature.inputs, len(signature.parameters)
     argument = ca.MX.sym("argument", len(signature.arguments))
-    x, p = argument[: len(states)], argument[len(states) : len(states) + count, 0]
-    initial = inputs.centre if mpc.u0.cat.is_zero() else mpc.u0.cat
-    u = argument[len(states) + count :] if signature.previous else initial
+    x, _, _, previous = signature.blocks(argument)
+    p = ca.horzcat(*(signature.at_step(argument, step) for step in range(signature.ahead + 1)))
+    initial = signature.inputs.centre if mpc.u0.cat.is_zero() else mpc.u0.cat
+    u = previous if signature.previous else initial
 
     def filled(structure: Any, **parts: Any) -> ca.MX:
         """A vector laid out as `structure`, with each part repeated over the entries of its name."""
@@ -282,7 +337,7 @@ def _objective(mpc: Any, teacher: NlpTeacher, constants: _Constants) -> Objectiv
     if mpc.model.n_z:
         return None
     argument, u, rest = teacher.symbols()
-    (x, p, previous), z, scaling = teacher.split(argument), ca.SX(0, 1), mpc._u_scaling.cat
+    (x, p, _, previous), z, scaling = teacher.signature.blocks(argument), ca.SX(0, 1), mpc._u_scaling.cat
     previous = previous if teacher.signature.previous else u
     fixed = [table[:, 0] for table in constants.tables(p)]
     try:
@@ -301,9 +356,8 @@ def _objective(mpc: Any, teacher: NlpTeacher, constants: _Constants) -> Objectiv
     data = law.setup(argument=(start := teacher.draw(rng, 1)[0]))
     variables = data["x0"] + 0.01 * rng.random(mpc.n_opt_x)
     inputs, states = (part.full().T for part in law.plan(variables, data["p"]))
-    _, parameters, before = signature.split(start)
-    before = np.vstack([before if signature.previous else inputs[0], inputs])
-    arguments = signature.join(states, np.tile(parameters, (len(states), 1)), before)
+    before = np.vstack([signature.blocks(start).previous if signature.previous else inputs[0], inputs])
+    arguments = signature.argument(states, signature.over_horizon(start), before)
     total = ca.sum2(stage(arguments[:-1].T, inputs.T, 0)) + terminal(arguments[-1], 0)
     same = np.isclose(float(total), float(law.problem(variables, data["p"])[0]), rtol=1e-9, atol=0)
     return Objective(stage, terminal) if same else None

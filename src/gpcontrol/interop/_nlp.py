@@ -16,11 +16,10 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcontrol import arrays, storage
+from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.mpc import QUIET_IPOPT, Plan
-from gpcontrol.plant import Plant
 from gpcontrol.teachers import Objective, Outcome, Teacher, interruptible
 
 # How far a solution may be past a bound, relative to one plus the bound's size. It is IPOPT's own default.
@@ -50,6 +49,7 @@ class NlpLaw:
         self.options |= {f"ipopt.{name}": value for name, value in self.options.pop("ipopt", {}).items()}
         self.options.pop("ipopt.output_file", None)  # Every worker would overwrite the user's log.
         self._threads = threading.local()
+        _ = self.solver  # Bad options are refused at once.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NlpLaw, (self.problem, self.setup, self.plan, self.options)
@@ -58,7 +58,10 @@ class NlpLaw:
     def solver(self) -> ca.Function:
         if not hasattr(self._threads, "solver"):
             options = self.options | QUIET_IPOPT | {"error_on_fail": False}
-            self._threads.solver = ca.nlpsol("teacher", "ipopt", self.problem, options)
+            try:
+                self._threads.solver = ca.nlpsol("teacher", "ipopt", self.problem, options)
+            except RuntimeError as error:
+                raise Error(f"IPOPT does not accept this problem with the options {self.options}: {error}") from error
         return self._threads.solver
 
     @property
@@ -151,27 +154,23 @@ class NlpTeacher(Teacher):
     """
 
     law: NlpLaw
+    own_objective: Objective | None = None
 
-    def __init__(self, law: NlpLaw, plant: Plant, **options: Any) -> None:
-        super().__init__(law, plant, horizon=law.plan.size2_out(0), **options)
-        self.own_objective: Objective | None = None
-        try:
-            _ = law.solver
-        except RuntimeError as error:
-            raise Error(f"IPOPT does not accept this problem with the options {law.options}: {error}") from error
+    @functools.cached_property
+    def horizon(self) -> int:
+        return int(self.law.plan.size2_out(0))
 
     @functools.cached_property
     def objective(self) -> Objective | None:
         return self.own_objective if self._cost is None else super().objective
 
-    def solve(self, argument: ArrayLike) -> Plan:
+    def solve(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Plan:
         """Plan from one argument, as `MPC.solve` does. Only the first step of an Opti problem's plan is known."""
-        argument = arrays.vector("The argument", argument, self.signature.arguments.names)
-        labels = self.label(argument[None])
+        labels = self.label((vector := self.checked_argument(argument))[None])
         if labels.outcomes[0] != Outcome.SOLVED:
             return Plan(Outcome(labels.outcomes[0]).name.lower(), reason=labels.reason)
         inputs, *states = (part.full().T for part in self.law.plan.call(self.law.latest))
-        inputs[0], (x, p, _) = labels.inputs[0], self.signature.split(argument)
+        inputs[0], (x, p, *_) = labels.inputs[0], self.signature.blocks(vector)
         return Plan("solved", states[0] if states else np.array([x, self.plant.step(x, inputs[0], p)]), inputs)
 
     def compare(self, theirs: Callable[[Array, ca.DM], Array | None], solver: ca.Function) -> None:

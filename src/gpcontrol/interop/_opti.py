@@ -1,7 +1,7 @@
 """An MPC written with CasADi's Opti as a teacher."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import casadi as ca
@@ -10,7 +10,8 @@ import numpy as np
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.interop._nlp import NlpLaw, NlpTeacher, problem_function, setup_function
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Limits, Plant
+from gpcontrol.teachers import Draw, DrawMissions, Goal, Watch, signature_of
 
 _INTEGERS = "This problem has integer variables, so its law jumps and cannot be distilled. Make them real."
 
@@ -24,7 +25,17 @@ def from_opti(
     parameters: ca.MX | None = None,
     previous: ca.MX | None = None,
     solver_options: Mapping[str, Any] | None = None,
-    **options: Any,
+    preview: Sequence[str] | None = None,
+    tolerance: Any = None,
+    equilibrium: Any = None,
+    settle: Any = None,
+    cost: Callable[..., Any] | None = None,
+    disturbance: Any = None,
+    goal: Goal = None,
+    start: Limits | Draw | None = None,
+    missions: DrawMissions | None = None,
+    watch: Watch | None = None,
+    cache_key: str | None = None,
 ) -> NlpTeacher:
     """The law of an `Opti` problem, which is left as it is.
 
@@ -33,8 +44,9 @@ def from_opti(
             previous input. Any other keeps the value that `set_value` gave it.
         input: The expression for the input to apply, such as `U[:, 0]`.
         solver_options: Options for `casadi.nlpsol` with IPOPT, on top of the IPOPT options given to `opti.solver`.
-        options: As for `Teacher`: `tolerance`, `equilibrium`, `settle`, `cost`, `disturbance`, `goal`, `start`
-            and `cache_key`.
+        preview: The names of the parameters that are known ahead. `parameters` then has a row for each of the plant's
+            parameters, and a column for now and for each later step.
+        tolerance, equilibrium, settle, cost, disturbance, goal, start, missions, watch, cache_key: As for `Teacher`.
     """
     if not isinstance(opti, ca.Opti):
         raise Error(f"from_opti takes a casadi.Opti, not {opti!r}.")
@@ -45,28 +57,38 @@ def from_opti(
     opti = opti.copy()
     opti.callback()
     _refuse_unsupported(opti)
-    roles = {"state": (state, plant.states), "parameters": (parameters, plant.parameters)}
+    ahead = parameters.size2() - 1 if preview is not None and isinstance(parameters, ca.MX) else 1
+    signature = signature_of(plant, previous=previous is not None, preview=preview, horizon=ahead)
+    if preview is not None and not (
+        ahead and isinstance(parameters, ca.MX) and parameters.size1() == len(plant.parameters)
+    ):
+        raise Error(
+            f"With preview=, parameters= must be an opti.parameter({len(plant.parameters)}, horizon + 1), with a row "
+            f"for each of {list(plant.parameters.names)} and a column for each step."
+        )
+    argument = ca.MX.sym("argument", len(signature.arguments))
+    blocks = signature.blocks(argument)
+    foreseen = ca.vertcat(*(signature.at_step(argument, step) for step in range(signature.ahead + 1)))
+    roles = {"state": (state, plant.states, blocks.states), "parameters": (parameters, plant.parameters, foreseen)}
     if previous is not None:
-        roles["previous"] = (previous, plant.inputs)
+        roles["previous"] = (previous, plant.inputs, blocks.previous)
     known = ca.symvar(opti.p)
-    for role, (symbol, box) in roles.items():
+    for role, (symbol, box, part) in roles.items():
         if symbol is None and not len(box):
             continue
         if (
             not isinstance(symbol, ca.MX)
-            or symbol.numel() != len(box)
+            or symbol.numel() != part.numel()
             or not any(ca.is_equal(symbol, p) for p in known)
         ):
             raise Error(f"{role}= must be one opti.parameter that the problem uses, holding {list(box.names)}.")
     if not isinstance(input, ca.MX) or input.numel() != len(plant.inputs):
         raise Error(f"input= must be an expression with one entry for each of {list(plant.inputs.names)}.")
 
-    given = [symbol for symbol, _ in roles.values() if symbol is not None]
+    given, parts = zip(*((symbol, part) for symbol, _, part in roles.values() if symbol is not None), strict=True)
     if len(ca.symvar(ca.veccat(*given))) < len(given):
         raise Error("state=, parameters= and previous= must each be a different opti.parameter.")
-    argument = ca.MX.sym("argument", sum(symbol.numel() for symbol in given))
-    offsets = np.cumsum([0, *(symbol.numel() for symbol in given)]).tolist()
-    p = ca.vertcat(*(_value(opti, symbol, given, ca.vertsplit(argument, offsets)) for symbol in known))
+    p = ca.vertcat(*(_value(opti, symbol, given, parts) for symbol in known))
 
     # The solver sees the variables, the cost and the constraints in the user's scales, as Opti's own does.
     scale, offset, rows = opti.x_linear_scale, opti.x_linear_scale_offset, opti.g_linear_scale
@@ -81,10 +103,28 @@ def from_opti(
         ca.Function("plan", [x, q], [_first_input(opti, input)(x * scale + offset, q)]),
         ({} if solver is None else _ipopt_options(solver)) | dict(solver_options or {}),
     )
-    teacher = NlpTeacher(law, plant, previous=previous is not None, **options)
+    teacher = NlpTeacher(
+        law,
+        plant,
+        horizon=ahead,
+        preview=preview,
+        previous=previous is not None,
+        tolerance=tolerance,
+        equilibrium=equilibrium,
+        settle=settle,
+        cost=cost,
+        disturbance=disturbance,
+        goal=goal,
+        start=start,
+        missions=missions,
+        watch=watch,
+        cache_key=cache_key,
+    )
+
+    split = ca.Function("split", [argument], list(parts))
 
     def theirs(argument: Array, guess: ca.DM) -> Array:
-        for symbol, value in zip(given, np.split(argument, offsets[1:-1]), strict=True):
+        for symbol, value in zip(given, split.call([argument]), strict=True):
             opti.set_value(symbol, ca.reshape(value, symbol.shape))
         opti.set_initial(opti.x, guess * scale + offset)
         return np.ravel(opti.solve().value(ca.vec(input)))
@@ -138,7 +178,7 @@ def _ipopt_options(solver: ca.Function) -> dict[str, Any]:
     return {f"ipopt.{name}": value for name, value in options.items()}
 
 
-def _value(opti: ca.Opti, symbol: ca.MX, given: list[ca.MX], parts: list[ca.MX]) -> Any:
+def _value(opti: ca.Opti, symbol: ca.MX, given: Sequence[ca.MX], parts: Sequence[ca.MX]) -> Any:
     """One parameter as a column: its part of the argument, or the value that it was set to."""
     for candidate, part in zip(given, parts, strict=True):
         if ca.is_equal(candidate, symbol):

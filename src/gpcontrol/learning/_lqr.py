@@ -47,9 +47,9 @@ class LQR:
     def __init__(self, plant: Plant | UncertainPlant, *, Q: ArrayLike, R: ArrayLike, target: Target = None) -> None:
         self.regulator = regulator = Regulator(known_plant(plant), Q, R, target)
         self.signature, self.gain = regulator.signature, regulator.gain
-        x, p, previous = arguments_of(self.signature)
+        argument, x, p, previous = arguments_of(self.signature)
         u = regulator.saturated(regulator.input_at(x, regulator.rest_at(p)), previous)
-        self.recursion = function("recursion", [ca.SX(0, 1), ca.vertcat(x, p, previous)], [u, ca.SX(0, 1)])
+        self.recursion = function("recursion", [ca.SX(0, 1), argument], [u, ca.SX(0, 1)])
         self._feedback = recursive_feedback(self.signature, self.recursion, np.empty(0))
 
     def __call__(self, argument: ArrayLike) -> Array:
@@ -157,7 +157,7 @@ def _candidates(regulator: Regulator, kernel: Kernel) -> Array:
 def _learning_recursion(regulator: Regulator, belief: Belief) -> tuple[ca.Function, Array]:
     """The function `(memory, argument) -> (input, next memory)`, and the first memory, which begins with "learn?"."""
     n, size = len(belief.noise), len(regulator.box)
-    x, p, previous = arguments_of(regulator.signature)
+    argument, x, p, previous = arguments_of(regulator.signature)
     learns, started = ca.SX.sym("learns"), ca.SX.sym("started")
     last, expected, rest = ca.SX.sym("last", size), ca.SX.sym("expected", n), ca.SX.sym("rest", size)
     cost = ca.SX.sym("cost", n, n)
@@ -190,5 +190,5 @@ def _learning_recursion(regulator: Regulator, belief: Belief) -> tuple[ca.Functi
         memory += [residual.weights, residual.doubt.nz[:]]
         following += learnt[state]
         first += residual.initial(belief.points, belief.values[:, state], belief.variances[:, state])
-    arguments = [ca.vertcat(*memory), ca.vertcat(x, p, previous)]
+    arguments = [ca.vertcat(*memory), argument]
     return function("recursion", arguments, [u, ca.vertcat(*following)]), np.concatenate(first)

@@ -115,7 +115,8 @@ class Regulator:
         return gain * du[:, None] / dx, cost / np.outer(dx, dx)
 
 
-def arguments_of(signature: Signature) -> tuple[ca.SX, ca.SX, ca.SX]:
-    """Symbols for the states, the parameters and the previous inputs."""
-    sizes = len(signature.states), len(signature.parameters), len(signature.inputs) * signature.previous
-    return ca.SX.sym("x", sizes[0]), ca.SX.sym("p", sizes[1]), ca.SX.sym("previous", sizes[2])
+def arguments_of(signature: Signature) -> tuple[ca.SX, ca.SX, ca.SX, ca.SX]:
+    """A symbolic argument, and its states, parameters and previous inputs."""
+    argument = ca.SX.sym("argument", len(signature.arguments))
+    x, p, _, previous = signature.blocks(argument)
+    return argument, x, p, previous

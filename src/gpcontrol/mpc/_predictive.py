@@ -249,9 +249,7 @@ class Predictive(AbstractTeacher):
         return any(function is not None and function.jac_sparsity(0, index).nnz() for function, index in uses)
 
     def _checked(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Array:
-        signature = self.signature
-        values = signature.read("The argument", argument) if isinstance(argument, Mapping) else argument
-        arguments = arrays.vector("The argument", values, signature.arguments.names)[None]
+        signature, arguments = self.signature, self.checked_argument(argument)[None]
         for step, p in enumerate(signature.over_horizon(arguments[0])):
             if np.any(np.abs(scaled(box := signature.parameters, p)) > 1 + SLACK):
                 when = f", at step {step} of the preview," if step else ""

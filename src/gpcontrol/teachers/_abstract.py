@@ -16,13 +16,14 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import evaluate, to_graph
 from gpcontrol.loop import Feedback, PythonFeedback
+from gpcontrol.model import UncertainPlant
 from gpcontrol.plant import Limits, Plant, Signals, Signature
 from gpcontrol.teachers._draws import Draw, DrawMissions, Draws, Missions
 from gpcontrol.teachers._resting import Resting
@@ -84,14 +85,15 @@ class AbstractTeacher(ABC):
         moving: The names of the parameters that move during a mission.
         watched, watch: The names of the figures that a certificate bounds, and a CasADi function from `(x, u, p)` to
             their values.
-        horizon: The number of steps in a plan, which is 1 for a teacher that has none.
         goal_stated: Whether the user gave `goal=`, as a function or as False.
         goal_is_default: Whether the user left the size of the goal open too.
         has_rest: Whether the teacher holds the plant at a steady state. It need not if the user stated the goal.
+        model: The plants that the teacher was designed for, if `plant` is only one of them. Claims must cover them.
         conditions: The design's conditions, each with `name`, `holds`, `margin` and `method`.
     """
 
     conditions: Sequence[Any] = ()
+    model: UncertainPlant | None = None
 
     def __init__(
         self,
@@ -108,8 +110,8 @@ class AbstractTeacher(ABC):
         watch: Watch | None = None,
         has_rest: bool = True,
     ) -> None:
-        self.horizon = arrays.count("horizon", horizon, most=MAX_HORIZON)
-        self.signature = signature_of(plant, previous=previous, preview=preview, horizon=self.horizon)
+        self._horizon = arrays.count("horizon", horizon, most=MAX_HORIZON)
+        self.signature = signature_of(plant, previous=previous, preview=preview, horizon=self._horizon)
         self.plant, self.has_rest = plant, has_rest
         self.tolerance_stated = tolerance is not None
         self.tolerance = None if tolerance is None else arrays.magnitudes("tolerance", tolerance, plant.inputs.names)
@@ -126,9 +128,19 @@ class AbstractTeacher(ABC):
         self.watch = traced_watch({} if watch is None else watch, plant)
         self.watched = tuple(watch or ())
 
+    @property
+    def horizon(self) -> int:
+        """The number of steps in a plan, which is 1 for a teacher that has none."""
+        return self._horizon
+
     @abstractmethod
     def label(self, arguments: Array) -> Labels:
         """The answers at `arguments` (n, n_args). Each depends on its own row alone, bit for bit."""
+
+    def checked_argument(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Array:
+        """One argument (n_args,) from a user's vector, or from values by name with a sequence for each preview."""
+        values = self.signature.read("The argument", argument) if isinstance(argument, Mapping) else argument
+        return arrays.vector("The argument", values, self.signature.arguments.names)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Starts (count, n_args) from the distribution that claims are about: those of `draw_missions`."""

@@ -107,24 +107,23 @@ class Teacher(AbstractTeacher):
         if settle is not None:
             given = arrays.magnitudes("settle", settle, plant.states.names)
             self._settle = np.where(given > 0, given, self._settle)
-        if self.horizon > 1 and not self._plans():
-            self.horizon = 1
 
-    def _plans(self) -> bool:
-        """Whether the law answers with whole plans, as its first answer shows."""
-        inputs = self.plant.inputs
-        for argument in self.draw(np.random.default_rng(0), _PROBES):
+    @functools.cached_property
+    def horizon(self) -> int:
+        """A law that looks ahead need not return its plans. Its first answer shows whether it does."""
+        inputs, steps = self.plant.inputs, self._horizon
+        for argument in self.draw(np.random.default_rng(0), _PROBES if steps > 1 else 0):
             shape = None
             with interruptible(), contextlib.suppress(Exception):  # Failures are counted and explained as labels.
                 shape = None if (answer := self.law(argument)) is None else self._rows(answer).shape
-            if shape in ((1, len(inputs)), (self.horizon, len(inputs))):
-                return shape[0] > 1
+            if shape in ((1, len(inputs)), (steps, len(inputs))):
+                return int(shape[0])
             if shape is not None:
                 raise Error(
                     f"The law returned the shape {np.shape(answer)}. It must return an input for each of "
-                    f"{list(inputs.names)}, or a plan of the shape ({self.horizon}, {len(inputs)}), a row a step."
+                    f"{list(inputs.names)}, or a plan of the shape ({steps}, {len(inputs)}), a row a step."
                 )
-        return True
+        return steps
 
     def label(self, arguments: Array) -> Labels:
         limits = self.plant.inputs

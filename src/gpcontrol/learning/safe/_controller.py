@@ -129,7 +129,7 @@ class SafeRun:
     def __call__(self, argument: ArrayLike) -> Array:
         """The input (n_inputs,)."""
         argument = arrays.vector(ARGUMENT, argument, self._names)
-        x = argument[: len(self._problem.signature.states)]
+        x = self._problem.signature.blocks(argument).states
         if self._last is not None and self._noise is not None:
             self._memory.add(self._last[0], x - self._last[1], self._noise)
         plan = self._planner.solve(argument, self._memory.knowledge)

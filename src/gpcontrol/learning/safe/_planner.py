@@ -53,8 +53,8 @@ class SafeProgram:
         n, m = len(plant.states), len(plant.inputs)
         self.signature = regulator.signature
         self.gain = backup.gain
-        x0, p, previous = arguments_of(self.signature)
-        argument, knowledge = ca.vertcat(x0, p, previous), ca.SX.sym("knowledge", posterior.mean.nnz_in(1))
+        argument, x0, p, previous = arguments_of(self.signature)
+        knowledge = ca.SX.sym("knowledge", posterior.mean.nnz_in(1))
         own = p[: len(plant.parameters), 0]
         rest, haven = regulator.rest_at(p), backup.rest_at(own)
         self.level = safe_level(backup) if level is None else level
@@ -92,7 +92,7 @@ class SafeProgram:
         unit = np.diag(regulator.R + regulator.B.T @ regulator.P @ regulator.B) @ plant.inputs.radius**2
         cost = cost / unit + 1e-2 * ca.sumsqr(corrections[:, horizon:])
         free = ca.vec(corrections)
-        at_rest = self.signature.join(regulator.rest[:n], regulator.parameters.centre, regulator.rest[n:])
+        at_rest = self.signature.argument(regulator.rest[:n], regulator.parameters.centre, regulator.rest[n:])
         hessian = ca.Function("hessian", [free, argument, knowledge], [ca.hessian(cost, free)[0]])(0, at_rest, 0).full()
         values, vectors = np.linalg.eigh(hessian)
         decision = ca.SX.sym("decision", free.numel())
