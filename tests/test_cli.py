@@ -176,3 +176,13 @@ def test_examples_are_listed_and_printed(run):
     assert all(name in run("examples")[1] for name in ("pendulum-published", "van-de-vusse", "cartpole"))
     assert run("examples", "servo")[1] == examples.paths()["servo"].read_text(encoding="utf-8")
     assert run("examples", "nothing")[0] == run("distill", "nothing")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "words"),
+    [("--grace", "5", "grace is for a teacher with"), ("--max-excess", "-1", "max_excess must")],
+)
+def test_the_flags_for_missions_and_cost_reach_distill(run, flag, value, words):
+    status, _, err = run("distill", "problem.py", flag, value)
+    assert status == 2
+    assert words in err

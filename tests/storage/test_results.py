@@ -186,3 +186,10 @@ def test_names_that_differ_in_letter_case_alone_cannot_share_a_folder(tmp_path):
     with pytest.raises(gpc.Error, match="letter case"):
         storage.publish(tmp_path, {"VALVE.h": "2", "VALVE.c": "2"}, owner="VALVE", passed=True)
     assert [path.name for path in tmp_path.glob("[!.]*")] == ["valve.c"]
+
+
+@pytest.mark.parametrize("function", ["function", "constraints"])
+def test_a_size_in_a_file_is_checked_before_it_is_used(tmp_path, function):
+    (tmp_path / "a.gpc").write_text(edited(MODEL, f"plant {function} inputs 0", lambda _: 10**15))
+    with pytest.raises(gpc.Error, match="do not fit the signals"):
+        gpc.load(tmp_path / "a.gpc")

@@ -18,6 +18,10 @@ Match = Annotated[str | None, typer.Option(metavar="auto|inputs|runs", help="Wha
 MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
 MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
 CheckRisk = Annotated[float | None, typer.Option(metavar="P", help="The risk among starts that the check accepts.")]
+Grace = Annotated[int | None, typer.Option(metavar="STEPS", help="How long a mission may stay outside the goal.")]
+MaxExcess = Annotated[
+    float | None, typer.Option(metavar="SHARE", help="The most cost above the teacher's, as in 0.05.")
+]
 Fmu = Annotated[bool, typer.Option("--fmu", help="Write NAME.fmu, for co-simulation, in place of the C files.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
 
@@ -35,6 +39,8 @@ def distill(
     precision: Precision = None,
     max_points: MaxPoints = None,
     max_solves: MaxSolves = None,
+    grace: Grace = None,
+    max_excess: MaxExcess = None,
     scheduler: _options.Scheduler = None,
 ) -> None:
     """Fit a small controller to the problem's MPC, certify it, and write its C. Run it again to resume."""
@@ -54,6 +60,8 @@ def distill(
             check_risk=check_risk,
             max_points=max_points,
             max_solves=max_solves,
+            grace=grace,
+            max_excess=max_excess,
             **flags,
         )
         options.setdefault("progress", True)

@@ -99,8 +99,6 @@ class Plant:
         self._sensing, self.outputs, self.sensors = sensing, sensing.outputs, sensing.function
         self.output_states, self.feedthrough = sensing.states_read, sensing.feedthrough
         self.angles, self.sample_every = sensing.angles, sensing.sample_every
-        x = self.sensors.sx_in(0)
-        self.output_function = ca.Function("outputs", [x], [self.sensors(x, self.idle_input)])
         self.delay = arrays.count("delay, in steps,", delay, least=0, most=MAX_DELAY)
 
     @classmethod
