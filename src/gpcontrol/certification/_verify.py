@@ -20,7 +20,7 @@ from gpcontrol.model import UncertainPlant
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher, Outcome
-from gpcontrol.trials import Labeller, LabelPool, TrialSetup, locate
+from gpcontrol.trials import MAX_STEPS, Labeller, LabelPool, TrialSetup, locate
 
 _WITNESSES, _WITNESSED_NUMBERS = 100, 4000
 _FAILURES_ALLOWED = 10
@@ -106,7 +106,7 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
     """The setup of the controller's certificate, or the same with another model. The goal stays as it was."""
     shipped = controller.formula.observer
     if shipped is None:
-        if model is not None or not teacher.plant.is_ideal:
+        if model is not None or teacher.model is not None or not teacher.plant.is_ideal:
             raise Error(
                 "The controller was made for another problem: it has no observer, and was certified on exact states "
                 "with no delay. Distil it again, with model=."
@@ -114,7 +114,7 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
         return TrialSetup(teacher, steps=controller.certificate.steps)
     try:
         saved = UncertainPlant.from_json(controller.problem["model"])
-        last_load_step = arrays.count("The last step of a load", controller.problem.get("last load step", 1))
+        last_load_step = arrays.count("The last step of a load", controller.problem.get("last load step", 1), most=MAX_STEPS)
         margin = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
     except (KeyError, TypeError, ValueError) as error:
         raise Error(f"The controller's record of its model was altered ({error!r}). Restore the original.") from error
@@ -129,11 +129,16 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
     return setup.changed(goal_margin=margin, last_load_step=last_load_step)
 
 
+def _steps(value: Any) -> int:
+    """A length from the controller's file, which decides how much memory the trials take."""
+    return arrays.count("A number of steps in the controller's certificate", value, least=0, most=MAX_STEPS)
+
+
 def _takeovers(setup: TrialSetup, certificate: Certificate) -> Takeovers:
     """Those that the certificate's claim `accepted` is about."""
     if certificate.takeovers is None:
         return Takeovers(setup, certificate.steps, anywhere=False)
-    return Takeovers(setup, certificate.takeovers["steps"], certificate.takeovers["wait"])
+    return Takeovers(setup, *(_steps(certificate.takeovers.get(name)) for name in ("steps", "wait")))
 
 
 def verify(
@@ -162,6 +167,7 @@ def verify(
     if not isinstance(controller, Controller):
         raise Error(f"verify takes a distilled controller, not {controller!r}.")
     old = controller.certificate
+    _steps(old.steps)
     risk = arrays.probability("risk", old.risk if risk is None else risk)
     confidence = arrays.probability("confidence", old.confidence if confidence is None else confidence)
     entropy = None if seed is None else [arrays.count("seed", seed, least=0), 2, int(controller.formula.digest, 16)]

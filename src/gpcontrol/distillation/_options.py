@@ -105,7 +105,7 @@ class Options:
 
     def setup(self, teacher: AbstractTeacher, model: UncertainPlant | None) -> TrialSetup:
         """The trials, before their goal has its margin."""
-        setup = TrialSetup(teacher, model, steps=self.steps, grace=self.grace)
+        setup = TrialSetup(teacher, teacher.model if model is None else model, steps=self.steps, grace=self.grace)
         if "whole_run" in self.request.claims and setup.observer is not None:
             raise Error("whole_run is about the teacher's exact model. Leave it out with model=, outputs or a delay.")
         refuse_pinned_loads(teacher, setup.model, setup.ranges)
