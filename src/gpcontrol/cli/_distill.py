@@ -10,7 +10,8 @@ from gpcontrol import parallel, report
 from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output, folder, show
 from gpcontrol.cli._problem import load_problem
-from gpcontrol.controller import Certificate, c_file_names, check_name
+from gpcontrol.controller import Certificate
+from gpcontrol.export import c_file_names, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]

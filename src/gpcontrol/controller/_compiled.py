@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcontrol import native
+from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller._compiled_check import CompiledCheck
-from gpcontrol.controller._export import standalone_c
+from gpcontrol.controller._entry_points import c_context
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._run import Run
-from gpcontrol.controller._update import first_state
+from gpcontrol.controller._step import step_routine
+from gpcontrol.controller._update import first_state, update_code
 from gpcontrol.errors import Error
 from gpcontrol.loop import UPDATE, UPDATE_FLAGS, CompiledFeedback
 
@@ -27,7 +28,9 @@ class CompiledFormula:
 
     def __init__(self, formula: Formula) -> None:
         self.formula = formula
-        source = standalone_c(formula, "controller", "update", "binding", update=UPDATE)
+        context, routines = c_context(formula, "controller"), [step_routine(formula), *update_code(formula)]
+        source = "#include <stdint.h>\n" + context["state"] + expr.c_source(routines, "controller", formula.precision)
+        source += native.render("gpcontrol.controller", "binding.c.j2", update=UPDATE, **context)
         scalars = "double, " * len(formula.box)
         declarations = f"void many(int64_t, double *, double *, int *); int one({scalars}void *); {UPDATE};"
         self.library = native.load(source, declarations, flags=UPDATE_FLAGS)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
-from gpcontrol.controller import _export
 from gpcontrol.controller._certificate import Certificate
 from gpcontrol.controller._compiled import CompiledFormula, read_vectors
 from gpcontrol.controller._compiled_check import CompiledCheck
@@ -168,11 +167,15 @@ class Controller:
 
     def c_source(self, name: str) -> str:
         """C that defines `NAME_step` and needs no other file."""
-        return _export.standalone_c(self.formula, name)
+        from gpcontrol import export
+
+        return export.step_source(self.formula, name)
 
     def c_files(self, name: str) -> dict[str, str]:
         """The text of each file that `export_c` writes, by file name."""
-        return _export.c_files(self.formula, name, str(self.certificate), self.vectors)
+        from gpcontrol import export
+
+        return export.c_files(self.formula, name, str(self.certificate), self.vectors)
 
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
         """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
@@ -183,13 +186,13 @@ class Controller:
 
         It holds the sources, and binaries for Linux, Windows and macOS. `name` is its model identifier.
         """
-        from gpcontrol.controller._fmu import fmu
+        from gpcontrol import export
 
-        path, owner = Path(path), f"the FMU exported as {_export.check_name(name)}"
+        path, owner = Path(path), f"the FMU exported as {export.check_name(name)}"
         if path.suffix.lower() != ".fmu":
             raise Error(f"An FMU's file must end in .fmu, as {path / (name + '.fmu')} would, but got {path}.")
         storage.check_folder(path.parent, [path.name], owner=owner)
-        files = {path.name: fmu(self.formula, name, str(self.certificate), self.c_files(name))}
+        files = {path.name: export.fmu(self.formula, name, str(self.certificate), self.c_files(name))}
         return storage.publish(path.parent, files, owner=owner, passed=self.certificate.certified)[0]
 
     def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:

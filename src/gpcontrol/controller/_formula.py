@@ -142,14 +142,16 @@ class Formula:
             shared = {name: content[name] for name in ("signature", "precision", "box", "rest")}
             content = shared | {"basis": "kernels", "law": content, "ranges": content["surfaces"]}
         signature = Signature.from_json(content["signature"])
-        count = len(signature.inputs)
+        count, box = len(signature.inputs), Signals.from_json(content["box"])
+        if signature.ahead * len(signature.preview) > len(box):
+            raise ValueError("its preview is longer than its argument")
         limits = np.array([entry["limits"] for entry in content["ranges"]], dtype=float).T
         moves = np.array([entry["moves"] or (-np.inf, np.inf) for entry in content["ranges"]], dtype=float).T
         sizes = [len(signature.parameters)], [len(signature.states) + count]
         formula = cls(
             _LAWS[content["basis"]].from_json(content["law"], signature),
             content["precision"],
-            Signals.from_json(content["box"]),
+            box,
             np.array(content["rest"], dtype=float),
             limits,
             moves,

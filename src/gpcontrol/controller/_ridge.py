@@ -35,7 +35,7 @@ ROUNDING = 1 / 64
 VECTOR = 8
 """The number of units in a layer is a multiple of this."""
 
-_HIGHEST_POWER = 32
+_HIGHEST_DEGREE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +135,6 @@ def _read_rest(content: Mapping[str, Any], signature: Signature) -> Polynomial |
     powers, coefficients = (np.array(content[key], dtype=float) for key in ("powers", "coefficients"))
     if (powers.shape, coefficients.shape) != ((len(powers), given), (len(powers), results)):
         raise ValueError("the steady state has the wrong shape")
-    if not np.isin(powers, range(_HIGHEST_POWER + 1)).all():
+    if not np.isin(powers, range(_HIGHEST_DEGREE + 1)).all() or powers.sum(axis=1).max() > _HIGHEST_DEGREE:
         raise ValueError("the steady state is not a polynomial")
     return Polynomial(powers, coefficients)

@@ -23,11 +23,11 @@ _TESTS = {
     "and": "({0} != {zero}) && ({1} != {zero})", "or": "({0} != {zero}) || ({1} != {zero})",
 }  # fmt: skip
 OPERATIONS = {
-    **{name: "{prefix}_" + name + "({0})" for name in UNARY.split()},
-    **{name: "{prefix}_" + name + "({0}, {1})" for name in BINARY.split()},
+    **{name: "math_" + name + "({0})" for name in UNARY.split()},
+    **{name: "math_" + name + "({0}, {1})" for name in BINARY.split()},
     **{name: "(" + test + ") ? {one} : {zero}" for name, test in _TESTS.items()},
     "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}", "neg": "-{0}", "sq": "{0} * {0}",
-    "twice": "{0} + {0}", "inv": "{one} / {0}", "constpow": "{prefix}_pow({0}, {1})",
+    "twice": "{0} + {0}", "inv": "{one} / {0}", "constpow": "math_pow({0}, {1})",
     "if_else_zero": "({0} != {zero}) ? {1} : {zero}",
 }  # fmt: skip
 """Every operation that a graph may hold, with its C."""
@@ -54,7 +54,6 @@ def c_function(
     name: str,
     *,
     precision: str = "float64",
-    prefix: str = "math",
     lanes: int = 1,
     shared: Collection[int] = (),
 ) -> str:
@@ -64,7 +63,7 @@ def c_function(
     `i * lanes + lane`, except in the arguments whose positions are in `shared`. Results must not overlap arguments.
     """
     real = native.C_TYPES[precision]
-    words = {"prefix": prefix, "zero": native.literal(0, precision), "one": native.literal(1, precision)}
+    words = {"zero": native.literal(0, precision), "one": native.literal(1, precision)}
 
     def place(index: int) -> str:
         return f"{index * lanes} + lane" if lanes > 1 else str(index)
@@ -75,7 +74,7 @@ def c_function(
             which, index = map(int, operands)
             value = f"a{which}[{index if which in shared else place(index)}]"
         elif operation == "constant":
-            value = constant(float(operands[0]), precision, lambda word: f"{prefix}_from_bits({word})")
+            value = constant(float(operands[0]), precision, lambda word: f"math_from_bits({word})")
         else:
             value = OPERATIONS[operation].format(*(f"v{int(i)}" for i in operands), **words)
         lines.append(f"const {real} v{k} = {value};")

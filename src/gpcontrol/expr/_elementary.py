@@ -7,7 +7,6 @@ below the precision. Exported controllers contain this arithmetic, so it is part
 
 import functools
 import math
-import re
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import NamedTuple
@@ -45,22 +44,19 @@ class _Names:
         return f"{self._prefix}_{function}"
 
 
-def with_elementary(source: str, *, precision: str = "float64", prefix: str = "math", vectorised: bool = True) -> str:
-    """`source`, preceded by the definition of each `PREFIX_sin`, `PREFIX_exp` and so on that it calls.
+def with_elementary(source: str, *, precision: str = "float64", vectorised: bool = True) -> str:
+    """`source`, which never ships, after the definitions of `math_sin`, `math_exp` and all the others.
 
-    With `vectorised` every call is inlined, which loops over lanes need. Firmware is smaller without.
+    With `vectorised` every call is inlined, which loops over lanes need.
     """
-    known = _definitions(precision, prefix, vectorised)
-    called = [name for name in known if re.search(rf"\b{prefix}_{name}[(,]", source)]
-    return "\n\n".join(
-        ["#include <stdbool.h>\n#include <stdint.h>", *definitions(called, precision, prefix, vectorised), source]
-    )
+    known = _definitions(precision, "math", vectorised).values()
+    return "\n\n".join(["#include <stdbool.h>\n#include <stdint.h>", *(each.text for each in known), source])
 
 
-def definitions(functions: Iterable[str], precision: str, prefix: str, vectorised: bool = False) -> list[str]:
+def definitions(functions: Iterable[str], precision: str, prefix: str) -> list[str]:
     """The C of these functions and of all that they call, each before its callers."""
     needed, parts = set(functions), []
-    for name, definition in reversed(_definitions(precision, prefix, vectorised).items()):
+    for name, definition in reversed(_definitions(precision, prefix, False).items()):
         if name in needed:
             needed |= definition.calls
             parts.append(definition.text)

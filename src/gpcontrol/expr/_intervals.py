@@ -99,7 +99,7 @@ def _tightest(node: list[Any], nodes: list[list[Any]]) -> list[Any]:
 
 
 def with_forms(source: str) -> str:
-    """`source`, preceded by the C for intervals and affine forms, and by the elementary functions that any calls."""
+    """`source`, preceded by the C for intervals and affine forms, and by the elementary functions."""
     return with_elementary(_rendered("forms.c.j2") + source)
 
 

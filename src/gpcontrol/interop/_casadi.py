@@ -2,7 +2,8 @@
 
 import casadi as ca
 
-from gpcontrol.controller import Controller, check_name
+from gpcontrol.controller import Controller
+from gpcontrol.export import check_name
 
 
 def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Function:

@@ -9,8 +9,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from gpcontrol import native
-from gpcontrol.controller import _export
-from gpcontrol.controller._formula import Formula
+from gpcontrol.controller import Formula
+from gpcontrol.export._c_files import rendered
 
 # FMI 2.0 has one folder for macOS, so its library holds both processors. Each has its Mach-O type and subtype.
 _MACS = {"x86_64-macos": (0x01000007, 3), "aarch64-macos": (0x0100000C, 0)}
@@ -21,7 +21,7 @@ _LINUX, _WINDOWS = "x86_64-linux-gnu", "x86_64-windows-gnu"
 def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) -> bytes:
     """From the `files` of the C export."""
     guid = str(uuid.UUID(formula.digest[:32]))
-    wrapper = _export.rendered("fmu.c.j2", formula, name, guid=guid, starts=formula.interface.arguments.centre)
+    wrapper = rendered("fmu.c.j2", formula, name, guid=guid, starts=formula.interface.arguments.centre)
     sources = {file: text for file, text in files.items() if "selftest" not in file[len(name) :]}
     sources[f"{name}_fmu.c"] = wrapper
     targets = [_LINUX, _WINDOWS, *_MACS]
