@@ -110,6 +110,19 @@ def test_a_long_graph_keeps_its_bits_in_little_stack_and_may_work_in_place():
     assert expr.stack_bytes(longer, "float32") < 1.3 * expr.stack_bytes(routine, "float32") < 3000
 
 
+def test_an_integrator_is_of_fourth_order_and_its_code_does_not_grow_with_its_substeps():
+    x, rate = ca.SX.sym("x", 2), ca.SX.sym("rate")
+    turning = expr.to_graph(ca.Function("f", [x, rate], [rate * ca.vertcat(-x[1], x[0])]))
+    errors, sizes = [], []
+    for substeps in (4, 40):
+        routine, state = expr.Integrator(turning, 0.5, substeps, rk4=True).routine("turn"), np.array([1.0, 0.0])
+        compiled(routine)(state, np.array([2.0]))
+        errors.append(np.linalg.norm(state - [np.cos(1), np.sin(1)]))
+        sizes.append(len(expr.c_source([routine], "t", "float32")))
+    assert errors == pytest.approx([4.0**-4 / 120, 40.0**-4 / 120], rel=0.02)
+    assert sizes[1] < 1.01 * sizes[0]
+
+
 def test_the_count_of_operations_follows_uneven_loops():
     r = expr.Routine("triangle")
     matrix, x, y = r.input("matrix", (20, 20)), r.input("x", 20), r.output("y", 20)

@@ -248,6 +248,13 @@ def test_what_a_proof_cannot_cover_is_refused(controller, mpc, options, message)
         gpc.prove(controller, mpc(), **options)
 
 
+def test_a_teacher_of_several_scenarios_is_refused(controller):
+    teacher = task(pendulum())
+    teacher.model = gpc.UncertainPlant(pendulum(**LOADED))
+    with pytest.raises(gpc.Error, match="several scenarios"):
+        gpc.prove(controller, teacher)
+
+
 def test_an_observer_and_too_many_arguments_are_refused(controller):
     def unbuilt(formula):
         return gpc.Controller(formula, controller.certificate, vectors={}, problem={})

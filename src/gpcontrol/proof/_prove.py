@@ -120,6 +120,11 @@ def check_request(controller: Controller, mpc: AbstractTeacher) -> None:
             "The problem has missions=, but a proof needs parameters that stand still, and a box of starts. To prove "
             "the runs in which they do, give the same problem without missions=. The certificate covers the missions."
         )
+    if mpc.model is not None:
+        raise Error(
+            "The teacher was designed for several scenarios of its plant, but a proof covers one model. Give an MPC or "
+            "a Teacher on that model, with a disturbance= that covers the others."
+        )
     if controller.formula.observer is not None:
         raise Error(f"The controller has an observer, whose memory a proof cannot cover. {_OTHERWISE}")
     if not plant.measures_states:
