@@ -10,6 +10,7 @@ What happens after a run's first window is learnt by taking the run up again fro
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.training.network._mistakes import sure_mistakes
@@ -23,7 +24,10 @@ _PLACES_PER_WINDOW = 6
 
 
 class Curriculum:
-    """A batch is half ordinary runs, a quarter that were hard lately, and a quarter that are hard at present."""
+    """A batch is half ordinary runs, a quarter that were hard lately, and a quarter that are hard at present.
+
+    Where few are hard, ordinary runs take their place, or the network would learn those few by heart.
+    """
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
         self._task, self._rng = task, rng
@@ -33,8 +37,8 @@ class Curriculum:
         return rows[self._rng.integers(len(rows), size=count)] if len(rows) else rows
 
     def batch(self, count: int) -> Array:
-        shares = (self._ordinary, count // 2), (self._lately, count // 4), (self._hard, count // 4)
-        return np.vstack([self._some(rows, size) for rows, size in shares])
+        hard = [self._some(rows, min(count // 4, (len(rows) + 1) // 2)) for rows in (self._lately, self._hard)]
+        return np.vstack([self._some(self._ordinary, count - sum(map(len, hard))), *hard])
 
     def mistakes(self, count: int) -> Array:
         """Starts from which the network lately broke a limit at once and needlessly: `count` of them, or none."""
@@ -63,14 +67,11 @@ class Curriculum:
         found = np.vstack([new[(of_new > close) & (of_new < hopeless)], failing])
         still = self._lately[(of_lately > close) & (of_lately < hopeless)]
         self._ordinary = np.vstack([new[of_new < hopeless], known, later])
-        filler = self._some(self._ordinary, settings.batch * (16 if task.continuing else 1) // 4)
-        self._hard = np.vstack([found, still, known[of_known > close], filler])
+        self._hard = np.vstack([found, still, known[of_known > close]])
         mistaken = sure_mistakes(task.engine, network, new[of_new > 0], task.window)
         self._mistaken = np.vstack([mistaken, self._mistaken])[: settings.remembered]
         fresh = rng.permutation(found)[: settings.remembered // 4]
-        self._lately = np.vstack([fresh, task.failed, filler, self._lately[of_lately < hopeless]])[
-            : settings.remembered
-        ]
+        self._lately = np.vstack([fresh, task.failed, self._lately[of_lately < hopeless]])[: settings.remembered]
 
     def _after_the_window(self, network: Network, starts: Array) -> tuple[Array, Array]:
         """Runs that outlast their window, from somewhere along the way: slow ones, and those that then fail."""
@@ -91,7 +92,7 @@ class Curriculum:
         every = max(task.window // _PLACES_PER_WINDOW, 1)
         runs = task.engine.simulate(network, starts, task.patience, every=every)
 
-        def resumed(which: Array, steps: Array) -> Array:
+        def resumed(which: NDArray[np.intp], steps: NDArray[np.int_]) -> Array:
             places = np.clip(steps[which] // every, 0, len(runs.visited) - 1)
             return loop.resumed(starts[which], runs.visited[places, which], places * every)
 

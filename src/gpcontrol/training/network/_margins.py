@@ -56,7 +56,7 @@ class Margins:
         narrowest, kept = settings.narrowest_margin, room(x, u, min(_SETTLED_IN, len(plans.inputs) - 1))
         widths, at_rest = np.clip(kept / 2, narrowest, settings.widest_margin), np.full(len(kept), np.inf)
         if teacher.has_rest:
-            at_rest = room(*ca.vertsplit(teacher.resting(own), [0, x.numel(), x.numel() + u.numel()]), 0)
+            at_rest = room((rest := teacher.resting(own))[: x.numel()], rest[x.numel() :], 0)
         widths = np.minimum(widths, np.maximum(at_rest / 2, narrowest))
         projected = np.append(np.zeros(2 * x.numel(), dtype=bool), period.on_input)
         widths[projected] = INSIDE / 2  # The firmware keeps these wherever it can.

@@ -93,7 +93,7 @@ def _simulated(
             some = starts[: 8 * settings.paced_runs]
             steps = steps or max(setup.rehearse(compiled, some, task.patience, seed).steps_needed, setup.least_steps)
             outcomes = setup.outcomes(compiled, starts, steps, seed, labeller.workers, task.engine.grace or 0)
-            failed, away = outcomes.failed, outcomes.away
+            failed, away = outcomes.failed, outcomes.away.astype(int)
         elif not setup.steps:
             steps = max(steps, run_length(task.patience if failed.all() else int(runs.arrives[~failed].max())))
         longest = max(longest, int(away[~failed].max(initial=0)))
