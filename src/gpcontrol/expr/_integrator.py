@@ -54,7 +54,7 @@ class Integrator:
 
 
 def runge_kutta(r: Routine, slope_of: Routine, x: View, held: Sequence[View], h: float) -> None:
-    """Add to `r` one classical step of length `h`. `slope_of(x, *held, slope)` may leave out the last entries of `x`."""
+    """Add to `r` one classical step of length `h`. `slope_of(x, *held, slope)` may omit the last entries of `x`."""
     count = slope_of.arguments[-1].storages[0].size or 0
     weights, ahead = table("weights", h / 6 * np.array([1, 2, 2, 1])), table("ahead", [h / 2, h / 2, h, 0])
     stage, slope, change = r.local("stage", len(x)), r.local("slope", count), r.local("change", count)
