@@ -11,25 +11,25 @@ from gpcontrol.trials import TrialSetup
 RUNS, STEPS = 20_000, 80
 
 
-def in_numpy(law, controller, arguments):
+def in_numpy(teacher, controller, arguments):
     """All runs together, with the controller's own C and CasADi's step."""
-    plant, signature, broken = law.plant, law.signature, np.zeros(len(arguments), bool)
+    plant, signature, broken = teacher.plant, teacher.signature, np.zeros(len(arguments), bool)
     for _ in range(STEPS):
-        x, p, previous = signature.split(arguments)
+        x, p, _, previous = signature.blocks(arguments)
         u = controller.compiled(arguments)
         broken |= ~plant.states.contains(x) | ~plant.inputs.contains(u)
         if signature.previous:
             broken |= np.any(np.abs(u - previous) > plant.rate_limits, axis=1)
-        arguments = np.where(broken[:, None], arguments, signature.join(plant.step(x, u, p), p, u))
-    return broken | ~law.settled(arguments)
+        arguments = np.where(broken[:, None], arguments, signature.argument(plant.step(x, u, p), p, u))
+    return broken | ~teacher.settled(arguments)
 
 
-def row(name, law):
-    controller = gpc.distill(law, risk=0.05, progress=False)
-    starts = law.start.sample(np.random.default_rng(0), RUNS)
-    starts = starts[~in_numpy(law, controller, starts)]
-    theirs = seconds(lambda: in_numpy(law, controller, starts))
-    setup = TrialSetup(law)
+def row(name, teacher):
+    controller = gpc.distill(teacher, risk=0.05, progress=False)
+    starts = teacher.start.sample(np.random.default_rng(0), RUNS)
+    starts = starts[~in_numpy(teacher, controller, starts)]
+    theirs = seconds(lambda: in_numpy(teacher, controller, starts))
+    setup = TrialSetup(teacher)
     drawn = setup.starts_at(starts, np.random.default_rng(0), held=True)
     one, every = (
         seconds(lambda pool=pool: setup.failures(controller.compiled, drawn, STEPS, 0, pool))

@@ -19,11 +19,9 @@ COLUMNS = [
 def row(name, run):
     controller, certificate = run.controller, run.controller.certificate
     step = c_seconds(controller, controller.formula.box.sample(np.random.default_rng(0), 1000))
-    cost = certificate.cost and f"{certificate.cost['excess']:+.2%} ± {certificate.cost['standard_error']:.2%}"
     cells = [
-        name, certificate.match, f"at risk {certificate.risk:g}" if certificate.certified else "no", cost or "",
-        certificate.points, f"{certificate.training_solves:,}", f"{certificate.solves:,}", duration(run.seconds),
-        f"{run.megabytes:,.0f} MB", f"{command.code_bytes(controller):,}", duration(step),
+        name, certificate.match, run.verdict, run.excess, certificate.points, f"{certificate.training_solves:,}",
+        f"{certificate.solves:,}", *run.spent, f"{command.code_bytes(controller):,}", duration(step),
     ]  # fmt: skip
     print(*cells, sep=" | ", file=sys.stderr)
     return cells

@@ -1,6 +1,10 @@
-"""A control step against the quickest embedded solvers: a real-time iteration on DAQP, DAQP itself, and TinyMPC."""
+"""A control step against the quickest embedded solvers: real-time iterations, DAQP, and TinyMPC.
+
+With a stored controller of `problems/crazyflie_exact.py` as its argument, it races that alone.
+"""
 
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,7 +12,9 @@ import casadi as ca
 import jinja2
 import numpy as np
 import peers
+import real_time_iteration
 from figures import Table, duration, main
+from problems import crazyflie_exact
 from scipy import linalg
 
 import gpcontrol as gpc
@@ -19,7 +25,7 @@ HERE, CASADI = Path(__file__).resolve().parent, Path(ca.__file__).parent
 TINYMPC = HERE.parent / "build/tinympc/tinympc/codegen/codegen_src"
 TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE / "templates"), undefined=jinja2.StrictUndefined)
 FLAGS = ["-O3", "-march=native", "-fno-math-errno", "-DNDEBUG", "-w"]
-RUNS, STEPS = 100, 50
+RUNS, STEPS, FLIGHTS = 100, 50, 12
 
 
 def in_c(**functions):
@@ -27,37 +33,54 @@ def in_c(**functions):
 
 
 class Race:
-    """One MPC with the weights `q` and `r`, whose contenders run from the same starts."""
+    """One MPC, whose contenders make the same runs: from `starts`, and with the parameters of a `schedule`."""
 
-    def __init__(self, mpc, q, r):
-        self.mpc, self.plant, self.q, self.r = mpc, mpc.plant, np.diag(q), np.diag(r)
-        self.sizes = {"nx": len(q), "nu": len(r)}
-        self.starts = peers.feasible_states(mpc, 2 * RUNS)[0][:RUNS]
-        self.x_rest, self.u_rest = (part[0] for part in mpc.steady_state(np.empty((1, 0))))
-        self.a, self.b = self.plant.linearise(self.x_rest, self.u_rest)
-        x, self.best = self.starts, 0.0
-        for _ in range(STEPS):
-            u = mpc.label(x).inputs
-            x, self.best = self.plant.step(x, u), self.best + mpc.stage_cost(x, u).sum()
+    def __init__(self, mpc, starts, schedule, steps):
+        self.mpc, self.plant, signature = mpc, mpc.plant, mpc.signature
+        self.sizes = {"nx": len(self.plant.states), "nu": len(self.plant.inputs)}
+        told = [signature.updated(starts, **signature.window(schedule, step)) for step in range(steps + 1)]
+        self.arguments, self.best, x = np.stack(told, axis=1), 0.0, signature.blocks(starts).states
+        for now in told[:-1]:
+            u = mpc.label(now := signature.updated(now, states=x)).inputs
+            x = self.plant.step(x, u, signature.blocks(now).parameters)
+            self.best += mpc.stage_cost(now, u).sum()
 
     def timed(self, template, *more, prepare=lambda folder: None, **context):
         """The seconds of a step, and the closed-loop cost over the MPC's."""
-        nx, nu = self.sizes.values()
-        timer = {"plant": in_c(plant=self.plant.function), "runs": RUNS, "steps": STEPS}
+        (runs, instants, size), signature, inputs = self.arguments.shape, self.mpc.signature, self.plant.inputs
+        (now, u, _), later = self.mpc.symbols(), ca.SX.sym("later", size)
+        x, p, *_ = signature.blocks(now)
+        plant = ca.Function("plant", [now, u, later], [signature.updated(later, states=self.plant.function(x, u, p))])
+        timer = {"plant": in_c(plant=plant), "arguments": size, "runs": runs, "steps": instants - 1}
         with tempfile.TemporaryDirectory() as folder:
             prepare(folder)
             for name, values in {template: context, "timer.c": timer}.items():
                 Path(folder, name).write_text(TEMPLATES.get_template(f"{name}.j2").render(self.sizes | values))
             subprocess.run(["gcc", *FLAGS, "timer.c", template, *more, "-lm", "-o", "timer"], cwd=folder, check=True)
-            numbers = np.frombuffer(subprocess.check_output([Path(folder, "timer")], input=self.starts.tobytes()))
-        (seconds,), x, u = np.split(numbers, [1, 1 + RUNS * (STEPS + 1) * nx])
-        x = x.reshape(RUNS, -1, nx)[:, :-1].reshape(-1, nx)
-        inputs = self.plant.inputs
-        assert np.all(np.abs(u.reshape(-1, nu) - inputs.centre) <= 1.001 * inputs.radius), "an input left its limits"
-        return seconds, self.mpc.stage_cost(x, u.reshape(-1, nu)).sum() / self.best - 1
+            numbers = np.frombuffer(subprocess.check_output([Path(folder, "timer")], input=self.arguments.tobytes()))
+        (seconds,), arguments, u = np.split(numbers, [1, 1 + self.arguments.size])
+        arguments, u = arguments.reshape(runs, instants, size)[:, :-1].reshape(-1, size), u.reshape(-1, len(inputs))
+        assert np.all(np.abs(u - inputs.centre) <= 1.001 * inputs.radius), "an input left its limits"
+        return seconds, self.mpc.stage_cost(arguments, u).sum() / self.best - 1
 
-    def distilled(self):
-        return self.timed("distilled.c", "controller.c", prepare=gpc.distill(self.mpc, progress=False).export_c)
+    def distilled(self, controller=None):
+        controller = controller or gpc.distill(self.mpc, progress=False)
+        return self.timed("distilled.c", "controller.c", prepare=controller.export_c)
+
+    def riccati(self):
+        """This peer may reorder its sums, which the certified code may not."""
+        reordered = ["-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"]
+        return self.timed("riccati.c", *reordered, **real_time_iteration.context(self.mpc))
+
+
+class Regulation(Race):
+    """A race to rest, of an MPC with the weights `q` and `r` and no parameters."""
+
+    def __init__(self, mpc, q, r):
+        super().__init__(mpc, peers.feasible_states(mpc, 2 * RUNS)[0][:RUNS], np.empty((RUNS, 1, 0)), STEPS)
+        self.q, self.r = np.diag(q), np.diag(r)
+        self.x_rest, self.u_rest = (part[0] for part in mpc.steady_state(np.empty((1, 0))))
+        self.a, self.b = self.plant.linearise(self.x_rest, self.u_rest)
 
     def daqp(self, *, linear):
         """Gauss-Newton on the plan, by single shooting. A linear problem is factorised once, with no state limits."""
@@ -102,23 +125,40 @@ def hover():
     states, q = dict.fromkeys(drone.plant.states.names, (-50, 50)), [10, 10, 10, 1, 1, 2, 1, 1, 1, 0.1, 0.1, 0.1]
     plant = gpc.Plant(lambda s, v: a @ s + b @ (v - u), dt=0.05, states=states, inputs=drone.plant.inputs.limits)
     rest = dict.fromkeys("xyzc", 0)
-    return Race(gpc.MPC(plant, horizon=10, Q=q, R=0.5, equilibrium=rest, start=drone.mpc.start.limits), q, [0.5] * 4)
+    mpc = gpc.MPC(plant, horizon=10, Q=q, R=0.5, equilibrium=rest, start=drone.mpc.start.limits)
+    return Regulation(mpc, q, [0.5] * 4)
 
 
-def measure():
-    swing, flat = Race(pendulum.mpc, [10, 1], [1]), hover()
-    races = {
+def flights(stored=None):
+    """The race of the Crazyflie, for the controller in the file `stored` or for a new one."""
+    mpc, steps = crazyflie_exact.mpc, crazyflie_exact.options["steps"]
+    missions = mpc.draw_missions(np.random.default_rng(1), FLIGHTS)
+    race = Race(mpc, missions.arguments, missions.schedule, steps)
+    controller = gpc.load(stored) if stored else gpc.distill(mpc, progress=False, **crazyflie_exact.options)
+    return {"`crazyflie`": {"gpcontrol": race.distilled(controller), "Real-time iteration by Riccati": race.riccati()}}
+
+
+def regulations():
+    swing, flat = Regulation(pendulum.mpc, [10, 1], [1]), hover()
+    return {
         "`pendulum`": {"gpcontrol": swing.distilled(), "Real-time iteration on DAQP": swing.daqp(linear=False)},
         "Linear hover": {"gpcontrol": flat.distilled(), "DAQP": flat.daqp(linear=True), "TinyMPC": flat.tinympc()},
     }
+
+
+def measure():
+    races = flights(*sys.argv[1:]) | ({} if sys.argv[1:] else regulations())
     rows = [
         [problem, name, duration(seconds), f"{seconds / found['gpcontrol'][0]:,.1f}", f"{cost:+.2%}"]
         for problem, found in races.items()
         for name, (seconds, cost) in found.items()
     ]
     method = (
-        f"The mean step along {RUNS} closed loops of {STEPS} steps, all in C from `gcc -O3 -march=native`, with each "
-        "call waiting for the last. The real-time iteration is one condensed Gauss-Newton step with no terminal set. "
+        "The mean step along closed loops, all in C from `gcc -O3 -march=native`, with each call waiting for the last. "
+        f"The Crazyflie has exact states and its preview, and flies {FLIGHTS} missions. Its real-time iteration is one "
+        "Gauss-Newton step by multiple shooting in float64, with all the MPC's limits: vectorised derivatives, a "
+        "Riccati recursion, and a dual active set. "
+        f"The others make {RUNS} runs of {STEPS} steps. The pendulum's iteration is condensed, with no terminal set. "
         "The hover is `drone` linearised at rest, with horizon 10 and limits on its inputs alone. DAQP is the one in "
         "CasADi's wheel, warm-started. TinyMPC 0.0.8 has its default settings and a penalty of 0.3."
     )

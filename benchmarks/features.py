@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from command import problem as problem_file
 from control_step import c_seconds
 from figures import Table, duration, main, seconds
 from firmware import host_seconds, one_run
-from unseen import PROBLEMS
 
 import gpcontrol as gpc
 from gpcontrol.proof._prove import MAX_ARGUMENTS
@@ -23,11 +23,11 @@ RISK, RUNS, ROWS, STEPS = 0.01, 4, 2500, 100
 def write_logs(controller, mpc, starts, folder):
     """Runs of the controller with a dither, on a plant with a little more damping than the model has."""
     plant, rng = mpc.plant, np.random.default_rng(0)
-    (x, p, _), radius = mpc.signature.split(starts[:RUNS]), plant.states.radius
+    (x, p, *_), radius = mpc.signature.blocks(starts[:RUNS]), plant.states.radius
     rest, rows = mpc.steady_state(p)[0], []
     dither = 0.05 * plant.inputs.radius * rng.uniform(-1, 1, (ROWS, RUNS, len(plant.inputs)))
     for step in range(ROWS):
-        u = np.clip(controller(np.hstack([x, p])) + dither[step // 5], plant.inputs.low, plant.inputs.high)
+        u = np.clip(controller(mpc.signature.argument(x, p)) + dither[step // 5], plant.inputs.low, plant.inputs.high)
         rows.append(np.hstack([np.full((RUNS, 1), step * plant.dt), rng.normal(x, 1e-3 * radius), u, p]))
         x = rng.normal(plant.step(x, u, p) - 2e-3 * radius * np.tanh(20 * (x - rest) / radius), 2e-4 * radius)
     header = ",".join(["time", *(plant.states + plant.inputs + plant.parameters).names])
@@ -82,7 +82,7 @@ def times(problem, folder):
     logs = once(f"Reading {RUNS * ROWS:,} rows", lambda: [gpc.read_log(path, mpc.plant) for path in paths])
     model = once("Fitting them", lambda: gpc.UncertainPlant(mpc.plant).fit(logs, backtest=False))
     model.save(folder / "model.gpc")
-    x0, p, _ = mpc.signature.split(starts[0])
+    x0, p, *_ = mpc.signature.blocks(starts[0])
     parameters = dict(zip(mpc.plant.parameters.names, p.tolist(), strict=True))
     feature = f"A forecast of {STEPS} steps on that fit"
     once(feature, lambda: gpc.forecast(model, controller, x0=x0, steps=STEPS, parameters=parameters))
@@ -99,7 +99,7 @@ def measure():
     columns = []
     for name in NAMES:
         with tempfile.TemporaryDirectory() as folder:
-            columns.append(times(str(PROBLEMS / f"{name}.py"), Path(folder)))
+            columns.append(times(problem_file(name), Path(folder)))
     rows = [[*key, *(duration(each[key]) if key in each else "refused" for each in columns)] for key in columns[0]]
     method = (
         f"On {' and '.join(f'`{name}`' for name in NAMES)} of `benchmarks/problems`, on all cores. A command's time "

@@ -67,14 +67,14 @@ def plain_loop(states, inputs, tolerance):
 class Network:
     """do-mpc's approximate MPC with its default network and trainer, on the labels given."""
 
-    def __init__(self, law):
+    def __init__(self, teacher):
         warnings.simplefilter("ignore")
         import do_mpc
         import torch
 
         torch.manual_seed(0)
         torch.set_num_threads(1)
-        self.law, plant = law, law.plant
+        self.teacher, plant = teacher, teacher.plant
         # The network reads only the sizes and limits of the MPC that it is given.
         model = do_mpc.model.Model("discrete")
         x = model.set_variable("_x", "x", (len(plant.states), 1))
@@ -84,7 +84,7 @@ class Network:
         mpc = do_mpc.controller.MPC(model)
         for kind, box in (("x", plant.states), ("u", plant.inputs)):
             mpc.bounds["lower", f"_{kind}", kind], mpc.bounds["upper", f"_{kind}", kind] = box.low, box.high
-        if law.signature.previous:
+        if teacher.signature.previous:
             mpc.set_rterm(u=1.0)
         self.approximation = do_mpc.approximateMPC.ApproxMPC(mpc)
         with contextlib.redirect_stdout(sys.stderr):
@@ -94,7 +94,7 @@ class Network:
     def train(self, arguments, inputs):
         import do_mpc
 
-        x, _, previous = self.law.signature.split(arguments)
+        x, *_, previous = self.teacher.signature.blocks(arguments)
         trainer = do_mpc.approximateMPC.Trainer(self.approximation)
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
             Path(folder, "set").mkdir()

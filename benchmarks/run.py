@@ -14,6 +14,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TOPICS = [
+    "missions",
     "fastest_peers",
     "control_step",
     "firmware",
@@ -23,6 +24,8 @@ TOPICS = [
     "proofs",
     "examples",
     "unseen",
+    "unseen_missions",
+    "large_plants",
     "features",
     "network",
     "output_feedback",

@@ -1,17 +1,14 @@
 """Distilling problems that training was not tuned on."""
 
-from pathlib import Path
-
 import command
 from examples import COLUMNS, row
 from figures import Table, main
 
-PROBLEMS = Path(__file__).resolve().parent / "problems"
 NAMES = ["vtol", "lane", "chain"]
 
 
 def measure():
-    runs = {name: command.distill(str(PROBLEMS / f"{name}.py")) for name in NAMES}
+    runs = {name: command.distill(command.problem(name)) for name in NAMES}
     rows = [row(f"`{name}`, {len(run.controller.formula.box)} arguments", run) for name, run in runs.items()]
     method = "The files in `benchmarks/problems`, with default settings and as the examples are measured."
     return [Table("Problems that training was not tuned on", method, COLUMNS, rows)]
