@@ -30,7 +30,7 @@ class Aims:
         teacher, margins = setup.teacher, Margins.kept_by(setup, plans, settings)
         normalisation = Normalisation.around(teacher, *plans.visited, settings, rng)
         normalisation = replace(normalisation, anchored=normalisation.anchored and margins.rests_inside)
-        saturation = Saturation.seen(teacher, plans.arguments[0], plans.inputs[0])
+        saturation = Saturation.seen(teacher, plans.arguments[0], plans.inputs[0]).allowing(np.vstack(plans.inputs))
         return cls(normalisation, saturation, margins, Costs.of(teacher, plans))
 
     def formula(self, network: Network) -> Formula:

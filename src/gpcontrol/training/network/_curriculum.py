@@ -47,9 +47,7 @@ class Curriculum:
     def search(self, network: Network) -> None:
         """Sort new starts, and the remembered ones, by how the network does on them."""
         task, rng, settings = self._task, self._rng, self._task.settings
-        count, steps = settings.searched, task.window + task.tail
-        if task.continuing:
-            count = int(np.clip(settings.searched_steps // task.patience, settings.followed, count))
+        count, steps = settings.searched, task.window
         new = task.rows(task.draw(count, rng), rng)
         known = np.vstack([task.failed, self._some(task.feasible, settings.followed)])
         of_new, of_known, of_lately = (
@@ -61,12 +59,15 @@ class Curriculum:
         if len(new):
             hopeless = max(hopeless, np.sort(of_new)[np.clip(surely_feasible, 0, len(new) - 1)] + 1e-3)
         if task.continuing:
-            later, failing = self._along(network, np.vstack([task.failed, new[of_new < hopeless]]))
+            followed = np.flatnonzero(of_new < hopeless)[: max(settings.searched_steps // task.patience, 1)]
+            later, failing = self._along(network, np.vstack([task.failed, new[followed]]))
         else:
             later, failing = self._after_the_window(network, np.vstack([known, new[of_new < 0][: settings.followed]]))
         found = np.vstack([new[(of_new > close) & (of_new < hopeless)], failing])
         still = self._lately[(of_lately > close) & (of_lately < hopeless)]
-        self._ordinary = np.vstack([new[of_new < hopeless], known, later])
+        # On a continuing task, a third of the ordinary runs are from their start.
+        ordinary = np.flatnonzero(of_new < hopeless)[: max(len(later) // 2, 1) if task.continuing else None]
+        self._ordinary = np.vstack([new[ordinary], known, later])
         self._hard = np.vstack([found, still, known[of_known > close]])
         mistaken = sure_mistakes(task.engine, network, new[of_new > 0], task.window)
         self._mistaken = np.vstack([mistaken, self._mistaken])[: settings.remembered]

@@ -37,7 +37,7 @@ class Lesson:
         rows, margin = [], ALIKE * teacher.plant.inputs.radius
         steps = len(plans.inputs) if whole else plans.trusted
         for arguments, inputs in zip(plans.arguments[:steps], plans.inputs, strict=False):
-            window = (saturation := Saturation.seen(teacher, arguments, inputs)).inputs
+            window = (saturation := Saturation.seen(teacher, arguments, inputs).allowing(inputs)).inputs
             if teacher.signature.previous:
                 previous = teacher.signature.blocks(arguments).previous
                 window = np.clip(window[:, None], *(previous + saturation.moves[:, None]))

@@ -58,6 +58,18 @@ class Saturation:
             moves = np.where(np.isfinite(moves) & (seen * np.sign(moves) > 0), seen, moves)
         return cls(teacher.plant, extremes(inputs, np.array([box.low, box.high])), moves)
 
+    def allowing(self, inputs: Array) -> Saturation:
+        """Without the limits that the teacher's later `inputs` (n, n_inputs) pass, or that leave an input no room.
+
+        Starts can all call for the same input, such as none while a store is full, which then looks like a limit.
+        """
+        box = self.plant.inputs
+        near = ALIKE * box.radius
+        passed = np.array([inputs.min(axis=0) < self.inputs[0] - near, inputs.max(axis=0) > self.inputs[1] + near])
+        stuck = self.inputs[1] - self.inputs[0] <= near
+        moves = np.where(stuck, np.outer([-1, 1], self.plant.rate_limits), self.moves)
+        return Saturation(self.plant, np.where(passed | stuck, [box.low, box.high], self.inputs), moves)
+
     def applied(self, wanted: ca.SX, x: ca.SX, p: ca.SX, previous: ca.SX) -> ca.SX:
         """The `wanted` input, within these limits and the plant's constraints, in a form that has slopes."""
         plant, period = self.plant, Period(self.plant)

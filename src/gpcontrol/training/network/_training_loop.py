@@ -215,16 +215,22 @@ class TrainingLoop:
         """Its column in a row. The clock's is the next."""
         return self.states + self.constants
 
-    def rows(self, starts: Starts, rng: np.random.Generator) -> Array:
+    def rows(self, starts: Starts, rng: np.random.Generator, precision: str = "float64") -> Array:
         """The runs from these starts."""
         signature, count = self.setup.teacher.signature, len(starts)
-        first, schedule = signature.blocks(starts.arguments), starts.over(self.length)[:, :, self.moving]
+        first = signature.blocks(starts.arguments)
         before = first.previous if signature.previous else np.tile(self.setup.model.plant.idle_input, (count, 1))
         offsets = self._lasting * rng.standard_normal((count, len(self._lasting)))
         opening = starts.over(self.delay + 2)[:, :, self.moving].reshape(count, self._schedule.numel())
         drawn, noise = (starts.parameters, offsets, starts.worlds.sensor_offset), self.draw_noise(rng, 1, count)[0]
         (begun,) = expr.evaluate(self._begin, first.states, before, *drawn, opening, noise)
-        return np.hstack([begun, np.zeros((count, 2)), schedule.reshape(count, self.length * len(self.moving))])
+        rows = np.zeros((count, self.urgency + 2 + self.length * len(self.moving)), precision)
+        rows[:, : self.urgency] = begun
+        if (schedule := starts.schedule) is None or schedule.shape[1] != self.length:
+            schedule = starts.over(self.length)
+        for k, j in enumerate(self.moving):
+            rows[:, self.urgency + 2 + k :: len(self.moving)] = schedule[:, :, j]
+        return rows
 
     def resumed(self, rows: Array, states: Array, steps: Any) -> Array:
         """The same runs, from the `states` (n, states) that they had reached so many `steps` (n,) later."""
