@@ -1,35 +1,91 @@
-"""A controller as an FMU for co-simulation (FMI 2.0): its description, sources and binaries, zipped."""
+"""A controller as an FMU for co-simulation (FMI 2.0): its description, sources and binaries, zipped.
 
+An importer's *master* sets the FMU's inputs, lets it take a *communication step*, and only then reads its outputs.
+So the answer to a reading can come one such step late, and the description asks for steps far shorter than the period.
+"""
+
+import html
 import io
+import itertools
 import struct
 import uuid
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from gpcontrol import native
+from gpcontrol import native, storage
 from gpcontrol.controller import Formula
 from gpcontrol.export._c_files import rendered
+from gpcontrol.plant import Signals
 
+# A power of two, so that a master which doubles the step for a long simulation still meets every sample.
+_STEPS_A_PERIOD = 128
+_LOG_CATEGORIES = ("logAll", "logStatusWarning", "logStatusDiscard", "logStatusError")
 # FMI 2.0 has one folder for macOS, so its library holds both processors. Each has its Mach-O type and subtype.
 _MACS = {"x86_64-macos": (0x01000007, 3), "aarch64-macos": (0x0100000C, 0)}
 _MAC_ALIGNMENT = 14
 _LINUX, _WINDOWS = "x86_64-linux-gnu", "x86_64-windows-gnu"
 
 
+class _Variable(NamedTuple):
+    """Inputs and parameters have a `start`, and outputs have none."""
+
+    name: str
+    causality: str
+    description: str
+    start: float | str | None = None
+    is_signal: bool = False
+
+
+class _Layout:
+    """The FMU's variables by type. A value reference is a place in one of these lists, as `fmu.c.j2` expects."""
+
+    def __init__(self, formula: Formula) -> None:
+        signals = formula.interface
+        self.delay = 0 if formula.observer is None else formula.observer.delay
+        inputs = signals.inputs.names
+        later = f"The input that was sent {self.delay} period(s) ago, for a plant with no delay of its own"
+
+        def taken(box: Signals, description: str, prefix: str = "") -> list[_Variable]:
+            return [
+                _Variable(prefix + n, "input", description, c, not prefix)
+                for n, c in zip(box.names, box.centre, strict=True)
+            ]
+
+        groups = {
+            "readings": taken(signals.states, "A reading"),
+            "parameters": taken(signals.given, "A parameter of the plant"),
+            "applied": taken(signals.inputs, "What the plant was sent in the last period, if overridden", "applied "),
+            "period": [_Variable("period", "parameter", "The plant's dt, in the master's unit of time", signals.dt)],
+            "sent": [_Variable(name, "output", "An input for the plant", is_signal=True) for name in inputs],
+            "delayed": [_Variable(f"delayed {name}", "output", later) for name in inputs if self.delay],
+        }
+        self.first = dict(zip(groups, itertools.accumulate(map(len, groups.values()), initial=0), strict=False))
+        self.reals = [variable for group in groups.values() for variable in group]
+        self.starts = [variable.start for variable in self.reals[: self.first["sent"]]]
+        self.integers = [_Variable("status", "output", "What the update returned. Below 2, the loop is sound")]
+        if formula.check is not None:
+            codes = "; ".join(f"{code}: {words}" for code, words in enumerate(formula.check.verdicts.values()))
+            self.integers.append(_Variable("check", "output", codes))
+        self.booleans = [_Variable("overridden", "input", "Whether something else drives the plant", "false")]
+
+
 def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) -> bytes:
     """From the `files` of the C export."""
-    guid = str(uuid.UUID(formula.digest[:32]))
-    wrapper = rendered("fmu.c.j2", formula, name, guid=guid, starts=formula.interface.arguments.centre)
+    layout = _Layout(formula)
     sources = {file: text for file, text in files.items() if "selftest" not in file[len(name) :]}
-    sources[f"{name}_fmu.c"] = wrapper
+    guid = str(uuid.UUID(storage.digest(sources, layout.reals)[:32]))
+    sources[f"{name}_fmu.c"] = rendered("fmu.c.j2", formula, name, guid=guid, layout=layout)
     targets = [_LINUX, _WINDOWS, *_MACS]
+    shared = sources | {f"{name}_fmu.c": "#define FMI2_OVERRIDE_FUNCTION_PREFIX\n" + sources[f"{name}_fmu.c"]}
     with ThreadPoolExecutor() as threads:
-        built = dict(zip(targets, threads.map(lambda t: native.cross_compile(sources, name, t), targets), strict=True))
+        built = dict(zip(targets, threads.map(lambda t: native.cross_compile(shared, name, t), targets), strict=True))
+    page = f'<!DOCTYPE html>\n<meta charset="utf-8"><title>{name}</title>\n<pre>{html.escape(certificate)}</pre>\n'
     entries = {
-        "modelDescription.xml": _description(formula, name, guid, certificate, list(sources)),
+        "modelDescription.xml": _description(layout, formula.signature.dt, name, guid, certificate, list(sources)),
         "documentation/certificate.txt": certificate.encode(),
+        "documentation/index.html": page.encode(),
         **{f"sources/{file}": text.encode() for file, text in sources.items()},
         f"binaries/linux64/{name}.so": built[_LINUX],
         f"binaries/win64/{name}.dll": built[_WINDOWS],
@@ -43,9 +99,7 @@ def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) ->
     return buffer.getvalue()
 
 
-def _description(formula: Formula, name: str, guid: str, certificate: str, sources: list[str]) -> bytes:
-    """A variable's value reference is its place among those of its type, as `fmu.c.j2` expects."""
-
+def _description(layout: _Layout, dt: float, name: str, guid: str, certificate: str, sources: list[str]) -> bytes:
     def add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
         return ElementTree.SubElement(parent, tag, {key: _printable(str(value)) for key, value in attributes.items()})
 
@@ -56,35 +110,41 @@ def _description(formula: Formula, name: str, guid: str, certificate: str, sourc
     for file in sources:
         if file.endswith(".c"):
             add(listed, "File", name=file)
-    signals = formula.interface
-    add(root, "DefaultExperiment", startTime=0, stepSize=signals.dt)
+    categories = add(root, "LogCategories")
+    for category in _LOG_CATEGORIES:
+        add(categories, "Category", name=category)
+    add(root, "DefaultExperiment", startTime=0, stepSize=dt / _STEPS_A_PERIOD)
 
-    variables, taken = add(root, "ModelVariables"), set()
-
-    def variable(label: str, reference: int, causality: str, **more: str) -> ElementTree.Element:
-        label = _printable(label)
-        while label in taken:
-            label += "_"
-        taken.add(label)
-        return add(variables, "ScalarVariable", name=label, valueReference=reference, causality=causality, **more)
-
-    given = signals.states + signals.parameters
-    for reference, (label, start) in enumerate(zip(given.names, given.centre, strict=True)):
-        add(variable(label, reference, "input"), "Real", start=start)
-    for reference, label in enumerate(signals.inputs.names, len(given)):
-        add(variable(label, reference, "output", variability="discrete"), "Real")
-    codes = {"status": f"What {name}_update returned. 0 is normal."}
-    if formula.check is not None:
-        codes["check"] = "; ".join(f"{code}: {words}" for code, words in enumerate(formula.check.verdicts.values()))
-    for reference, (label, description) in enumerate(codes.items()):
-        add(variable(label, reference, "output", variability="discrete", description=description), "Integer")
-
-    structure = add(root, "ModelStructure")
-    for section in (add(structure, "Outputs"), add(structure, "InitialUnknowns")):
-        for index in range(len(given), len(variables)):
-            add(section, "Unknown", index=index + 1)
+    variables, structure = add(root, "ModelVariables"), add(root, "ModelStructure")
+    outputs, initial = add(structure, "Outputs"), add(structure, "InitialUnknowns")
+    labels = _labels([*layout.reals, *layout.integers, *layout.booleans])
+    for kind, group in {"Real": layout.reals, "Integer": layout.integers, "Boolean": layout.booleans}.items():
+        for reference, variable in enumerate(group):
+            is_continuous = kind == "Real" and variable.causality == "input"
+            variability = (
+                "fixed" if variable.causality == "parameter" else "continuous" if is_continuous else "discrete"
+            )
+            fields = {"causality": variable.causality, "variability": variability, "description": variable.description}
+            element = add(variables, "ScalarVariable", name=labels[variable], valueReference=reference, **fields)
+            add(element, kind, **({} if variable.start is None else {"start": variable.start}))
+            if variable.causality == "output":
+                # Without a list of dependencies, an output may depend on every input.
+                is_delayed = kind == "Real" and reference >= layout.first["delayed"]
+                add(outputs, "Unknown", index=len(variables), **({"dependencies": ""} if is_delayed else {}))
+                add(initial, "Unknown", index=len(variables))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="UTF-8", xml_declaration=True))
+
+
+def _labels(variables: list[_Variable]) -> dict[_Variable, str]:
+    """A name of its own for each variable. The user's signals have first choice."""
+    labels: dict[_Variable, str] = {}
+    for variable in sorted(variables, key=lambda variable: not variable.is_signal):
+        label = _printable(variable.name)
+        while label in labels.values():
+            label += "_"
+        labels[variable] = label
+    return labels
 
 
 def _printable(text: str) -> str:
