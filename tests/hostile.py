@@ -18,13 +18,13 @@ def failures(controller, mpc, starts, *, noise=0.0, steps=150, stay=30, seed=0):
     and in a third they push the plant outwards and hide that from the controller.
     """
     plant, rng, count = mpc.plant, np.random.default_rng(seed), len(starts)
-    x, p, previous = mpc.signature.split(starts)
+    x, p, _, previous = mpc.signature.blocks(starts)
     fixed, kind = rng.choice([-1, 1], (2, *x.shape)), np.arange(count)[:, None] % 3
     rest, failed = mpc.rest(starts), np.zeros(count, bool)
     for step in range(steps):
         outwards = np.where(x > rest[:, : x.shape[1]], 1, -1)
         sides = np.where(kind == 0, fixed, np.where(kind == 1, rng.choice([-1, 1], fixed.shape), [outwards, -outwards]))
-        u = controller(mpc.signature.join(x + sides[1] * noise, p, previous))
+        u = controller(mpc.signature.argument(x + sides[1] * noise, p, previous))
         following = plant.step(x, u, p) + sides[0] * mpc.disturbance
         failed |= ~plant.inputs.contains(u) | ~plant.states.contains(following)
         failed |= ~np.all(plant.constraint_values(x, u, p) <= 0, axis=1)
@@ -32,5 +32,5 @@ def failures(controller, mpc, starts, *, noise=0.0, steps=150, stay=30, seed=0):
             failed |= np.any(np.abs(u - previous) > plant.rate_limits, axis=1)
         x, previous = np.where(failed[:, None], x, following), u
         if step >= steps - stay:
-            failed |= ~mpc.settled(mpc.signature.join(x, p, previous))
+            failed |= ~mpc.settled(mpc.signature.argument(x, p, previous))
     return failed

@@ -54,8 +54,10 @@ LAWS = {
 
 
 def flow_of(controller, plant):
-    law = gpc.Teacher(lambda _: [0], plant, goal=lambda x: x[0], previous=controller.signature.previous)
-    return Flow(controller.formula, law, np.zeros(len(plant.states)), steady_curve(law), np.eye(len(law.start)))
+    teacher = gpc.Teacher(lambda _: [0], plant, goal=lambda x: x[0], previous=controller.signature.previous)
+    return Flow(
+        controller.formula, teacher, np.zeros(len(plant.states)), steady_curve(teacher), np.eye(len(teacher.start))
+    )
 
 
 def assert_enclosed(controller, flow, looseness):
@@ -83,3 +85,13 @@ def test_bounds_hold_the_inputs_of_a_stored_controller_of_format_1():
     signature = controller.signature
     plant = gpc.Plant(None, dt=signature.dt, states=signature.states.limits, inputs=signature.inputs.limits)
     assert_enclosed(controller, flow_of(controller, plant), 1e-9)
+
+
+def test_a_rest_that_the_teacher_knows_better_than_its_formula_gets_an_allowance():
+    box = {"states": {"x": (-1, 1)}, "inputs": {"u": (-1, 1)}, "parameters": {"p": (-1, 1)}}
+    plant = gpc.Plant(lambda x, u, p: x + u, dt=1, **box)
+    teacher = gpc.Teacher(lambda _: [0], plant, equilibrium=lambda p: 0.5 * np.abs(p), settle=0.1)
+    assert not steady_curve(teacher).allowance.any()
+    teacher.rest = lambda a: np.column_stack([0.5 * np.abs(a[:, 1]) + 1e-3 * np.sin(40 * a[:, 1]), 0 * a[:, 1]])
+    curve, arguments = steady_curve(teacher), np.linspace([0, -1], [0, 1], 5000)
+    assert np.abs(curve(arguments[:, 1:]) - teacher.rest(arguments))[:, 0].max() < curve.allowance[0] < 3e-3
