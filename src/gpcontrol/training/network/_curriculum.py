@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpcontrol.arrays import Array
 from gpcontrol.training.network._mistakes import sure_mistakes
 from gpcontrol.training.network._network import Network
-from gpcontrol.training.network._task import Task
+from gpcontrol.training.network._task import Task, anywhere
 
 # About one standard error of the survey's feasible share, over the root of the share that is infeasible.
 _SHARE_ERROR = 0.025
@@ -64,6 +64,13 @@ class Curriculum:
         else:
             later, failing = self._after_the_window(network, np.vstack([known, new[of_new < 0][: settings.followed]]))
         found = np.vstack([new[(of_new > close) & (of_new < hopeless)], failing])
+        if task.everywhere:
+            far = task.rows(anywhere(task.setup, count, rng), rng)
+            of_far = task.engine.simulate(network, far, steps).excess
+            later = np.vstack([later, far[of_far < settings.hopeless][: len(later) + count // 2]])
+            found = np.vstack(
+                [found, self._some(far[(of_far > close) & (of_far < settings.hopeless)], len(found) + settings.batch)]
+            )
         still = self._lately[(of_lately > close) & (of_lately < hopeless)]
         # On a continuing task, a third of the ordinary runs are from their start.
         ordinary = np.flatnonzero(of_new < hopeless)[: max(len(later) // 2, 1) if task.continuing else None]

@@ -113,7 +113,7 @@ class Stages:
         """With the network that `work` gives, which also depends on these `data` and `numbers`."""
         seed, task = int(self.rng.integers(2**63)), stand.task
         stored = self.labeller.store.trained(
-            (seed, numbers, task.settings, task.setup.key, task.engine.grace, task.engine.source),
+            (seed, numbers, task.settings, task.setup.key, task.everywhere, task.engine.grace, task.engine.source),
             [stand.network.matrix, *data],
             lambda: {"matrix": work(np.random.default_rng(seed)).matrix},
         )

@@ -32,6 +32,7 @@ class Task:
         feasible_share: Of the starts that the teacher draws.
         window, tail: The steps of a run that descent learns from, and those that follow them.
         patience: The steps of a whole run.
+        everywhere: Whether the law must also cope wherever another controller may take the plant.
     """
 
     settings: NetworkSettings
@@ -42,16 +43,19 @@ class Task:
     window: int
     tail: int
     patience: int
+    everywhere: bool = False
 
     @classmethod
-    def first(cls, settings: NetworkSettings, engine: Engine, feasible: Array, feasible_share: float) -> Task:
+    def first(
+        cls, settings: NetworkSettings, engine: Engine, feasible: Array, feasible_share: float, everywhere: bool
+    ) -> Task:
         setup, feasible = engine.loop.setup, feasible.astype(engine.precision)
         teacher, window, tail = setup.teacher, setup.teacher.horizon, 0
         patience = 2 * window + 40 + setup.least_steps
         if teacher.mission_steps or not teacher.goal:
             window = tail = int(np.clip(window, settings.shortest_tail, settings.longest_window // 2))
             patience = setup.steps or 1
-        return cls(settings, engine, feasible, feasible[:0], feasible_share, window, tail, patience)
+        return cls(settings, engine, feasible, feasible[:0], feasible_share, window, tail, patience, everywhere)
 
     @property
     def setup(self) -> TrialSetup:
@@ -75,13 +79,7 @@ class Task:
 
     def draw(self, count: int, rng: np.random.Generator) -> Starts:
         """Those of `count` new starts that are within the limits."""
-        starts, plant = self.setup.draw(rng, count), self.teacher.plant
-        blocks = self.teacher.signature.blocks(starts.arguments)
-        inside, on_state = plant.states.contains(blocks.states), ~Period(plant).on_input
-        if on_state.any():
-            values = plant.constraint_values(blocks.states, plant.inputs.centre, blocks.parameters)
-            inside &= np.all(values[:, on_state] <= 0, axis=1)
-        return starts if inside.all() else starts[inside]
+        return _admitted(self.teacher, self.setup.draw(rng, count))
 
     def paced(self, network: Network) -> Task:
         """With the window and the patience that the network's runs call for."""
@@ -126,3 +124,22 @@ class Task:
     def remembering(self, failed: Array) -> Task:
         """With these runs among those that once failed."""
         return replace(self, failed=np.vstack([failed, self.failed])[: self.settings.remembered_failures])
+
+
+def anywhere(setup: TrialSetup, count: int, rng: np.random.Generator) -> Starts:
+    """Up to `count` starts whose states lie between the teacher's starts and anywhere within its limits."""
+    starts, teacher = setup.draw(rng, count), setup.teacher
+    x, share = teacher.signature.blocks(starts.arguments).states, np.minimum(2 * rng.random((count, 1)), 1)
+    arguments = teacher.signature.updated(
+        starts.arguments, states=x + share * (teacher.plant.states.sample(rng, count) - x)
+    )
+    return _admitted(teacher, replace(starts, arguments=arguments))
+
+
+def _admitted(teacher: AbstractTeacher, starts: Starts) -> Starts:
+    plant, blocks = teacher.plant, teacher.signature.blocks(starts.arguments)
+    inside, on_state = plant.states.contains(blocks.states), ~Period(plant).on_input
+    if on_state.any():
+        values = plant.constraint_values(blocks.states, plant.inputs.centre, blocks.parameters)
+        inside &= np.all(values[:, on_state] <= 0, axis=1)
+    return starts if inside.all() else starts[inside]

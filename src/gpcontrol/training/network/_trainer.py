@@ -29,7 +29,7 @@ from gpcontrol.training.network._plans import Plans
 from gpcontrol.training.network._rounds import Round
 from gpcontrol.training.network._settings import NetworkSettings, survey_size
 from gpcontrol.training.network._stages import Stages, Stand
-from gpcontrol.training.network._task import Task
+from gpcontrol.training.network._task import Task, anywhere
 from gpcontrol.training.network._training_loop import TrainingLoop
 from gpcontrol.training.network._validation import Validation, validate
 from gpcontrol.training.network._yardstick import LongRuns, PlannedCosts
@@ -42,6 +42,7 @@ class NetworkTrainer:
     Args:
         report: Is shown each round's validation.
         max_excess: The share by which the user allows runs to cost more than the teacher's, if they said.
+        everywhere: Whether to train from anywhere within the limits too, as a guard needs.
         spread: Maps a function over parts of a batch, maybe on threads.
     """
 
@@ -59,6 +60,7 @@ class NetworkTrainer:
         most_units: int,
         report: Callable[[Validation], None],
         max_excess: float | None = None,
+        everywhere: bool = False,
         spread: Map = map,
         settings: NetworkSettings | None = None,
     ) -> None:
@@ -68,6 +70,13 @@ class NetworkTrainer:
         self._good_cost = min(settings.good_cost, np.inf if max_excess is None else max_excess / 2)
         self._labels = survey_size(teacher, settings) // 2
 
+        if everywhere:
+            labeller.progress.stage("Surveying the teacher beyond its starts")
+            far = anywhere(setup, min(4 * self._labels, labeller.spare // 8), rng).arguments
+            labels = labeller(far, plans=True)
+            assert labels.plans is not None
+            solved = labels.outcomes == Outcome.SOLVED
+            starts, plans = np.vstack([starts, far[solved]]), np.vstack([plans, labels.plans[solved]])
         labeller.progress.stage("Compiling the model")
         self._plans = Plans.followed(teacher, starts, plans)
         self._aims = aims = Aims.of(setup, self._plans, settings, rng)
@@ -77,7 +86,7 @@ class NetworkTrainer:
         if teacher.mission_steps:  # An argument does not say how its mission goes on.
             known = setup.draw(rng, 2 * settings.followed)
             known = known[labeller(known.arguments).outcomes == Outcome.SOLVED]
-        task = Task.first(settings, engine, engine.loop.rows(known, rng), feasible_share)
+        task = Task.first(settings, engine, engine.loop.rows(known, rng), feasible_share, everywhere)
         gain = gain_at_rest(labeller, aims.normalisation, starts, settings, rng) if aims.normalisation.anchored else []
         self._stages, self._planned = Stages(labeller, gain, rng), PlannedCosts.of(task, self._plans, rng)
         self._comparable = teacher.objective is not None and setup.observer is None and not teacher.disturbance.any()
