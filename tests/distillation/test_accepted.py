@@ -31,7 +31,9 @@ def idle(law):
 
 
 def judge(law, seed, workers=None):
-    return _accepted.Tester(Takeovers(TrialSetup(law), 12, anywhere=False), [seed], workers or Workers(workers=1), Progress(False))
+    return _accepted.Tester(
+        Takeovers(TrialSetup(law), 12, anywhere=False), [seed], workers or Workers(workers=1), Progress(False)
+    )
 
 
 def test_a_check_whose_risk_is_too_high_passes_no_more_often_than_the_doubt():
@@ -130,3 +132,26 @@ def test_the_goal_follows_a_set_point_and_needs_none_outside_the_start_box():
         start={"r": (-0.1, 0.4)},
     )
     assert gpc.distill(law, **QUICK).certificate.accepted_share > 0.99
+
+
+@pytest.mark.parametrize("method", ["rk4", "radau"])
+def test_the_check_steps_an_ode_in_loops_and_finds_where_it_breaks_a_limit(method, tmp_path):
+    """An unstable lag that a full input holds only within ±0.5."""
+
+    def checked(substeps):
+        box = {"states": {"x": (-1, 1)}, "inputs": {"u": (-0.5, 0.5)}}
+        plant = gpc.Plant.from_ode(lambda x, u: x + u, dt=0.1, method=method, substeps=substeps, **box)
+        law = gpc.Teacher(
+            lambda x: np.clip(-4 * x, -0.5, 0.5), plant, tolerance=0.05, equilibrium=[0], start={"x": (-0.4, 0.4)}
+        )
+        return gpc.distill(law, risk=0.05, check_risk=0.05, workers=1, progress=False)
+
+    few, many = checked(2), checked(20)
+    many.save(tmp_path / "many.gpc")
+    assert gpc.load(tmp_path / "many.gpc").check([[-0.52], [-0.3], [0.3], [0.52]]).tolist() == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert len(many.c_files("c")["c_model.c"]) < 1.1 * len(few.c_files("c")["c_model.c"])

@@ -24,7 +24,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula
 from gpcontrol.loop import Period
-from gpcontrol.observer import expected
+from gpcontrol.observer import expected, never_undefined
 from gpcontrol.trials import TrialSetup
 
 # The runs that are followed step by step: at most this many, with about this many steps in all.
@@ -48,7 +48,8 @@ class CheckDesign:
     def __init__(self, takeovers: Takeovers, controller: CompiledFormula, rng: np.random.Generator) -> None:
         setup, steps, self._controller = takeovers.setup, takeovers.steps, controller
         teacher, plant = setup.teacher, setup.model.plant
-        self._signature, self._model, on_input = teacher.signature, _model(setup), Period(plant).on_input
+        self._signature, on_input = teacher.signature, Period(plant).on_input
+        self._model, shipped, ode = _model(setup)
         self._states, self._constraints = len(plant.states), len(on_input)
         symbols = self._model.sx_in()
         self._judged = ca.Function("judged", symbols, [ca.densify(self._model(*symbols)[self._states :, 0])])
@@ -76,7 +77,7 @@ class CheckDesign:
         self._reach = 1.0
 
         timing = _timing(arrived & kept, good, self._signature.ahead, ends_at_rest=not teacher.goal_stated)
-        self._check = Check(self._signature, expr.to_graph(self._model), self._floor, *timing)
+        self._check = Check(self._signature, shipped, self._floor, *timing, ode=ode)
 
     @property
     def formula(self) -> Formula:
@@ -126,8 +127,8 @@ class CheckDesign:
         return np.concatenate([-x, x, constraints], axis=-1), np.all(arrival <= 0, axis=-1)
 
 
-def _model(setup: TrialSetup) -> ca.Function:
-    """The function that `Check.model` describes: one period of the expected plant, with no sensors and no delay."""
+def _model(setup: TrialSetup) -> tuple[ca.Function, expr.Graph, expr.Integrator | None]:
+    """One period of the expected plant, with no sensors and no delay: whole, then as `Check.model` and `Check.ode`."""
     teacher, model = setup.teacher, setup.model
     plant, names = model.plant, teacher.plant.parameters.names
     argument, u, _ = teacher.symbols()
@@ -136,11 +137,22 @@ def _model(setup: TrialSetup) -> ca.Function:
     values = dict(zip(plant.parameters.names, plant.parameters.centre, strict=True)) | model.drawn_means
     values |= dict(zip(names, own.elements(), strict=True))
     p = ca.vertcat(ca.SX(0, 1), *(values[name] for name in plant.parameters.names))
-    period = Period(plant.with_sensors(), expected(model, names).step)
+    mean = expected(model, names)
+    period = Period(plant.with_sensors(), mean.step)
     arrival, action = period.arrive(x, u, p), period.act(x, u, ca.SX(0, 1), u, p)
     constraints = [(action if on_input else arrival).constraints[i] for i, on_input in enumerate(period.on_input)]
-    results = ca.vertcat(action.following, *constraints, setup.arrival(argument))
-    return ca.Function("outlook", [argument, u], [ca.densify(results)], {"cse": True})
+
+    def outlook(following: ca.SX) -> ca.Function:
+        results = ca.vertcat(following, *constraints, setup.arrival(argument))
+        return ca.Function("outlook", [argument, u], [ca.densify(results)], {"cse": True})
+
+    whole, ode, state = outlook(action.following), plant.ode, ca.SX.sym("state", x.numel())
+    if ode is None or mean.has_gp:
+        return whole, expr.to_graph(whole), None
+    rk4 = ode.method == "rk4"
+    equations = (ode.rhs if rk4 else never_undefined(ode.substep))(state, u, p)
+    graph = expr.to_graph(ca.Function("equations", [state, argument, u], [ca.densify(equations)], {"cse": True}))
+    return whole, expr.to_graph(outlook(ca.SX(mean.offset))), expr.Integrator(graph, ode.dt, ode.substeps, rk4)
 
 
 def _by_stage(distances: Array) -> Array:

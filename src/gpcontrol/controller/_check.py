@@ -40,6 +40,8 @@ class Check:
             constraints.
         stay: For how many steps in a row a run must have arrived.
         earliest, latest: The steps between which it may be accepted.
+        ode: For a plant that is an ODE, its step from `(state, argument, input)`. In place of the next state, `model`
+            then gives what is added to that step.
     """
 
     signature: Signature
@@ -48,6 +50,7 @@ class Check:
     stay: int
     earliest: int
     latest: int
+    ode: expr.Integrator | None = None
 
     @staticmethod
     def stage(step: int) -> int:
@@ -88,15 +91,19 @@ class Check:
         return np.array(rows)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "signature"}
+        plain = {name: value for name, value in vars(self).items() if name not in ("signature", "ode")}
+        return plain if self.ode is None else plain | {"ode": self.ode.to_json()}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], signature: Signature) -> Check:
         model = expr.checked_graph(content["model"], (len(signature.arguments), len(signature.inputs)), [None])
-        counts = (
+        stay, earliest, latest = (
             arrays.count(name, content[name], least=0, most=MOST_STEPS) for name in ("stay", "earliest", "latest")
         )
-        check = cls(signature, model, np.array(content["margins"], dtype=float).reshape(STAGES, -1), *counts)
+        sizes = len(signature.states), *model["inputs"]
+        ode = expr.Integrator.from_json(content["ode"], sizes) if "ode" in content else None
+        margins = np.array(content["margins"], dtype=float).reshape(STAGES, -1)
+        check = cls(signature, model, margins, stay, earliest, latest, ode)
         if not 0 <= check.constraints <= len(model["outputs"][0]) - len(signature.states):
             raise ValueError("its check has margins for other limits")
         return check

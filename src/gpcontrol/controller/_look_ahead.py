@@ -45,6 +45,12 @@ def look_ahead_routine(formula: Formula, check: Check, most: int) -> Routine:
             end_of_stage.set(where(t == 1, 1, 2 * end_of_stage))
         r.call(step_routine(formula), a, u)
         r.call(outlook, a, u, results)
+        if check.ode is not None:
+            following = r.local("following", states)
+            following[:] = a[:states]
+            r.call(check.ode.routine("ode"), following, a, u)
+            for i in r.loop(states):
+                results[i] += following[i]
         arrived = r.variable("arrived", True)
         for i in r.loop(states + check.constraints, len(results)):
             arrived.set(arrived & (results[i] <= 0.0))

@@ -6,7 +6,7 @@ from gpcontrol import lazy
 
 if TYPE_CHECKING:
     from gpcontrol.observer._design import design_observer
-    from gpcontrol.observer._expected import expected
+    from gpcontrol.observer._expected import expected, never_undefined
     from gpcontrol.observer._format2 import Format2Observer
     from gpcontrol.observer._healthy import Healthy
     from gpcontrol.observer._observer import AbstractObserver, Observer
