@@ -8,7 +8,6 @@ from teachers import QUICK, lag, teacher, wavy
 import gpcontrol as gpc
 from gpcontrol.certification import first_runs
 from gpcontrol.distillation import _match_runs
-from gpcontrol.trials import LabelPool
 
 
 def refusal(subject, **options):
@@ -85,7 +84,7 @@ def test_a_teacher_that_is_only_slow_or_grazes_a_limit_is_not_refused():
     slow = gpc.Teacher(lambda x: [-0.004 * x[0]], plant, equilibrium=[0], start={"x": (0.5, 1)})
     grazing = gpc.Teacher(lambda x: [min(2 * (1 + 1e-6 - x[0]), 1)], plant, goal=False)
     for setup in (setup_of(slow), setup_of(grazing, steps=20)):
-        assert not first_runs(setup, labeller_of(setup.teacher), LabelPool(setup.teacher), np.random.default_rng(0))
+        assert not first_runs(setup, labeller_of(setup.teacher), np.full((4, 1), 0.9), np.random.default_rng(0))
 
 
 def test_the_models_rate_limit_is_named():

@@ -61,7 +61,7 @@ def test_files_of_format_1_open_and_give_their_recorded_bits(name):
         (lambda text: text[: len(text) // 2], "cut short"),
         (lambda text: "", "cut short"),
         (lambda text: text.replace('"failures": ', '"failures": 1', 1), "altered"),
-        (lambda text: text.replace('"version": 2', '"version": 3'), "newer format"),
+        (lambda text: text.replace('"version": 3', '"version": 4'), "newer format"),
         (lambda text: "import os", "not a file that gpcontrol saved"),
         (lambda text: storage.document_text("controller", 1, {"formula": 3}), "altered"),
     ],

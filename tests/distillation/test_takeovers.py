@@ -45,7 +45,7 @@ def test_accepted_takeovers_fail_no_more_often_than_claimed(controller):
     """A hand swings the plant about, and lets go at a random place if the rule agrees. Unguarded, many would crash."""
     rng, outcomes = np.random.default_rng(0), []
     for _ in range(500):
-        aim, wait, taken = rng.uniform(-1.6, 1.6), rng.integers(5, 30), None
+        aim, wait, taken = rng.uniform(-1.6, 1.6), rng.integers(20, 45), None
         for step, (x, run, sent) in enumerate(rig(controller, rng, rng.uniform(-1, 1, 2), rng.uniform(-0.5, 0.5, 1))):
             if abs(x[0]) > 1 or step > wait + 25:
                 break

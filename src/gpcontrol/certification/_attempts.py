@@ -135,7 +135,7 @@ class Attempts:
 
     def compile(self, candidate: Candidate) -> CompiledFormula:
         """The code that is tested and shipped for a candidate."""
-        return with_estimates_flagged(self.setup, self.setup.compile(candidate.formula), candidate.steps)
+        return with_estimates_flagged(self.setup, self.setup.compile(candidate.formula))
 
     def test(self, candidate: Candidate, allowed: int, rank: int) -> Candidate:
         """Test with trials enough for `allowed` failures. `rank` differs only for a bound that is measured.

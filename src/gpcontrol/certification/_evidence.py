@@ -6,9 +6,9 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.certification._claims import TrialResults
-from gpcontrol.certification._own_runs import missions_of
+from gpcontrol.certification._own_runs import feasible_missions, missions_of
 from gpcontrol.controller import CompiledFormula
-from gpcontrol.teachers import AbstractTeacher, Outcome
+from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, Policy, TrialSetup, closed_loop, rehearse
 
 _RUNS_AT_ONCE, _FEWEST_RUNS, _MOST_STEPS, _AFTER_ARRIVAL = 40, 4, 500, 5
@@ -17,8 +17,6 @@ _PRECISE = 0.001
 _SLICE = 25
 # A long run has this many steps, or this many of the teacher's horizons.
 _LONG_RUN, _HORIZONS = 200, 10
-# At most so many missions are drawn for each feasible one that is wanted.
-_DRAWN = 50
 
 
 @dataclass(frozen=True)
@@ -90,8 +88,11 @@ def compare(
         arrivals = rehearse(teacher, compiled, starts[: 4 * _RUNS_AT_ONCE], steps, seed=0).ends
         steps = min(steps, int(np.quantile(arrivals, 0.9)) + _AFTER_ARRIVAL)
     count = min(max(solves // steps, _FEWEST_RUNS), labeller.spare // (steps + 1))
+    if not count:
+        return {}
     if teacher.mission_steps:
-        starts, missions = _feasible_missions(setup, labeller, count, steps)
+        drawn = feasible_missions(setup, labeller, count, np.random.default_rng(0))[: labeller.spare // steps]
+        starts, missions = drawn.arguments, missions_of(setup, drawn)
     labeller.progress.stage("Comparing closed loops", steps * len(starts := starts[:count]))
     policies: dict[str, Policy] = {"controller": compiled, "teacher": lambda arguments: labeller(arguments).inputs}
     loops: dict[str, Loops] = {}
@@ -106,18 +107,6 @@ def compare(
         whole = np.all([np.isfinite(runs.stage_costs) for runs in loops.values()], axis=0).mean(axis=1)
         loops = {name: runs.first(max(int(np.sum(whole > 0.9)), stated)) for name, runs in loops.items()}
     return loops
-
-
-def _feasible_missions(setup: TrialSetup, labeller: Labeller, count: int, steps: int) -> tuple[Array, Array]:
-    """The starts and the schedules of up to `count` missions, which leave the solves to follow them."""
-    drawn = setup.draw(np.random.default_rng(0), min(_DRAWN * count, labeller.spare // _DRAWN))
-    rows = np.empty(0, int)
-    for first in range(0, len(drawn), max(count, 1)):
-        if len(rows) < count:
-            solved = labeller(drawn.arguments[first : first + count]).outcomes == Outcome.SOLVED
-            rows = np.append(rows, first + np.flatnonzero(solved))
-    drawn = drawn[rows[: min(count, labeller.spare // steps)]]
-    return drawn.arguments, missions_of(setup, drawn)
 
 
 def slices(labeller: Labeller, through: Array) -> Slices | None:

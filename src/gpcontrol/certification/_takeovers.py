@@ -126,7 +126,7 @@ class Takeovers:
             return starts, self._pilots(rng, first, last)
         if signature.preview:  # What the check sees must be known before the run, so the rule is asked only once.
             first = last = rng.integers(
-                0 if setup.observer is None else setup.observer.settling, last + 1
+                0 if setup.observer is None else min(setup.observer.settling, self.wait), last + 1
             )
         begin = rng.integers(starts.schedule.shape[1], size=count) * (astray[:, 0] > 0)
         seen = (last + setup.model.plant.delay + signature.ahead)[:, None] * np.isin(setup.names, signature.preview)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import decimal
 import math
-from typing import TYPE_CHECKING
 
+from gpcontrol.controller._findings import Claim, Findings
 from gpcontrol.controller._tested_on import model_paragraphs
-
-if TYPE_CHECKING:
-    from gpcontrol.controller._certificate import Certificate, Claim
 
 UNCERTIFIED = "NOT CERTIFIED"
 
@@ -18,13 +15,13 @@ _BACKTESTS = {"failed": "FAILED its backtest", "inconclusive": "had an inconclus
 _ACCURATE = 1e-4
 
 
-def summary(c: Certificate) -> str:
+def summary(c: Findings) -> str:
     excess = _excess(c)
     cost = "cost not compared" if excess is None else f"cost {excess:+.2%}"
     return ", ".join(["certified" if c.certified else UNCERTIFIED, cost, *[f"model {words}" for words in _backtest(c)]])
 
 
-def paragraphs(c: Certificate) -> list[str]:
+def paragraphs(c: Findings) -> list[str]:
     claims = sorted(c.claims, key=lambda claim: c.match == "runs" and claim.name == "error")
     lines = [
         _verdict(c),
@@ -42,20 +39,20 @@ def paragraphs(c: Certificate) -> list[str]:
     return list(filter(None, lines))
 
 
-def _excess(c: Certificate) -> float | None:
+def _excess(c: Findings) -> float | None:
     """Format 1 recorded the two costs alone."""
     if c.cost is None or "excess" in c.cost:
         return None if c.cost is None else c.cost["excess"]
     return (c.cost["controller"] - c.cost["teacher"]) / abs(c.cost["teacher"]) if c.cost["teacher"] else None
 
 
-def _backtest(c: Certificate) -> list[str]:
+def _backtest(c: Findings) -> list[str]:
     if not c.model or c.model["trust"] == "passed":
         return []
     return [_BACKTESTS.get(c.model["trust"], "had no backtest")]
 
 
-def _verdict(c: Certificate) -> str:
+def _verdict(c: Findings) -> str:
     excess = _excess(c)
     return " ".join([
         f"Certified at risk {c.risk:.12g} with confidence {c.confidence:.12g}."
@@ -71,7 +68,7 @@ def _verdict(c: Certificate) -> str:
     ])  # fmt: skip
 
 
-def _population(c: Certificate) -> str:
+def _population(c: Findings) -> str:
     box = ", ".join(f"{name} in [{low:.6g}, {high:.6g}]" for name, (low, high) in c.start.items())
     if c.feasible_share is not None:
         whole = "its draws" if c.custom_start else "such starts" if c.standing_start else "that box"
@@ -94,11 +91,11 @@ def _population(c: Certificate) -> str:
     )
 
 
-def _moving(c: Certificate) -> list[str]:
+def _moving(c: Findings) -> list[str]:
     return list(c.missions["moving"]) if c.missions else []
 
 
-def _missions(c: Certificate) -> str:
+def _missions(c: Findings) -> str:
     if not c.missions:
         return ""
     moving, preview = _moving(c), c.missions["preview"]
@@ -112,7 +109,7 @@ def _missions(c: Certificate) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _claim(c: Certificate, claim: Claim) -> str:
+def _claim(c: Findings, claim: Claim) -> str:
     seen = f"{claim.failures:,} of {claim.trials:,} fresh trials {'exceeded it' if ' of ' in claim.name else 'failed'}"
     seen += f", {c.failed_at[claim.name]}" if claim.name in c.failed_at else ""
     if claim.risk_bound >= 1:
@@ -122,7 +119,7 @@ def _claim(c: Certificate, claim: Claim) -> str:
     return f"{claim.name}: {_event(c, claim.name)} with {chance}.{_acceptance(c) if claim.name == 'accepted' else ''}"
 
 
-def _event(c: Certificate, name: str) -> str:
+def _event(c: Findings, name: str) -> str:
     kind, _, figure = name.partition(" of ")
     if figure:
         bound = c.watched[figure][kind]
@@ -142,7 +139,7 @@ def _event(c: Certificate, name: str) -> str:
     }[name]
 
 
-def _takeover(c: Certificate) -> str:
+def _takeover(c: Findings) -> str:
     if c.takeovers is None:
         return (
             "From a start drawn among those that the check accepts, whether or not the teacher is feasible there, a "
@@ -164,7 +161,7 @@ def _takeover(c: Certificate) -> str:
     )
 
 
-def _acceptance(c: Certificate) -> str:
+def _acceptance(c: Findings) -> str:
     asked = ", when it was given their true state and parameters and not an estimate" if c.model else ""
     words = f" The check accepted {_percent(c.accepted_share or 0)} of the feasible starts that were tried{asked}."
     if c.trusted_share is not None:
@@ -172,13 +169,13 @@ def _acceptance(c: Certificate) -> str:
     return words
 
 
-def _failed_solves(c: Certificate) -> str:
+def _failed_solves(c: Findings) -> str:
     but = " but accepted, which needs no solves" if c.check_risk else ""
     words = f"The teacher failed on {c.failed_solves:,} trial(s), which count as failures of each claim{but}."
     return words if c.failed_solves else ""
 
 
-def _cost(c: Certificate) -> str:
+def _cost(c: Findings) -> str:
     if c.cost is None:
         return ""
     excess, error = _excess(c), c.cost.get("standard_error")
@@ -193,7 +190,7 @@ def _cost(c: Certificate) -> str:
     )
 
 
-def _between(c: Certificate) -> str:
+def _between(c: Findings) -> str:
     if c.between is None:
         return ""
     passed = ", ".join(f"{name} by up to {_up(size, 2)}" for name, size in c.between["overshoot"].items())
@@ -206,7 +203,7 @@ def _between(c: Certificate) -> str:
     )
 
 
-def _not_promised(c: Certificate) -> str:
+def _not_promised(c: Findings) -> str:
     limits = [
         f"anything after those {c.steps:,} steps",
         "anything about one given start, or about starts drawn in another way",

@@ -27,7 +27,16 @@ from gpcontrol.progress import Progress
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.training import network
 from gpcontrol.training.kernel import KernelTrainer, fitting_on, survey_size
-from gpcontrol.trials import Labeller, LabelPool, Ledger, OutOfSolvesError, TrialSetup, survey, with_goal_margin
+from gpcontrol.trials import (
+    Labeller,
+    LabelPool,
+    Ledger,
+    OutOfSolvesError,
+    TrialSetup,
+    run_length,
+    survey,
+    with_goal_margin,
+)
 
 # More of a survey's answers tell more teachers apart, but a small budget would not reach them all.
 _TELLING_ANSWERS = 100
@@ -127,7 +136,7 @@ def _distilled(options: Options, setup: TrialSetup, labeller: Labeller, *, cache
     surveying, resting, following = (np.random.default_rng([request.seed, stream]) for stream in (4, 5, 7))
     surveyed = _survey(options, request.match, labeller, pool, surveying)
     options.check_budget(teacher, stats.risk_bound(pool.feasible, pool.drawn, 0.99))
-    fault = "" if options.is_measurement else first_runs(setup, labeller, pool, following)
+    fault = "" if options.is_measurement else first_runs(setup, labeller, surveyed[0], following)
     if fault and request.match == "runs":
         raise Error(fault)
     setup = setup if fault else with_goal_margin(setup, labeller, request.risk, resting)
@@ -163,7 +172,7 @@ def _by_inputs(options: Options, attempts: Attempts, verdict: Verdict, fault: st
         limit=options.training_limit,
     )
     if fault:
-        attempts.best = Candidate.unchecked(trainer.formula(trainer.first()), 1)
+        attempts.best = Candidate.unchecked(trainer.formula(trainer.first()), run_length(setup.teacher.horizon))
         raise verdict.failure(fault)
     if options.is_measurement:
         return _match_inputs.measure(attempts, verdict, trainer)
