@@ -36,7 +36,7 @@ class Runs:
         inputs: (count, steps, n_inputs), as applied: each was sent the plant's `delay` steps before.
         broken: (count, n_limits) marks the limits that each run broke, in the order of `limit_names`.
         ending, ended: (count,) the `Ending` of each run, and the step of it, or -1 for a complete run.
-        status: (count,) the highest status that a compiled controller returned.
+        status: (count,) the highest status that a compiled controller returned, but for an observer's 4 at first.
         away, inside: (count,) under a `Scoring`, the most states in a row that were outside the goal, and how many of
             the last states were inside it.
         totals, means, worsts: (count, n_figures) under a `Scoring`: each figure's sum over all steps, and its mean and

@@ -2,7 +2,8 @@
 
 Failures are rare, so uniform starts alone would show few. But simulation is cheap and needs no solve: it finds the
 *hard* starts, whose runs nearly break a limit, just break one, or do not arrive. A run that breaks a limit by far most
-likely began where nothing could save it, and is left out unless the teacher is known to be feasible there.
+likely began where nothing could save it, and is left out unless the teacher is known to be feasible there. Once hard
+starts have become rare, more are found near the hardest.
 
 What happens after a run's first window is learnt by taking the run up again from a state that it has visited.
 """
@@ -48,7 +49,7 @@ class Curriculum:
         """Sort new starts, and the remembered ones, by how the network does on them."""
         task, rng, settings = self._task, self._rng, self._task.settings
         count, steps = settings.searched, task.window
-        new = task.rows(task.draw(count, rng), rng)
+        new = task.rows(starts := task.draw(count, rng), rng)
         known = np.vstack([task.failed, self._some(task.feasible, settings.followed)])
         of_new, of_known, of_lately = (
             task.engine.simulate(network, rows, steps).excess for rows in (new, known, self._lately)
@@ -64,6 +65,11 @@ class Curriculum:
         else:
             later, failing = self._after_the_window(network, np.vstack([known, new[of_new < 0][: settings.followed]]))
         found = np.vstack([new[(of_new > close) & (of_new < hopeless)], failing])
+        if len(found) < settings.parents:
+            hardest = np.argsort(np.where(of_new < hopeless, -of_new, np.inf))[: settings.parents]
+            varied = task.rows(task.varied(starts[hardest], rng), rng)
+            of_varied = task.engine.simulate(network, varied, steps).excess
+            found = np.vstack([found, varied[(of_varied > close) & (of_varied < hopeless)]])
         if task.everywhere:
             far = task.rows(anywhere(task.setup, count, rng), rng)
             of_far = task.engine.simulate(network, far, steps).excess

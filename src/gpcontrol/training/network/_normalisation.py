@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.controller import Projection, RidgeLaw
-from gpcontrol.plant import Signature
+from gpcontrol.plant import Blocks, Signature
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.training.network._network import Network
 from gpcontrol.training.network._preview import changes, drawn_previews, principal_components
@@ -68,6 +68,11 @@ class Normalisation:
     def plain(self) -> Signature:
         """The signature without its preview, which lays out the first features."""
         return replace(self.signature, preview=())
+
+    @property
+    def usual(self) -> Blocks:
+        """How far each entry of an argument usually is from its rest: what a feature of 1 stands for."""
+        return self.plain.blocks(1 / self.scale[: len(self.plain.arguments)])
 
     @property
     def kept(self) -> NDArray[np.bool_]:

@@ -86,6 +86,9 @@ class NetworkSettings:
     searched: int = 5000  # New starts in a search,
     searched_steps: int = 150_000  # the steps in all of those that it follows on a task that does not end,
     followed: int = 256  # and how many it follows to their end on any other.
+    parents: int = 64  # While fewer new starts than this are hard, the hardest so many are varied,
+    children: int = 16  # each so many times,
+    variation: float = 0.1  # by this share of how far each state usually is from its rest.
     remembered: int = 3000
     remembered_failures: int = 400
     close: float = -0.5  # In margins past a limit: a run beyond this is hard,

@@ -81,6 +81,14 @@ class Task:
         """Those of `count` new starts that are within the limits."""
         return _admitted(self.teacher, self.setup.draw(rng, count))
 
+    def varied(self, starts: Starts, rng: np.random.Generator) -> Starts:
+        """Several starts near each of these, with the same plant and mission."""
+        normalisation, settings = self.engine.loop.aims.normalisation, self.settings
+        signature, starts = normalisation.signature, starts[np.repeat(np.arange(len(starts)), settings.children)]
+        x, usual = signature.blocks(starts.arguments).states, normalisation.usual.states
+        arguments = signature.updated(starts.arguments, states=rng.normal(x, settings.variation * usual))
+        return _admitted(self.teacher, replace(starts, arguments=arguments))
+
     def paced(self, network: Network) -> Task:
         """With the window and the patience that the network's runs call for."""
         settings, teacher, steps = self.settings, self.teacher, self.setup.steps

@@ -84,8 +84,7 @@ class TrainingLoop:
     def _state_units(self) -> dict[str, Array]:
         """The parts of the state, each with the size of its entries. The engine holds them in these units."""
         normalisation, plant, observer = self.aims.normalisation, self.setup.model.plant, self._observer
-        plain, inputs = normalisation.plain, plant.inputs.radius
-        usual = plain.blocks(1 / normalisation.scale[: len(plain.arguments)])
+        usual, inputs = normalisation.usual, plant.inputs.radius
         units = {"features": np.ones(self.features), "x": usual.states, "acted": inputs, "steady": inputs}
         if observer is None or self.setup.observer is None:
             return units
