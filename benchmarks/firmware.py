@@ -42,7 +42,7 @@ def host_seconds(controller, rows, folder, entry):
 
 def one_run(controller, plant, start, steps=200):
     """The rows (steps, n_readings + n_parameters) that `update` is given along a run from the argument `start`."""
-    x, p, _ = controller.signature.split(start)
+    x, p, *_ = controller.signature.blocks(start)
     told = p[[plant.parameters.index(name) for name in controller.formula.interface.parameters.names]]
     run, waiting, rows = controller.start(), [plant.idle_input] * plant.delay, []
     for _ in range(steps):

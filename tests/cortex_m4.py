@@ -30,10 +30,11 @@ def footprint(controller, folder):
     return text + data, data + bss, [name for name in needs if not name.startswith("__aeabi_unwind")]
 
 
-def flash(controller, folder, entry):
-    """The bytes of flash that "step", "update" (with init) or "check" adds to a program, with all that it calls."""
+def flash(controller, folder, *entries):
+    """The bytes of flash that some of "step", "update" (with init) and "check" add, with all that they call."""
     sources = [path for path in controller.export_c(folder) if path.suffix == ".c"]
-    roots = [f"-Wl,-e,controller_{entry}", *(["-Wl,-u,controller_init"] if entry == "update" else [])]
+    first, *others = [*entries, *["init"] * ("update" in entries)]
+    roots = [f"-Wl,-e,controller_{first}", *(f"-Wl,-u,controller_{other}" for other in others)]
     sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-nostdlib"]
     subprocess.run([*ZIG, *TARGET, *sections, *roots, *sources, "-o", "part.elf"], cwd=folder, check=True)
     return sum(map(int, subprocess.check_output(["size", "part.elf"], cwd=folder).split()[6:8]))

@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import pickle
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -39,6 +41,24 @@ def test_a_running_plant_with_dead_time_is_taken_over_without_a_bump():
     assert np.abs(result.trajectories - 80).max() < 0.3
     with pytest.raises(gpc.Error, match="previous_input"):
         controller.start(previous_input=[np.nan])
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
+def test_resume_in_c_forgets_the_run_and_keeps_the_input(tmp_path):
+    sources = [path for path in oven()[1].export_c(tmp_path, name="c") if path.suffix == ".c"]
+    (tmp_path / "main.c").write_text("""
+        #include "c.h"
+        int main(void) {
+            c_state s;
+            float cold[] = {30}, hot[] = {80}, u[1];
+            c_init(&s);
+            for (int i = 0; i < 20; ++i) c_update(&s, cold, 0, u);
+            s.input[0] = 60;
+            c_resume(&s, s.input);
+            return c_update(&s, hot, 0, u) == 0 ? (int)(u[0] + 0.5f) : 0;
+        }""")
+    subprocess.run(["gcc", "main.c", *sources, "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 60
 
 
 def test_the_observer_hears_over_the_delay_what_the_plant_was_sent():

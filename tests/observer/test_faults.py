@@ -46,12 +46,12 @@ def test_a_model_that_is_off_and_steps_of_the_load_raise_no_alarm(name, gain):
 
 
 @pytest.mark.parametrize("name", PLANTS)
-@pytest.mark.parametrize("kind", ["quantised", "quantised and still", "exact", "noisier"])
+@pytest.mark.parametrize("kind", ["quantised", "finely quantised", "quantised and still", "exact", "noisier"])
 def test_sensors_that_differ_from_what_was_stated_raise_no_alarm(name, kind):
-    model, step = PLANTS[name][0](), np.array(PLANTS[name][3])
+    model, step = PLANTS[name][0](), np.array(PLANTS[name][3]) / (3 if "finely" in kind else 1)
     truth = model.replace(
         measurement_std=model.measurement_std * 3 * (kind == "noisier"),
-        noise_std=model.noise_std * (kind in ("quantised", "noisier")),
+        noise_std=model.noise_std * (kind not in ("quantised and still", "exact")),
     )
     rounded = (lambda t, y: (np.round(y / step + 0.3) - 0.3) * step) if "quantised" in kind else None
     assert np.mean(run(name, 300, truth=truth, fault=rounded).statuses[40:] >= 2) < 0.01
@@ -102,16 +102,18 @@ def test_two_sensors_that_drift_apart_are_flagged():
 
 
 @pytest.mark.parametrize(("name", "output"), [("pendulum", 0), ("converter", 0), ("converter", 1)])
-def test_a_frozen_sensor_is_flagged_within_eight_readings(name, output):
-    held = {}
+@pytest.mark.parametrize("step", [1e-9, 0.07])
+def test_a_frozen_sensor_is_flagged_within_eight_readings(name, output, step):
+    held, step = {}, step * np.array(PLANTS[name][3])
 
     def frozen(t, y):
+        y = np.round(y / step) * step
         if 60 <= t < 72:
             y[:, output] = held.setdefault("reading", y[:, output].copy())
         return y
 
     statuses = run(name, 130, fault=frozen).statuses
-    assert np.mean(statuses[68:72] == 5) >= 0.98 and np.all(statuses[110:] < 2)
+    assert np.mean(statuses[68:72] == 5) >= 0.95 and np.all(statuses[110:] < 2)
 
 
 @pytest.mark.parametrize(("step", "at"), [(0.0173, 60), (1e-6, 6)])

@@ -73,6 +73,10 @@ class CompiledFormula:
         box = self.formula.box
         rng = np.random.default_rng(0)
         candidates = np.vstack([box.low - box.radius, box.high + box.radius, box.sample(rng, 200 * _VECTORS)])
+        if (signature := self.formula.signature).preview:  # So does a preview that is far from its present value.
+            blocks = signature.blocks(candidates[2:])
+            still = signature.argument(blocks.states, blocks.parameters, blocks.previous)
+            candidates[2:] = still + 10 ** rng.uniform(-3, 0, (len(still), 1)) * (candidates[2:] - still)
         candidates = candidates.astype(self.formula.precision).astype(np.float64)
         inputs = self(candidates)
         sensitive = np.sum(inputs != self(candidates + 1e-3 * box.radius * rng.normal(size=len(box))), axis=1)

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcontrol import arrays
+from gpcontrol import arrays, native
 from gpcontrol.arrays import Array
+from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._update import first_state
 from gpcontrol.errors import Error
 
-if TYPE_CHECKING:
-    from gpcontrol.controller._compiled import CompiledFormula
-
 Values = ArrayLike | Mapping[str, ArrayLike]
 """Numbers in the order of their signals, or by name."""
+
+
+class Compiled(Protocol):
+    """A formula and its library, which can be pickled together."""
+
+    formula: Formula
+    library: native.Library
 
 
 class Run:
@@ -30,7 +35,7 @@ class Run:
         memory: The whole state, as one vector.
     """
 
-    def __init__(self, compiled: CompiledFormula) -> None:
+    def __init__(self, compiled: Compiled) -> None:
         formula, self._compiled, self._library = compiled.formula, compiled, compiled.library
         self._signals, self._arguments = formula.interface, len(formula.box)
         self.memory = np.concatenate(first_state(formula))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gpcontrol.observer._expected import expected, never_undefined
     from gpcontrol.observer._format2 import Format2Observer
     from gpcontrol.observer._healthy import Healthy
-    from gpcontrol.observer._observer import AbstractObserver, Observer
+    from gpcontrol.observer._observer import Observer
+    from gpcontrol.observer._protocol import AbstractObserver
 else:
     __getattr__ = lazy.exports(__name__)

@@ -192,7 +192,7 @@ class Stepper:
         x[:] = z
         for _ in r.loop(dynamics.substeps):
             if dynamics.rk4:
-                self._runge_kutta(r, x, p, u)
+                expr.runge_kutta(r, self._model.values, x, [p, u], self._dt / dynamics.substeps)
             else:
                 r.call(self._model.values, x, p, u, following := r.local("following", n))
                 x[:n] = following
@@ -203,19 +203,6 @@ class Stepper:
             with r.otherwise():
                 z[i] = where(value.is_finite(), value.clamped(self.bounds[0, i], self.bounds[1, i]), z[i])
         return r
-
-    def _runge_kutta(self, r: Routine, x: View, p: View, u: View) -> None:
-        n, h = self._states, self._dt / self._dynamics.substeps
-        weights, ahead = table("weights", h / 6 * np.array([1, 2, 2, 1])), table("ahead", [h / 2, h / 2, h, 0])
-        stage, slope, change = r.local("stage", self._size), r.local("slope", n), r.local("change", n)
-        stage[:], change[:] = x, 0.0
-        for k in r.loop(4):
-            r.call(self._model.values, stage, p, u, slope)
-            for i in r.loop(n):
-                change[i] += weights[k] * slope[i]
-                stage[i] = x[i] + ahead[k] * slope[i]
-        for i in r.loop(n):
-            x[i] += change[i]
 
     def transition(self, r: Routine, matrix: View, before: View, after: View, p: View, u: View) -> None:
         """Multiply `matrix` (n, n) by the transition of the step that took the estimate from `before` to `after`."""

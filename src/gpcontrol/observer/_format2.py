@@ -15,8 +15,7 @@ import numpy as np
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.observer._monitor import SKIPPED
-from gpcontrol.observer._observer import AbstractObserver
-from gpcontrol.observer._routines import copy_runs
+from gpcontrol.observer._protocol import AbstractObserver
 from gpcontrol.plant import Signature
 
 _GRAPHS = ("correct", "predict", "advance")
@@ -72,11 +71,8 @@ class Format2Observer(AbstractObserver):
         ahead[:] = belief[: len(ahead)]
         for k in r.loop(delay):
             r.call(predict, ahead, p, line.row(k), ahead)
-        copy_runs(argument, self.sources(), {"estimate": ahead, "p": p})
+        self.fill(argument, ahead, p)
         return r.returns(expr.where(skipped[0] > 0.0, SKIPPED, 0))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "observe"}
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"initial": self.stored.tolist()} | {name: getattr(self, name) for name in _GRAPHS}

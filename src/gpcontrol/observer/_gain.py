@@ -59,13 +59,18 @@ class Covariance:
         return np.asarray(factors.T[np.tril_indices(len(root))])
 
     def weigh(self, r: Routine, own: View, work: View, k: Term, sensors: Evaluator, slopes: View, noise: Term) -> Term:
-        n, first = len(work), _columns(len(self.noise))
+        n, first, loop = len(work), _columns(len(work)), loop_for(r, len(work))
         work[:] = 0.0
         for e in sensors.row(r, k):
             i = sensors.columns[e]
             work[i] += slopes[e]
-            for j in r.loop(i + 1, n):
-                work[j] += slopes[e] * own[first[j] + i]
+            if loop is range:
+                for later in range(1, n):
+                    with r.when(i < later):
+                        work[later] += slopes[e] * own[first[later] + i]
+            else:
+                for j in r.loop(i + 1, n):
+                    work[j] += slopes[e] * own[first[j] + i]
         return r.sum(n, lambda j: own[first[j] + j] * work[j] * work[j], start=noise)
 
     def widen(self, r: Routine, own: View, k: Term, expected: Term, seen: Term) -> None:

@@ -7,16 +7,14 @@ a load is the one that ships. Only the tests for faulty sensors are left out.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import casadi as ca
 
 from gpcontrol import expr
 from gpcontrol.arrays import Array
+from gpcontrol.observer._filter import Filter
 from gpcontrol.observer._routines import Routines
-
-if TYPE_CHECKING:
-    from gpcontrol.observer._observer import Observer
 
 
 class Healthy(NamedTuple):
@@ -41,7 +39,7 @@ class Healthy(NamedTuple):
     steady: bool
 
 
-def healthy(observer: Observer) -> Healthy:
+def healthy(observer: Filter) -> Healthy:
     steady = observer.stand_in is not None
     if observer.stand_in is not None:
         observer = replace(observer, gain=observer.stand_in)

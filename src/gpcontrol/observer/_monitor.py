@@ -16,6 +16,7 @@ has been noisy, although the plant should have moved, or for longer than an unst
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -152,6 +153,11 @@ def record_in(row: View) -> Named:
     return Named(row, tuple(_RECORD))
 
 
+def statuses(records: View) -> View:
+    """Each sensor's status, from the `records` (n_outputs, RECORD)."""
+    return records.column(list(_RECORD).index("status"))
+
+
 def _least(a: Term, b: Operand) -> Term:
     """Nothing here is NaN, so this needs half the instructions of `fmin`."""
     return where(a < b, a, b)
@@ -167,42 +173,52 @@ def _opening(name: str, about: str) -> tuple[Routine, Named, Named, View, Term]:
     return r, record, facts, r.inout("wait", 1), r.scalar("reading")
 
 
-def screen(settling: int) -> Routine:
+def screen(settling: int, *, slow: bool) -> Routine:
     """`(record, facts, wait, reading)` returns whether the reading is new and within range.
 
-    `wait` counts the periods until the estimate has converged, which takes `settling` from the start.
+    `wait` counts the periods until the estimate has converged, which takes `settling` from the start. `slow` is
+    whether any sensor is.
     """
     meanings = "; ".join(f"[{i}] {meaning}" for i, meaning in enumerate(_RECORD.values()))
     r, record, facts, wait, reading = _opening("screen", f"Whether a reading is news. A record holds {meanings}.")
-    valid, silent = r.let("valid", abs(reading - facts.centre) <= facts.span), r.let("silent", record.silent + 1.0)
-    news = r.let("news", valid & ((reading != record.last) | (silent >= facts.period)))
-    record.silent = where(news, 0.0, silent)
-    with r.when(~valid & (reading.is_finite() | (silent > facts.period) | (facts.period <= 1.0))):
-        record.status = where(record.status == DISBELIEVED, DISBELIEVED, SKIPPED)
-        record.doubted, record.jump = 0.0, 0.0
-        r.note("After a dropout, the estimate needs about as long again to recover.")
-        with r.when(silent >= _STRIKES * facts.period):
-            wait[0] = _most(wait[0], _least(silent - facts.period, settling + 1.0))
+    valid, silent = r.let("valid", abs(reading - facts.centre) <= facts.span), record.silent
+    news = r.let("news", valid & ((reading != record.last) | (silent + 1.0 >= facts.period)) if slow else valid)
+    with r.when(news):
+        record.silent = 0.0
+    with r.otherwise():
+        record.silent = silent + 1.0
+        missed = ~valid & (reading.is_finite() | (silent > facts.period) | (facts.period <= 1.0))
+        with r.when(missed) if slow else contextlib.nullcontext():
+            record.status = where(record.status == DISBELIEVED, DISBELIEVED, SKIPPED)
+            record.doubted, record.jump = 0.0, 0.0
+            r.note("After a dropout, the estimate needs about as long again to recover.")
+            with r.when(silent >= _STRIKES * facts.period):
+                wait[0] = _most(wait[0], _least(silent - facts.period, settling + 1.0))
     return r.returns(news)
 
 
-def judge(settling: int, *, faults: bool) -> Routine:
-    """`(record, facts, wait, reading, innovation, variance, alone)` says what to do with a reading that is news.
+def judge(settling: int, count: int, *, faults: bool) -> Routine:
+    """`(record, facts, wait, reading, innovation, variance, records)` says what to do with a reading that is news.
 
     It returns a negative number if the reading is not to be used, and else zero or the variance that the estimate's
-    error must be widened to. `alone` is whether every other sensor is in order. Without `faults`, sensors are sound.
+    error must be widened to. `records` are those of all `count` sensors. Without `faults`, sensors are sound.
     """
     r, record, facts, wait, reading = _opening(
         "judge", "Negative to skip a reading. Else 0, or a variance to widen to."
     )
-    innovation, variance, alone = r.scalar("innovation"), r.scalar("variance"), r.scalar("alone", "bool")
+    innovation, variance = r.scalar("innovation"), r.scalar("variance")
+    others = statuses(r.input("records", (count, RECORD)))
     with r.when(reading != record.last):
         change = r.let("change", abs(reading - record.last) * facts.scale)
-        record.quantum = _least(record.quantum, change)
+        with r.when(change < record.quantum):
+            record.quantum = change
         if faults:
             with r.when(record.repeats > 0.0):
+                r.note("A sensor that repeats itself and then moves on is coarse, and less noisy than it seemed.")
                 record.coarse = _least(record.quantum, _COARSEST)
-        record.last, record.repeats, record.stillness = reading, 0.0, 0.0
+                record.jitter = record.jitter / (1.0 + record.repeats * record.repeats * (1 / _REPEATS))
+                record.repeats, record.stillness = 0.0, 0.0
+        record.last = reading
     if faults:
         with r.otherwise():
             record.repeats = record.repeats + 1.0
@@ -225,7 +241,7 @@ def judge(settling: int, *, faults: bool) -> Routine:
                 wait[0], record.offset = settling + 1.0, where(_undoes(rise, record.offset), 0.0, record.offset)
                 status.set(where(used, 0.0, SKIPPED))
             with r.otherwise():
-                _jumps(r, record, facts, innovation, rise, leap, surprise, alone, used, status)
+                _jumps(r, record, facts, innovation, rise, leap, surprise, others, used, status)
                 with r.when(used & ((record.doubted >= _STRIKES) | (surprise & (abs(record.rise) > leap)))):
                     wait[0] = settling + 1.0
         with r.when(record.repeats > 0.0), r.when(_is_frozen(r, record, facts, surprise)):
@@ -234,9 +250,10 @@ def judge(settling: int, *, faults: bool) -> Routine:
             used.set(False)
             status.set(DISBELIEVED)
         with r.otherwise():
+            record.jitter = (1 - _SLOWEST) * record.jitter
             large = (rise * rise >= facts.noise) | ((4.0 * rise * rise >= facts.noise) & (abs(rise) >= record.quantum))
-            turned = large & (rise * record.rise < 0.0)
-            record.jitter = record.jitter + _SLOWEST * (where(turned, 1.0, 0.0) - record.jitter)
+            with r.when((rise * record.rise < 0.0) & large):
+                record.jitter = record.jitter + _SLOWEST
         record.rise, record.residual = rise, where(used, innovation * facts.noise / variance, innovation)
 
     verdict = r.variable("verdict", -1.0)
@@ -246,9 +263,6 @@ def judge(settling: int, *, faults: bool) -> Routine:
         with r.when(ratio > GATE**2, shortcut=True):
             ratio.set(_least(ratio, r.let("most", GATE**2 * _most(record.power, 1.0))))
         record.power = record.power + _SLOW * (ratio - record.power)
-        if faults:  # However loud it was, a sensor is believed again soon after it has calmed down.
-            with r.when(seen > _DEAFENING**2 * facts.loudest):
-                record.power = _DEAFENING**2 * facts.loudest / facts.settled
         bias = r.let("bias", record.bias + _QUICK * (size - record.bias))
         lean = r.let("lean", bias * bias * ((2 - _QUICK) / _QUICK / GATE**2))
         record.doubted, record.bias = 0.0, bias
@@ -259,7 +273,11 @@ def judge(settling: int, *, faults: bool) -> Routine:
     with r.otherwise():
         record.doubted = record.doubted + 1.0
     if faults:
-        record.status = where((record.offset != 0.0) | (seen > _DEAFENING * facts.loudest), DISBELIEVED, status)
+        record.status = status
+        with r.when((record.offset != 0.0) | (seen > _DEAFENING * facts.loudest)):
+            r.note("However loud it was, a sensor is believed again soon after it has calmed down.")
+            record.power = _least(record.power, _DEAFENING**2 * facts.loudest / facts.settled)
+            record.status = DISBELIEVED
     return r.returns(verdict)
 
 
@@ -271,7 +289,7 @@ def _jumps(
     rise: Term,
     leap: Term,
     surprise: Term,
-    alone: Term,
+    others: View,
     used: Variable,
     status: Variable,
 ) -> None:
@@ -298,7 +316,8 @@ def _jumps(
                 r.note("The model or the other sensors have caught up, so it was the plant that jumped.")
                 record.jump = 0.0
             with r.otherwise():
-                indispensable = (facts.needed != 0.0) | ~alone
+                troubled = r.sum(len(others), lambda k: where(others[k] > 0.0, 1.0, 0.0))
+                indispensable = (facts.needed != 0.0) | (troubled > 1.0)
                 with r.when(indispensable & (record.doubted >= _STRIKES) & (record.repeats == 0.0)):
                     record.offset, record.jump = record.offset + record.jump, 0.0
                 with r.otherwise():

@@ -7,18 +7,16 @@ estimate with the readings. Then it *predicts* where the plant will be when the 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpcontrol.expr import Routine, Term, View, apply, table, where
 from gpcontrol.observer import _monitor
 from gpcontrol.observer._equations import REACH, Evaluator, Stepper
+from gpcontrol.observer._filter import Filter
 from gpcontrol.observer._monitor import CONVERGING, DISBELIEVED, RECORD, SKIPPED, YOUNG
 from gpcontrol.plant import Signals
-
-if TYPE_CHECKING:
-    from gpcontrol.observer._observer import Observer
 
 # An estimated parameter may pass its limits by noise alone. Beyond so many half-ranges it gives status 1.
 _STRAY = 1.2
@@ -37,7 +35,7 @@ class Belief(NamedTuple):
 class Routines:
     """Those of an `observer`. Without `faults`, they take the sensors for sound and the estimate for within limits."""
 
-    def __init__(self, observer: Observer, *, faults: bool = True) -> None:
+    def __init__(self, observer: Filter, *, faults: bool = True) -> None:
         self._observer, self._faults = observer, faults
         self._stepper = Stepper(observer.dynamics, observer.box, observer.signature.dt, continued=faults)
         self.predict = self._stepper.predict
@@ -74,11 +72,11 @@ class Routines:
         r.call(sensors.values, belief.estimate, y[:0], u, expected)
         r.call(sensors.slopes, belief.estimate, y[:0], u, slopes)
         change[:] = 0.0
-        statuses, known = belief.records.column(0), observer.sensors.table()
-        troubled = r.sum(m, lambda k: where(statuses[k] > 0.0, 1.0, 0.0))
+        statuses, known = _monitor.statuses(belief.records), observer.sensors.table()
         for k in r.loop(m):
             given, facts = (belief.records.row(k), known.row(k), belief.wait, y[k]), _monitor.facts_in(known.row(k))
-            news = r.result_of("news", _monitor.screen(observer.settling), *given) if fresh is None else fresh[k] != 0.0
+            screen = _monitor.screen(observer.settling, slow=bool(np.any(observer.sensors.period > 1)))
+            news = r.result_of("news", screen, *given) if fresh is None else fresh[k] != 0.0
             with r.when(news):
                 innovation = r.variable("innovation", (y[k] - expected[k]) * facts.scale)
                 for e in sensors.row(r, k):
@@ -87,8 +85,8 @@ class Routines:
                     with r.when(facts.turn > 0.0):
                         innovation -= facts.turn * apply("floor", innovation / apply("fmax", facts.turn, 1e-6) + 0.5)
                 variance = gain.weigh(r, belief.gain, work, k, sensors, slopes, facts.noise)
-                judge = _monitor.judge(observer.settling, faults=self._faults)
-                verdict = r.result_of("verdict", judge, *given, innovation, variance, troubled <= 1.0)
+                judge = _monitor.judge(observer.settling, m, faults=self._faults)
+                verdict = r.result_of("verdict", judge, *given, innovation, variance, belief.records)
                 with r.when(verdict > 0.0):
                     gain.widen(r, belief.gain, k, variance - facts.noise, verdict)
                 with r.when(verdict >= 0.0):
@@ -113,7 +111,7 @@ class Routines:
 
     @functools.cached_property
     def observe(self) -> Routine:
-        """See `Observer.observe`."""
+        """See `AbstractObserver.observe`."""
         observer, signature, delay = self._observer, self._observer.signature, self._observer.delay
         r = Routine("observe", "One period of the observer: from the readings y and the parameters p to the argument.")
         memory, sent = r.inout("memory", len(observer.initial)), r.input("sent", len(signature.inputs))
@@ -153,7 +151,7 @@ class Routines:
             r.call(self.predict, ahead, foreseen, line.row(k + 1))
 
         sources, box = observer.sources(), observer.box
-        copy_runs(argument, sources, {"estimate": ahead, "p": p})
+        observer.fill(argument, ahead, p)
         for place, (array, i) in enumerate(sources):
             if array == "estimate" and i >= len(observer.states):
                 with r.when(~ahead[i].within(box.low[i], box.high[i])):
@@ -171,13 +169,3 @@ def _take_plausible(r: Routine, target: View, values: list[Term], box: Signals) 
     for i, value in enumerate(values):
         with r.when(abs(value - box.centre[i]) <= REACH * box.radius[i]):
             target[i] = value
-
-
-def copy_runs(target: View, sources: list[tuple[str, int]], arrays: dict[str, View]) -> None:
-    """Fill the start of `target` from an array and an index for each entry. Entries that follow on are one copy."""
-    start = 0
-    for stop in range(1, len(sources) + 1):
-        array, first = sources[start]
-        if stop == len(sources) or sources[stop] != (array, first + stop - start):
-            target[start:stop] = arrays[array][first : first + stop - start]
-            start = stop
