@@ -15,11 +15,12 @@ import gpcontrol as gpc
 
 
 class Distilled(NamedTuple):
-    """A controller that was stored has no time and no memory."""
+    """A controller that was stored has no figures. `compiling` is the share of the time in which a compiler ran."""
 
     controller: gpc.Controller
     seconds: float | None = None
     megabytes: float | None = None
+    compiling: float | None = None
 
     @property
     def verdict(self):
@@ -51,16 +52,27 @@ def problem(name):
 def distill(problem, *flags):
     """From an empty cache, to the written report. Memory is the peak of all processes together."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "gpcontrol", "distill", problem, "-o", folder, *map(str, flags)]
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, env=os.environ | {"GPCONTROL_CACHE": folder}, stdout=subprocess.DEVNULL)
-        while process.poll() is None:
-            try:
-                peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
-                process.wait(0.25)
-            except psutil.Error:
-                continue
-        return Distilled(gpc.load(Path(folder, "controller.gpc")), time.perf_counter() - start, peak / 2**20)
+        return distill_into(folder, problem, *flags)
+
+
+def distill_into(folder, problem, *flags, environment=None):
+    """The same, with the files left in an empty `folder`, and with more variables in the `environment`."""
+    command = [sys.executable, "-m", "gpcontrol", "distill", problem, "-o", folder, *map(str, flags)]
+    environment = os.environ | {"GPCONTROL_CACHE": str(folder)} | (environment or {})
+    start, peak, compiling = time.perf_counter(), 0, []
+    process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        try:
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+            compiling.append(any(member.name() == "zig" for member in family))
+            process.wait(0.25)
+        except psutil.Error:
+            continue
+    seconds, saved = time.perf_counter() - start, Path(folder, "controller.gpc")
+    if not saved.exists():
+        sys.exit(f"Distilling {problem} gave no controller.")
+    return Distilled(gpc.load(saved), seconds, peak / 2**20, sum(compiling) / len(compiling))
 
 
 def asked(parser, problems, seeds):

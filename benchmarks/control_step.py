@@ -39,13 +39,16 @@ def c_seconds(controller, states):
     """The mean time of a step in its own translation unit, with each call waiting for the last, as in firmware."""
     with tempfile.TemporaryDirectory() as folder:
         controller.export_c(folder)
-        Path(folder, "main.c").write_text(TIMER)
-        real = "-DREAL=float" if controller.precision == "float32" else "-DREAL=double"
-        flags = ["-O3", "-march=native", "-fno-math-errno", real]
-        subprocess.run(["gcc", *flags, "main.c", "controller.c", "-o", "timer", "-lm"], cwd=folder, check=True)
-        return float(
-            subprocess.check_output([Path(folder, "timer")], input=states.astype(controller.precision).tobytes())
-        )
+        return exported_seconds(folder, states, controller.precision)
+
+
+def exported_seconds(folder, states, precision):
+    """The same for the C that lies in `folder`."""
+    Path(folder, "main.c").write_text(TIMER)
+    real = "-DREAL=float" if precision == "float32" else "-DREAL=double"
+    flags = ["-O3", "-march=native", "-fno-math-errno", real]
+    subprocess.run(["gcc", *flags, "main.c", "controller.c", "-o", "timer", "-lm"], cwd=folder, check=True)
+    return float(subprocess.check_output([Path(folder, "timer")], input=states.astype(precision).tobytes()))
 
 
 def measure():
