@@ -60,13 +60,17 @@ def draw_flight(controller, path=PICTURE):
     above, error = figure.subplots(1, 2, width_ratios=[1.3, 1])
     above.plot(*flight.figure_eight(run.times).T[:2], color="#e69f00", linewidth=5, alpha=0.5, label="Reference")
     above.plot(*run.positions.T[:2], color="#0b5cad", linewidth=1, label="Flight")
-    above.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", title="The exported C flies RotorPy's Crazyflie")
-    above.legend(loc="upper center", frameon=False, handlelength=1, borderaxespad=0)
-    error.plot(run.times, 100 * run.errors, color="#0b5cad", linewidth=1)
-    title = f"{100 * run.rms:.2g} cm RMS after {flight.SETTLED} s"
-    error.set(
-        xlabel="Time (s)", ylabel="Distance from the reference (cm)", ylim=0, xlim=run.times[[0, -1]], title=title
+    above.set(
+        xlabel="x (m)",
+        ylabel="y (m)",
+        aspect="equal",
+        adjustable="datalim",
+        title="The exported C flies RotorPy's Crazyflie",
     )
+    above.legend(loc="upper center", frameon=False, handlelength=1, borderaxespad=0)
+    error.plot(run.times, 1000 * run.errors, color="#0b5cad", linewidth=1)
+    title = f"{1000 * run.rms:.1f} mm RMS after {flight.SETTLED} s"
+    error.set(xlabel="Time (s)", ylabel="Error (mm)", ylim=0, xlim=run.times[[0, -1]], title=title)
     for axes in (above, error):
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=130)
