@@ -155,6 +155,7 @@ def worst_error(plant, rhs):
 def test_radau_takes_the_substeps_that_an_oscillation_needs_and_knows_its_error():
     plant = gpc.Plant.from_ode(ringing, method="radau", **RINGING)
     assert plant.ode.error / 4 < worst_error(plant, ringing) <= plant.ode.error <= 1e-3
+    assert plant.collocation is None
     assert gpc.Plant.from_ode(oscillator, method="radau", **LIMITS).ode.substeps == 1
 
 

@@ -24,6 +24,8 @@ from gpcontrol.expr import evaluate, from_graph, to_graph
 from gpcontrol.plant._signals import Signals
 
 MAX_SUBSTEPS = 64
+MOST_COLLOCATED = 4
+"""An MPC's time grows with the cube of a step's nodes. A step that is refined past so many substeps has none."""
 METHODS = ("rk4", "radau", "euler")
 
 # The errors that are allowed. RK4 is cheap to refine. Each substep of Radau adds unknowns to an MPC, so a single one

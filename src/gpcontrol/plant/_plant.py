@@ -18,7 +18,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import open_loop_rest
-from gpcontrol.plant._ode import Ode, discretise
+from gpcontrol.plant._ode import MOST_COLLOCATED, Ode, discretise
 from gpcontrol.plant._outputs import Outputs, Sensing
 from gpcontrol.plant._signals import Limits, Signals
 
@@ -141,7 +141,9 @@ class Plant:
             delay=delay,
         )
         plant.ode = discretise(plant.function, plant.dt, method, substeps, plant._boxes)
-        plant.function, plant.collocation = plant.ode.step(), plant.ode.collocation()
+        plant.function = plant.ode.step()
+        if substeps is not None or plant.ode.substeps <= MOST_COLLOCATED:
+            plant.collocation = plant.ode.collocation()
         return plant
 
     @property
