@@ -2,12 +2,13 @@ import io
 import json
 import re
 import sys
+import threading
 
 import pytest
 from teachers import PROBLEM
 
 import gpcontrol as gpc
-from gpcontrol import cli, examples
+from gpcontrol import cli, examples, progress
 from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import ProblemFile
 
@@ -43,6 +44,7 @@ def test_distill_verify_and_export(run, tmp_path):
     assert status == 0
     assert out.startswith("Certified at risk 0.03")
     assert "solves" in err
+    assert re.search(r"pump_update takes at most .* stack.*\n(.*\n)*.* [\d,]+ bytes of flash", out)
     certificate = json.loads((tmp_path / "out/certificate.json").read_text())
     assert {"certified", "points", "solves", "precision"} <= set(certificate)
     assert set(certificate["claims"][0]) == {"name", "trials", "failures", "risk_bound", "confidence"}
@@ -186,3 +188,14 @@ def test_the_flags_for_missions_and_cost_reach_distill(run, flag, value, words):
     status, _, err = run("distill", "problem.py", flag, value)
     assert status == 2
     assert words in err
+
+
+def test_a_long_stage_is_not_silent_where_there_is_no_terminal(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
+    display, lines, heard = progress.Progress(True), [], threading.Event()
+    display.stage("Labelling", 40)
+    display.advance(10)
+    monkeypatch.setattr(display, "say", lambda line: (lines.append(line), heard.set()))
+    with display:
+        assert heard.wait(60)
+    assert lines[0].endswith("s: Labelling, 25%")

@@ -1,7 +1,12 @@
 """Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
 import sys
+import threading
+import time
 from typing import Any, Self
+
+# Without a bar, the stage is printed after so long a silence.
+_QUIET_SECONDS = 8.0
 
 
 class Progress:
@@ -10,6 +15,7 @@ class Progress:
     def __init__(self, enabled: bool | None = None) -> None:
         self._display: Any = None
         self._task: Any = None
+        self._last_line, self._done = time.monotonic(), threading.Event()
         if enabled or (enabled is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
             from rich import progress
             from rich.console import Console
@@ -27,13 +33,25 @@ class Progress:
             )
 
     def __enter__(self) -> Self:
-        if self._display is not None and not self._display.disable:
+        if self._display is not None and self._display.disable:
+            self._done = threading.Event()
+            threading.Thread(target=self._break_silences, args=[self._done], daemon=True).start()
+        elif self._display is not None:
             self._display.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._done.set()
         if self._display is not None and not self._display.disable:
             self._display.stop()
+
+    def _break_silences(self, done: threading.Event) -> None:
+        began = self._last_line = time.monotonic()
+        while not done.wait(self._last_line + _QUIET_SECONDS - time.monotonic()):
+            if (now := time.monotonic()) >= self._last_line + _QUIET_SECONDS:
+                task = next(iter(self._display.tasks), None)
+                share = f", {task.percentage:.0f}%" if task and task.total else ""
+                self.say(f"After {now - began:.0f} s: {task.description if task else 'Preparing'}{share}")
 
     def stage(self, description: str, total: int | None = None) -> None:
         """Replace the bar by one for `total` units of work, or for an unknown amount."""
@@ -49,4 +67,5 @@ class Progress:
     def say(self, line: str) -> None:
         """Print a line that stays."""
         if self._display is not None:
+            self._last_line = time.monotonic()
             self._display.console.print(line)

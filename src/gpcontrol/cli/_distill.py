@@ -11,7 +11,7 @@ from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output, folder, show
 from gpcontrol.cli._problem import load_problem
 from gpcontrol.controller import Certificate
-from gpcontrol.export import c_file_names, check_name
+from gpcontrol.export import Footprint, c_file_names, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
@@ -74,6 +74,7 @@ def distill(
     destination.deliver(files, controller.certificate, passed=controller.certificate.certified)
     if interrupted:
         raise KeyboardInterrupt
+    typer.echo(f"\n{Footprint.of(controller.formula, name, files)}")
     _finish(controller.certificate)
 
 

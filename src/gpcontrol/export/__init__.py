@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
 from gpcontrol.export._c_files import c_file_names, c_files, step_source
+from gpcontrol.export._footprint import Footprint
 from gpcontrol.export._names import check_name
 
 if TYPE_CHECKING:

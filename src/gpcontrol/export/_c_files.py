@@ -4,6 +4,7 @@ from typing import Any
 
 from gpcontrol import expr, native
 from gpcontrol.controller import Formula, StepCode, c_context, entry_points
+from gpcontrol.export._footprint import budgets
 from gpcontrol.export._names import check_name
 
 
@@ -19,15 +20,10 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
     # Whatever needs the plant's model has a file of its own, so that the step needs no other.
     alone = [r for entry, r in entries.items() if entry == "step" or (entry != "check" and formula.observer is None)]
     modelled = [routine for routine in entries.values() if routine not in alone]
-    budgets = {
-        entry: (expr.stack_bytes(entries[entry], precision), expr.operations(entries[entry]))
-        for entry in ("step", "update", "check")
-        if entry in entries
-    }
     opening = rendered("opening.c.j2", formula, name, **shared)
     files = {
         ".c": opening + expr.c_source(alone, name, precision),
-        ".h": rendered("controller.h.j2", formula, name, budgets=budgets, **shared),
+        ".h": rendered("controller.h.j2", formula, name, budgets=budgets(formula), **shared),
         "_selftest.c": rendered("selftest.c.j2", formula, name, **shared),
     }
     if modelled:

@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 from gpcontrol import native, storage
 from gpcontrol.controller import Formula
 from gpcontrol.export._c_files import rendered
+from gpcontrol.export._footprint import firmware
 from gpcontrol.plant import Signals
 
 # A power of two, so that a master which doubles the step for a long simulation still meets every sample.
@@ -74,7 +75,7 @@ class _Layout:
 def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) -> bytes:
     """From the `files` of the C export."""
     layout = _Layout(formula)
-    sources = {file: text for file, text in files.items() if "selftest" not in file[len(name) :]}
+    sources = firmware(name, files)
     guid = str(uuid.UUID(storage.digest(sources, layout.reals)[:32]))
     sources[f"{name}_fmu.c"] = rendered("fmu.c.j2", formula, name, guid=guid, layout=layout)
     targets = [_LINUX, _WINDOWS, *_MACS]

@@ -1,4 +1,12 @@
 """Writing, compiling, caching and loading C."""
 
-from gpcontrol.native._compiler import Library, addresses, compiler, cross_compile, load, shared_library
+from gpcontrol.native._compiler import (
+    Library,
+    addresses,
+    compiler,
+    cortex_m4_image,
+    cross_compile,
+    load,
+    shared_library,
+)
 from gpcontrol.native._source import C_TYPES, comment, literal, render

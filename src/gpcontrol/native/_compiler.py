@@ -136,6 +136,14 @@ def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
     return _compile(files, [*_zig(), *flags], ["-nostdlib"], f"{name}.so")
 
 
+def cortex_m4_image(files: Mapping[str, str], functions: Sequence[str]) -> bytes:
+    """An ELF file for a Cortex-M4F that holds these functions of the files, and only what they need."""
+    target = ["-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp", "-O2", "-fno-math-errno", "-g0"]
+    roots = [f"-Wl,-e,{functions[0]}", *(f"-Wl,-u,{function}" for function in functions[1:])]
+    command = [*_zig(), *target, "-ffunction-sections", "-fdata-sections"]
+    return _compile(files, command, [*roots, "-Wl,--gc-sections", "-nostdlib"], "firmware.elf")
+
+
 def _compile(
     files: Mapping[str, str], command: list[str], linking: list[str], name: str, *, apart: bool = False
 ) -> bytes:
