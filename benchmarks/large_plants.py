@@ -101,7 +101,7 @@ def bytes_with(substeps):
     )
     mpc = gpc.MPC(plant, horizon=20, Q=[10, 1], R=1, start={"angle": (-0.5, 0.5), "rate": (-0.5, 0.5)})
     model = gpc.UncertainPlant(plant, noise_std={"rate": 0.005}, measurement_std=0.005)
-    controller = gpc.distill(mpc, model=model, risk=0.05, max_points=8, workers=1, progress=False)
+    controller = gpc.distill(mpc, model=model, risk=0.05, max_points=16, workers=1, progress=False)
     with tempfile.TemporaryDirectory() as folder:
         return firmware_bytes(controller, folder)
 
