@@ -12,6 +12,7 @@ at which hardly any accepted run breaks a limit. Nothing here is a guarantee: `_
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -22,7 +23,7 @@ from numpy.typing import NDArray
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.certification._takeovers import Takeovers
-from gpcontrol.controller import STAGES, Check, CompiledFormula, Formula
+from gpcontrol.controller import STAGES, Check, CompiledCheck, CompiledFormula, Formula
 from gpcontrol.loop import Period
 from gpcontrol.observer import expected, never_undefined
 from gpcontrol.trials import TrialSetup
@@ -36,6 +37,9 @@ _QUANTILE = 0.99
 _REACHES = (0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.5)
 # The reach is this many times what training called for, since a test meets rarer runs.
 _SAFETY = 1.25
+# It is this many times that again, if that refuses at most this share of what healthy runs visit. Wider margins make a
+# pass likelier, and the claim less dependent on how the plant was driven before.
+_AMPLE, _FREE = 2.0, 1e-3
 # A run may pass through the goal. A longer stay tells more of those from runs that remain, and takes longer.
 _STAY = 3
 # The share of a claim's steps that the look-ahead may use, which leaves the rest to a run that is disturbed.
@@ -74,7 +78,7 @@ class CheckDesign:
         # The model's limits may be wider than those that the teacher plans within, which margins are measured from.
         own = teacher.plant.states
         self._wider = limits - np.concatenate([-own.low, own.high, np.zeros(len(on_input))])
-        self._reach = 1.0
+        self._reach, self._healthy = 1.0, functools.partial(_healthy, setup, controller, steps, rng)
 
         timing = _timing(arrived & kept, good, self._signature.ahead, ends_at_rest=not teacher.goal_stated)
         self._check = Check(self._signature, shipped, self._floor, *timing, ode=ode)
@@ -103,6 +107,20 @@ class CheckDesign:
         if shares:
             enough = aim if min(shares) <= aim else 2 * min(shares)
             self._reach = _SAFETY * _REACHES[int(np.argmax(np.array(shares) <= enough))]
+            self._widen_if_free()
+
+    def _widen_if_free(self) -> None:
+        healthy = self._healthy()
+
+        def accepted() -> float:
+            formula = self.formula
+            assert formula.check is not None
+            return float(np.sum(CompiledCheck(formula, formula.check)(healthy) == 0) / max(len(healthy), 1))
+
+        needed, before = self._reach, accepted()
+        self._reach = _AMPLE * needed
+        if accepted() < before - _FREE:
+            self._reach = needed
 
     def tighten(self, *, margins: bool) -> None:
         """Be more careful after a failed test: with the `margins` if runs broke a limit, and about the arrival."""
@@ -153,6 +171,16 @@ def _model(setup: TrialSetup) -> tuple[ca.Function, expr.Graph, expr.Integrator 
     equations = (ode.rhs if rk4 else never_undefined(ode.substep))(state, u, p)
     graph = expr.to_graph(ca.Function("equations", [state, argument, u], [ca.densify(equations)], {"cse": True}))
     return whole, expr.to_graph(outlook(ca.SX(mean.offset))), expr.Integrator(graph, ode.dt, ode.substeps, rk4)
+
+
+def _healthy(setup: TrialSetup, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> Array:
+    """True arguments (n, n_args) of runs from the teacher's starts that keep their limits, early and late."""
+    signature, starts = setup.teacher.signature, setup.draw(rng, int(np.clip(_FOLLOWED_STEPS // steps, 32, _FOLLOWED)))
+    runs = setup.loop(controller.feedback, starts, steps, int(rng.integers(2**63)))(range(len(starts)))
+    rows, when = np.arange(len(starts)), (steps ** rng.random(len(starts))).astype(int)
+    window = signature.window(starts.over(steps + signature.ahead + 1)[:, :, setup.own], when)
+    later = signature.argument(runs.states[rows, when], previous=runs.inputs[rows, when - 1], **window)
+    return np.vstack([starts.arguments[~runs.failed], later[~runs.failed]])
 
 
 def _by_stage(distances: Array) -> Array:
