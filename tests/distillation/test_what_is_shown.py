@@ -159,3 +159,16 @@ def test_with_no_goal_the_cost_is_that_of_a_long_run():
     idle = np.sum((1 - 0.75 * 0.95 ** np.arange(found["steps"])) ** 2)
     assert found["steps"] >= 200
     assert found["excess"] == pytest.approx(idle / (0.4375 * found["steps"]) - 1, rel=0.01)
+
+
+def test_the_certificate_says_where_the_plant_cannot_rest_as_asked():
+    """Holding a depth of 0.8 takes an input of 0.8 less the seep, and the valve stops at 1."""
+    plant = gpc.Plant(
+        lambda x, u, p: x + 0.2 * (u + p - x),
+        dt=1,
+        states={"depth": (-2, 2)},
+        inputs={"valve": (-1, 1)},
+        parameters={"seep": (-0.5, 0.5)},
+    )
+    mpc = gpc.MPC(plant, horizon=5, Q=1, R=0.1, equilibrium={"depth": 0.8})
+    assert "seep" in mpc.unreachable and mpc.unreachable in str(gpc.distill(mpc, **QUICK).certificate)

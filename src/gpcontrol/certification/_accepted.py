@@ -104,7 +104,7 @@ class _Trials:
             size = int(min((count - found) * (drawn + 1) / (found + 1) + 16, 4 * count, self.takeovers.setup.batch))
             tried = self.takeovers.tried(self._controller, rng, size, count - found)
             drawn, found = drawn + size, found + len(tried.failed)
-            failed.append(Tried(*(values[tried.failed] for values in tried)))
+            failed.append(Tried(tried.arguments[tried.failed], tried.broken[tried.failed], tried.failed[tried.failed]))
         return _joined(failed, self.formula)
 
 

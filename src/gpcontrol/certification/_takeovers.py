@@ -108,7 +108,7 @@ class Takeovers:
     def trusted_share(self, controller: CompiledFormula, steps: int) -> float | None:
         """Of the steps of the certificate's own runs that keep their limits, from the first with a status below 2."""
         starts = self.setup.draw(rng := np.random.default_rng(0), max(_HEALTHY_STEPS // steps, 16))
-        pilots = self._pilots(rng, np.zeros(len(starts)), np.zeros(len(starts)))
+        pilots = self._pilots(rng, np.zeros(len(starts), int), np.zeros(len(starts), int))
         runs = self._run(controller, controller.check, starts, pilots, steps, 0, counting=True)
         asked, trusted = (self._entry(runs, name)[~runs.failed].sum() for name in ("asked", "trusted"))
         return float(trusted / asked) if asked else None
@@ -135,7 +135,7 @@ class Takeovers:
         arguments = signature.argument(x, previous=previous, **signature.window(schedule[:, :, setup.own], 0))
         return Starts(arguments, schedule[:, 0], starts.worlds, schedule), self._pilots(rng, first, last)
 
-    def _pilots(self, rng: np.random.Generator, first: NDArray[np.number], last: NDArray[np.number]) -> Array:
+    def _pilots(self, rng: np.random.Generator, first: NDArray[np.int_], last: NDArray[np.int_]) -> Array:
         """Each run's own memory (n, size). Its pilot aims at one input and then at another."""
         teacher, count = self.setup.teacher, len(first)
         entries = {"first": first, "last": last, "taken": np.full(count, -1), "switch": rng.uniform(0, last + 1)}

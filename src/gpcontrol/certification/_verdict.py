@@ -17,7 +17,7 @@ from gpcontrol.errors import Error
 from gpcontrol.trials import describe, locate
 
 # The solves spent on comparing costs: few where the cost differs little or is beside the point, and otherwise this many
-# for each trial of the test, up to a limit.
+# for each trial of the test, up to a limit. Missions are long, and get that many at once.
 _FEW_SOLVES, _SOLVES_PER_TRIAL, _MOST_SOLVES = 1000, 5, 5000
 # Without a tolerance, a change of this many half-ranges counts as a jump of the law.
 _JUMP = 0.03
@@ -164,7 +164,8 @@ class Verdict:
         request, setup, results, timed = attempts.request, attempts.setup, candidate.results, attempts.timed(candidate)
         compiled, starts = candidate.compiled or attempts.compile(timed), self._feasible(candidate)
         training_solves = candidate.training_solves or attempts.training_solves
-        solves = _SOLVES_PER_TRIAL * len(starts) if request.match == "runs" and not reason else 0
+        solves = _MOST_SOLVES if teacher.mission_steps else _SOLVES_PER_TRIAL * len(starts)
+        solves *= request.match == "runs" and not reason
         loops = self._loops(candidate, compiled, min(max(solves, _FEW_SOLVES), _MOST_SOLVES))
         rest = _evidence.focus(teacher, pool)
         slices = _evidence.slices(labeller, rest) if request.match == "inputs" else None

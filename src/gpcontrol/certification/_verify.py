@@ -114,7 +114,9 @@ def _setup(controller: Controller, teacher: AbstractTeacher, model: UncertainPla
         return TrialSetup(teacher, steps=controller.certificate.steps)
     try:
         saved = UncertainPlant.from_json(controller.problem["model"])
-        last_load_step = arrays.count("The last step of a load", controller.problem.get("last load step", 1), most=MAX_STEPS)
+        last_load_step = arrays.count(
+            "The last step of a load", controller.problem.get("last load step", 1), most=MAX_STEPS
+        )
         margin = np.asarray_chkfinite(controller.problem["slack"], float).reshape(len(teacher.start))
     except (KeyError, TypeError, ValueError) as error:
         raise Error(f"The controller's record of its model was altered ({error!r}). Restore the original.") from error
@@ -138,7 +140,7 @@ def _takeovers(setup: TrialSetup, certificate: Certificate) -> Takeovers:
     """Those that the certificate's claim `accepted` is about."""
     if certificate.takeovers is None:
         return Takeovers(setup, certificate.steps, anywhere=False)
-    return Takeovers(setup, *(_steps(certificate.takeovers.get(name)) for name in ("steps", "wait")))
+    return Takeovers(setup, _steps(certificate.takeovers.get("steps")), _steps(certificate.takeovers.get("wait")))
 
 
 def verify(

@@ -247,7 +247,8 @@ class TrialSetup:
 
     def ended_in_goal(self, runs: Runs, starts: Starts, steps: int) -> NDArray[np.bool_]:
         """Whether each of these `runs` had arrived after its last step."""
-        p = starts.parameters if starts.schedule is None else starts.schedule.take(steps, axis=1, mode="clip")
+        schedule = starts.over(1) if starts.schedule is None else starts.schedule
+        p = schedule[:, min(steps, schedule.shape[1] - 1)]
         return self.arrived(self.teacher.signature.argument(runs.states[:, -1], p[:, self.own], runs.inputs[:, -1]))
 
     def followed(self, loop: ClosedLoop, starts: Starts) -> Iterator[tuple[Array, Runs]]:
