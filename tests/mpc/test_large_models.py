@@ -2,11 +2,13 @@
 
 import casadi as ca
 import numpy as np
+import pytest
 from scipy import linalg
 
+import gpcontrol as gpc
 from gpcontrol.examples import drone
-from gpcontrol.mpc import QUIET_IPOPT
-from gpcontrol.mpc.solvers import _methods
+from gpcontrol.mpc import QUIET_IPOPT, _problem
+from gpcontrol.mpc.solvers import Method, Solvers, _methods, _stage_code
 from gpcontrol.teachers import Outcome
 
 
@@ -34,3 +36,42 @@ def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(
     for argument, plan in zip(starts[4:8], labels.plans[4:8], strict=True):
         opti.set_value(start, argument)
         np.testing.assert_allclose(plan, opti.solve().value(u).T, atol=5e-3)
+
+
+def swinging(method):
+    def rhs(x, u, p):
+        return [x[1], u[0] * np.cos(x[0]) - 3 * np.sin(x[0]) + p[0] - 0.3 * x[1] ** 3, x[0] * u[1] - x[2]]
+
+    limits = {"states": dict.fromkeys("abc", (-1, 1.5)), "inputs": {"u": (-3, 2), "v": (0, 1)}}
+    plant = gpc.Plant.from_ode(rhs, dt=0.1, method=method, substeps=3, parameters={"p": (-1, 1)}, **limits)
+
+    def cost(x, u):
+        return (x[0] - 0.5) ** 2 + abs(x[2] - 0.2) + 0.01 * u @ u
+
+    return gpc.MPC(plant, horizon=6, cost=cost, move_penalty=0.01, preview=["p"], goal=False)
+
+
+@pytest.mark.parametrize("method", ["rk4", "euler"])
+def test_a_step_that_is_integrated_in_a_loop_has_the_derivatives_of_the_unrolled_one(method, monkeypatch):
+    unrolled = swinging(method)._problem.elastic()
+    monkeypatch.setattr(_problem, "_MOST_UNROLLED", 0)
+    looped, rng = swinging(method)._problem.elastic(), np.random.default_rng(0)
+    assert (unrolled.is_large, looped.is_large) == (False, True)
+    point = [rng.uniform(-1, 1, symbol.shape) for symbol in unrolled.derivatives["nlp_hess_l"].mx_in()]
+    for name, expected in unrolled.derivatives.items():
+        given = point[: expected.n_in()]
+        for found, right in zip(looped.derivatives[name].call(given), expected.call(given), strict=True):
+            np.testing.assert_allclose(found.full(), right.full(), atol=1e-5 if name == "nlp_hess_l" else 1e-12)
+
+
+@pytest.mark.parametrize("method", [Method.QUICK, Method.FATROP, Method.IPOPT])
+def test_each_solver_finds_the_same_plan_with_such_a_loop(method, monkeypatch):
+    def plan(mpc):
+        z, p = mpc._system.from_arguments(np.array([[0.1, 0.4, -0.3, *np.linspace(-1, 1, 7), 0, 0.5]]))
+        (guess,), (data,) = mpc._prepared(z, p)
+        return Solvers(lambda: mpc._problem.plain(norm=False))(method, guess, data, (1.0, 0.0))
+
+    expected = plan(swinging("rk4"))
+    monkeypatch.setattr(_problem, "_MOST_UNROLLED", 0)
+    monkeypatch.setattr(_stage_code, "_MOST_STORED", 0)  # The other stages then have a library of their own.
+    np.testing.assert_allclose(plan(swinging("rk4")), expected, atol=1e-4)

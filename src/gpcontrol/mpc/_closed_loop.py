@@ -36,12 +36,15 @@ def run_to_rest(teacher: AbstractTeacher, start: Array, parameters: Array) -> Ar
 
 
 def linearised_loop(teacher: AbstractTeacher, system: System) -> Array:
-    """The scaled loop's matrix (nz, nz) at its rest for the middle parameters. It has NaN if a solve there fails."""
+    """The scaled loop's matrix (nz, nz) at its rest for the middle parameters. It has NaN if solves there fail."""
     plant, p = teacher.plant, teacher.plant.parameters.centre[None]
     steps = _PROBE * np.eye(system.nz, system.nx + system.nu) * (plant.states + plant.inputs).radius
-    near = np.hstack(teacher.steady_state(p)) + np.vstack([steps, -steps])
-    ahead, behind = np.split(teacher.closed_step(near, np.repeat(p, len(near), axis=0))[0][:, : system.nz], 2)
-    return np.asarray(((ahead - behind) / system.box.radius).T / (2 * _PROBE))
+    near = np.hstack(teacher.steady_state(p)) + np.vstack([steps, 0 * steps[:1], -steps])
+    following = teacher.closed_step(near, np.repeat(p, len(near), axis=0))[0][:, : system.nz] / system.box.radius
+    ahead, middle, behind = np.split(following, [system.nz, system.nz + 1])
+    # At a limit only one side has a plan.
+    forward, backward = (ahead - middle) / _PROBE, (middle - behind) / _PROBE
+    return np.asarray((np.fmax(forward, backward) + np.fmin(forward, backward)).T / 2)
 
 
 def destination(loop: Array, system: System, weighted: list[int], conserved: Array) -> Array:

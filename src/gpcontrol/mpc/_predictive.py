@@ -301,10 +301,12 @@ class Predictive(AbstractTeacher):
         They are starts, which with `beyond` take turns with arguments that runs may meet later.
         """
         rng, count, fixed = np.random.default_rng(0), min(_PROBES, _PROBED_STEPS // self.horizon), self._draws.fixed
-        arguments = self.draw(rng, count) if fixed is None else fixed.arguments[:count]
+        missions = self.draw_missions(rng, count) if fixed is None else fixed
+        arguments = missions.arguments[:count]
         if beyond:
-            if fixed is not None and self.moving:
-                later = np.resize(rng.permutation(self._along(fixed, count)), arguments.shape)
+            # Most of a large plant's box is infeasible, far from any run, and slow to be shown so.
+            if self.moving or self._problem.is_large:
+                later = np.resize(rng.permutation(self._along(missions, count)), arguments.shape)
             else:
                 x, p, _, previous = self.signature.blocks(self.signature.arguments.sample(rng, count))
                 later = self.signature.argument(x, p, previous)
@@ -315,21 +317,21 @@ class Predictive(AbstractTeacher):
 
     def _along(self, missions: Missions, count: int) -> Array:
         """About `count` arguments from all along some of the `missions`, each a stretch of one plan from the last."""
-        signature, steps, found = self.signature, missions.schedule.shape[1], []
+        signature, steps, found = self.signature, self.mission_steps or 2 * self.horizon, []
         stride = max(self.horizon // 2, 1)
-        for argument, schedule in zip(missions.arguments, missions.schedule, strict=True):
+        for argument, schedule in zip(missions.arguments[:, None], missions.schedule[:, None], strict=True):
             for step in range(0, min(steps, stride * count // 2), stride):
-                found.append(argument := signature.updated(argument, **signature.window(schedule[None], step))[0])
-                z, p = self._system.from_arguments(argument[None])
+                found.append(argument := signature.updated(argument, **signature.window(schedule, step)))
+                z, p = self._system.from_arguments(argument)
                 (guess,), (data,) = self._prepared(z, p)
                 if (variables := self._restarts.solver.solve(guess, data, doubtful=False).variables) is None:
                     break
                 reached = physical(self._system.box, self._problem.trajectory(variables)[0][stride])
-                x, previous = np.split(reached, [self._system.nx])
+                x, previous = np.hsplit(reached[None], [self._system.nx])
                 argument = signature.updated(argument, states=x, previous=previous)
             if len(found) >= count:
                 break
-        return np.array(found)
+        return np.vstack(found)
 
     @functools.cached_property
     def _hint(self) -> FeasibilityHint:
@@ -337,7 +339,7 @@ class Predictive(AbstractTeacher):
 
     @functools.cached_property
     def _effort(self) -> Effort:
-        """Runs leave their starts, so the survey also follows missions, or else covers the rest of the limits."""
+        """Runs leave their starts, so the survey also follows some, or else covers the rest of the limits."""
         if self._problem.convex:
             return Effort.FAILURES
         points, guesses, data = self._probes(beyond=True)

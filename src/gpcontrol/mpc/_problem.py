@@ -20,13 +20,15 @@ from gpcontrol.mpc._cost import Cost, Terminal
 from gpcontrol.mpc._kinks import MOST, smoothed
 from gpcontrol.mpc._margin import Margin, phased_in
 from gpcontrol.mpc._system import System
-from gpcontrol.mpc.solvers import SLACK, Bounded, Program, Stage
+from gpcontrol.mpc.solvers import SLACK, Bounded, Integration, Program, Stage
 from gpcontrol.plant import physical
 
 # A norm is sqrt(square + _SMOOTHING), with the square in units of its typical size.
 _SMOOTHING = 1e-10
 # A bound that keeps the variable of a norm positive. It is half of the least norm, so it is never reached.
 _SHORTEST = np.sqrt(_SMOOTHING) / 2
+# The operations of a step times its variables, past which its unrolled derivatives take too long to build.
+_MOST_UNROLLED = 100_000
 _ARITHMETIC = {"input", "constant", "add", "sub", "mul", "div", "neg", "sq", "twice"}
 _NONE = ca.SX(0, 1)
 
@@ -84,6 +86,13 @@ class ControlProblem:
         return all(h.is_constant() and np.linalg.eigvalsh(ca.DM(h).full())[0] >= -1e-9 for h in hessians)
 
     @property
+    def is_large(self) -> bool:
+        """Whether a step is one of an explicit ODE method, and too large to be differentiated unrolled."""
+        system = self.system
+        size = system.step.n_instructions() * (system.nz + system.nu)
+        return system.plant.ode is not None and not self.nodes and size > _MOST_UNROLLED
+
+    @property
     def input_limits(self) -> tuple[Array, Array]:
         """The least and the largest scaled inputs (horizon, nu)."""
         low, high = (side[:-1, self.system.input_rows] for side in self._bounds())
@@ -129,7 +138,7 @@ class ControlProblem:
         cost, following, rows = running.function(w, data)
         function = ca.Function("first", [w, data], [cost, following, ca.vertcat(rows, w[:n] - data[:n])])
         row_bounds = (np.pad(bound[:1], ((0, 0), (0, n))) for bound in (running.row_low, running.row_high))
-        first = Stage(function, n, running.low[:1], running.high[:1], *row_bounds)
+        first = Stage(function, n, running.low[:1], running.high[:1], *row_bounds, running.integration)
         rest = {name: getattr(running, name)[1:] for name in ("low", "high", "row_low", "row_high")}
         return Program([first, replace(running, **rest), self._last(norm)])
 
@@ -232,7 +241,19 @@ class ControlProblem:
         after_start = np.where(np.arange(self.horizon), 0, np.inf)[:, None]
         clear = Bounded(self.margin.clearance(z, u, p, share), high=after_start)
         rows = [limited, clear, Bounded(defects, 0, 0), Bounded(sides, high=0)]
-        return self._stage(self.horizon, data, cost, following, variables, rows)
+        stage = self._stage(self.horizon, data, cost, following, variables, rows)
+        return replace(stage, integration=self._integration(stage))
+
+    def _integration(self, stage: Stage) -> Integration | None:
+        """The running `stage`'s step as a loop, if it is a large one."""
+        system, plant, ode = self.system, self.system.plant, self.system.plant.ode
+        if ode is None or not self.is_large:
+            return None
+        x, (w, parameters) = ca.SX.sym("x", system.nx), stage.function.sx_in()
+        p = Data(*ca.vertsplit(parameters, [0, *np.cumsum(self._sizes).tolist(), parameters.numel()])[:-1]).p
+        slope = ode.rhs(*system.signals(x, w[system.nz : system.nz + system.nu], p)) / plant.states.radius
+        function = ca.Function("slope", [x, w, parameters], [slope * ode.dt / ode.substeps])
+        return Integration(function, ode.method, ode.substeps)
 
     def _last(self, norm: bool) -> Stage:
         system, terminal, nx = self.system, self.terminal, self.system.nx

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
+from gpcontrol.mpc.solvers._integration import LANES
 from gpcontrol.mpc.solvers._program import Program
 from gpcontrol.mpc.solvers._stage_code import HUGE
 
@@ -18,7 +19,6 @@ from gpcontrol.mpc.solvers._stage_code import HUGE
 _MOST_ITERATIONS = 100
 # Bounds give way by this much, so that even equal ones have an interior.
 _RELAXED = 1e-8
-_LANES = 4
 
 
 @functools.cache
@@ -29,10 +29,13 @@ def _solver(span: int) -> native.Library:
 
 
 class InteriorPoint:
-    """Solves one program, for one thread. No result depends on an earlier call."""
+    """Solves one program, for one thread. No result depends on an earlier call.
 
-    def __init__(self, program: Program) -> None:
-        self._span = -(-(1 + max(stage.low.shape[1] for stage in program.stages)) // _LANES) * _LANES
+    With `exact`, it takes the stages' whole Hessian even where that is costly.
+    """
+
+    def __init__(self, program: Program, *, exact: bool = False) -> None:
+        self._span = -(-(1 + max(stage.low.shape[1] for stage in program.stages)) // LANES) * LANES
         self._library = library = _solver(self._span)
         self._held: list[Any] = []
         steps, lines = _steps(program)
@@ -41,7 +44,7 @@ class InteriorPoint:
         bounded = np.isfinite([program.low, program.high]) & ((program.low < program.high) | (np.arange(n + m) < n))
         at, upper = np.nonzero(bounded.T)
         side = 1.0 - 2 * upper
-        stages = self._stages(program)
+        stages = self._stages(program, exact)
         sizes = {
             "point trial move gradient imbalance pull stiffness": n + m,
             "residual multiplier aimed": m,
@@ -69,16 +72,16 @@ class InteriorPoint:
         self._held.append(pointer := self._library.pointer(array))
         return pointer
 
-    def _stages(self, program: Program) -> Any:
+    def _stages(self, program: Program, exact: bool) -> Any:
         """The C's `stage` for each. A block begins with the Hessian, whose line and column 0 are not used."""
-        codes, path = program.code
-        assert path is not None
         ffi, stages = self._library.ffi, []
-        functions = native.addresses(path, [f.name() for code in codes for f in (code.values, code.curvatures)])
-        for stage, code in zip(program.stages, codes, strict=True):
+        for stage, code in zip(program.stages, program.code, strict=True):
+            assert code.library is not None
+            pair = [code.values.name(), (code.exact if exact else code.curvatures).name()]
+            functions = native.addresses(code.library, pair)
             (i, j), (k, m) = code.jacobian_pattern, code.hessian_pattern
             places = np.append((1 + stage.low.shape[1] + i) * self._span + 1 + j, (1 + k) * self._span + 1 + m)
-            routines = [ffi.cast("routine", functions[f.name()]) for f in (code.values, code.curvatures)]
+            routines = [ffi.cast("routine", functions[name]) for name in pair]
             stages.append([*routines, len(i), len(places), self._pointer(places.astype(np.int32))])
         self._held.append(table := ffi.new("stage[]", stages))
         return table

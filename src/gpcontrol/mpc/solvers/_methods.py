@@ -88,7 +88,8 @@ class General:
     def _solver(self) -> ca.Function:
         program = self._program()
         if self._fatrop is None:
-            return ca.nlpsol("mpc", "ipopt", program.problem(), QUIET_IPOPT | {"expand": True, "ipopt.max_iter": 1000})
+            options = _for_large(program) if program.is_large else {"expand": True, "ipopt.max_iter": 1000}
+            return ca.nlpsol("mpc", "ipopt", program.problem(), QUIET_IPOPT | options)
         options = {"cache": program.derivatives, "fatrop": {"print_level": 0} | self._fatrop}
         return ca.nlpsol("mpc", "fatrop", program.problem(), QUIET | program.structure() | options)
 
@@ -125,19 +126,29 @@ class General:
         return None
 
 
+def _for_large(program: Program) -> dict[str, Any]:
+    """IPOPT's options for a large program: the compiled derivatives, in the form that IPOPT takes."""
+    own = program.derivatives
+    x, p, *others = signals = own["nlp_hess_l"].mx_in()
+    gradient = ca.Function("nlp_grad_f", [x, p], [own["nlp_f"](x, p), own["nlp_grad_f"](x, p)])
+    hessian = ca.Function("nlp_hess_l", signals, [ca.triu(own["nlp_hess_l"](x, p, *others)[1])])
+    return {"cache": own | {"nlp_grad_f": gradient, "nlp_hess_l": hessian}, "ipopt.max_iter": 200}
+
+
 class Quick:
-    """The solver that most starts need."""
+    """The solver that most starts need. On a large program it tries the Gauss-Newton method, and then Newton's."""
 
     def __init__(self, program: Callable[[], Program]) -> None:
         self._program = program
 
     @functools.cached_property
-    def _solver(self) -> Attempt:
-        _, library = self._program().code
-        return General(self._program, _QUICK) if library is None else InteriorPoint(self._program())
+    def _solvers(self) -> list[Attempt]:
+        if (program := self._program()).code[0].library is None:
+            return [General(self._program, _QUICK)]
+        return [InteriorPoint(program), *([InteriorPoint(program, exact=True)] if program.is_large else [])]
 
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
-        return self._solver(guess, data, settings)
+        return next((found for solver in self._solvers if (found := solver(guess, data, settings)) is not None), None)
 
 
 class InPieces:

@@ -7,13 +7,13 @@ that all steps share.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
+from gpcontrol.mpc.solvers._integration import Integration
 from gpcontrol.mpc.solvers._stage_code import StageCode, stage_code
 
 # How far a scaled quantity may be past its limit and still count as within it.
@@ -34,6 +34,7 @@ class Stage:
 
     `function` maps (variables, parameters) to (cost, next state, rows). The first `states` variables are the state.
     `low` and `high` have shape (steps, n_variables), and `row_low` and `row_high` (steps, n_rows).
+    An `integration` tells of a cheaper way to the next state and its derivatives.
     """
 
     function: ca.Function
@@ -42,6 +43,7 @@ class Stage:
     high: Array
     row_low: Array
     row_high: Array
+    integration: Integration | None = None
 
     @classmethod
     def of(
@@ -124,19 +126,23 @@ class Program:
         }
 
     @functools.cached_property
-    def code(self) -> tuple[list[StageCode], Path | None]:
-        """Each stage's values and derivatives, and the library that holds them unless they are too large."""
-        return stage_code([_values(stage) for stage in self.stages])
+    def code(self) -> list[StageCode]:
+        """Each stage's values and derivatives, compiled unless they are too large."""
+        return stage_code([_values(stage) for stage in self.stages], [stage.integration for stage in self.stages])
+
+    @property
+    def is_large(self) -> bool:
+        """Whether CasADi would take too long to differentiate it by itself."""
+        return any(stage.integration is not None for stage in self.stages)
 
     @functools.cached_property
     def derivatives(self) -> dict[str, ca.Function]:
         """The functions that CasADi's Fatrop interface calls, by name."""
-        parts, x, p = self.code[0], self._x, self._p
+        parts, x, p = self.code, self._x, self._p
         weight, multipliers = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", self._ties.size1())
         cost, rows = self._mapped([part.values for part in parts])
-        derivatives = [part.curvatures for part in parts]
-        *_, gradient, slopes = self._mapped(derivatives, 1, ca.MX.zeros(multipliers.shape))
-        lagrangian, curvatures, *_ = self._mapped(derivatives, weight, multipliers)
+        *_, gradient, slopes = self._mapped([part.curvatures for part in parts], 1, ca.MX.zeros(multipliers.shape))
+        lagrangian, curvatures, *_ = self._mapped([part.exact for part in parts], weight, multipliers)
 
         jacobian_at, hessian_at = [np.array([self._gap_rows, self._gap_columns])], []
         for part, (columns, places) in zip(parts, self._places, strict=True):
