@@ -91,6 +91,17 @@ def test_the_scenarios_become_the_model_that_is_certified_on():
     assert gpc.interop.from_do_mpc(cart_in_do_mpc(), limits=LIMITS).model is None
 
 
+def test_a_certificate_for_scenarios_holds_for_the_last_of_them_too():
+    start = {"x[0]": (0, 1), "x[1]": (-0.2, 0.2)}
+    teacher = gpc.interop.from_do_mpc(cart_in_do_mpc(masses=(1.0, 1.5)), limits=LIMITS, start=start)
+    controller = gpc.distill(teacher, risk=0.1, confidence=0.9, workers=1, max_solves=600)
+    assert "mass" in str(controller.certificate)
+    run, x = controller.start(), np.array([0.0, 0.0])
+    for _ in range(100):
+        x = teacher.model.plant.step(x, run(x), [1.5])
+    assert x == pytest.approx([0.5, 0], abs=0.02)
+
+
 def test_a_preview_reaches_the_time_varying_parameters():
     mpc, targets = cart_in_do_mpc(), np.sin(np.arange(9))
     options = {"limits": LIMITS, "parameters": {"target": (-1, 1), "mass": (1, 2)}}

@@ -53,9 +53,9 @@ def near_the_edge(mpc, count):
     """Feasible starts, each pushed outwards until it is barely feasible."""
     inside = mpc.start.sample(np.random.default_rng(1), 5 * count)
     inside = inside[mpc.label(inside).outcomes == Outcome.SOLVED][:count]
-    x, p, previous = mpc.signature.split(inside)
+    x, p, _, previous = mpc.signature.blocks(inside)
     rest = mpc.steady_state(p)[0]
-    outside = mpc.signature.join(rest + 10 * (x - rest), p, previous)
+    outside = mpc.signature.argument(rest + 10 * (x - rest), p, previous)
     for _ in range(12):
         middle = (inside + outside) / 2
         feasible = (mpc.label(middle).outcomes == Outcome.SOLVED)[:, None]
@@ -73,7 +73,7 @@ def hostile_runs(mpc, *, steps, excess=1):
     for _ in range(steps):
         signs[rng.random(signs.shape) < 0.05] *= -1
         labels = mpc.label(arguments)
-        x, p, previous = mpc.signature.split(arguments)
+        x, p, _, previous = mpc.signature.blocks(arguments)
         u = labels.inputs + excess * mpc.tolerance * signs[:, : len(plant.inputs)]
         following = plant.step(x, u, p) + mpc.disturbance * signs[:, len(plant.inputs) :]
         box = plant.states + plant.inputs
@@ -81,7 +81,7 @@ def hostile_runs(mpc, *, steps, excess=1):
         kept &= np.all(plant.constraint_values(x, u, p) <= 1e-5, axis=1)
         if mpc.signature.previous:
             kept &= np.all(np.abs(u - previous) <= plant.rate_limits * (1 + 1e-6), axis=1)
-        arguments, signs, lost = mpc.signature.join(following, p, u)[kept], signs[kept], lost + np.sum(~kept)
+        arguments, signs, lost = mpc.signature.argument(following, p, u)[kept], signs[kept], lost + np.sum(~kept)
     return arguments, lost
 
 

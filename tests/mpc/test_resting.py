@@ -176,6 +176,15 @@ def test_a_state_that_the_loop_leaves_drifting_is_named():
         gpc.MPC(plant, horizon=10, Q={"thrust": 1}, R=0.01).settled(np.zeros((1, 3)))
 
 
+def test_a_disturbance_widens_the_goal_only_while_that_means_something():
+    def slow(disturbance):
+        return follower(lambda x: 0.9 * x[1], disturbance={"b": disturbance})
+
+    assert slow(0.02).settled(np.array([[0, 0.19], [0, 0.25]])).tolist() == [True, False]
+    with pytest.raises(gpc.Error, match=r"carry 'b' up to 0\.66 .* would mean nothing"):
+        slow(0.06).settled(np.zeros((1, 2)))
+
+
 def test_a_whole_quaternion_is_turned_to_its_set_point():
     def body(x, u):
         (w, *v), rates = x[:4], x[4:]

@@ -79,8 +79,13 @@ def from_control(
         # Numbers take python-control's own path, so the trace is checked against that.
         return _update(system, t[0], x, u, params) if x.dtype == object else system.dynamics(t[0], x, u, params)
 
-    sensors = {"outputs": _sensors(system, outputs, boxes), "angles": angles, "sample_every": sample_every}
-    described = limits | sensors | {"dt": dt, "rate_limits": rate_limits, "constraints": constraints, "delay": delay}
+    sensors = {
+        "outputs": _sensors(system, outputs, boxes),
+        "angles": angles,
+        "sample_every": sample_every,
+    }
+    described: dict[str, Any] = limits | sensors
+    described.update(dt=dt, rate_limits=rate_limits, constraints=constraints, delay=delay)
     if system.dt == 0 and not linear:
         plant = Plant.from_ode(functools.partial(update, [0.0]), method=method or "rk4", substeps=substeps, **described)
     elif method is not None or substeps is not None:
@@ -217,7 +222,8 @@ def to_control(controller: Controller, *, name: str = "controller") -> Any:
         memory = [signature.arguments.names[i] for i in signature.places["previous"]]
 
         def period(previous: Array, measured: Array) -> tuple[Array, Array]:
-            u = controller(signature.argument(*np.split(measured, [len(signature.states)]), previous))
+            x, p = np.split(measured, [len(signature.states)])
+            u = controller(signature.argument(x, p, previous))
             return u, u
 
     else:

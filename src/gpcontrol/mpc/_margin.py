@@ -67,7 +67,7 @@ def _sizes(system: System, margin: Any) -> Array:
     """In half-ranges, (nx,)."""
     states = system.plant.states
     if (names := arrays.labels(margin)) is None:
-        if not isinstance(margin, numbers.Real) or not 0 <= margin < 1:
+        if not isinstance(margin, numbers.Real) or not 0 <= float(margin) < 1:
             raise Error(
                 "margin must be a share of the half-range from 0 to below 1, such as 0.03, or amounts by the names of "
                 f"states, such as {{{states.names[0]!r}: {0.03 * states.radius[0]:.2g}}}, not {margin!r}."

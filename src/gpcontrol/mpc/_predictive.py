@@ -25,6 +25,8 @@ from gpcontrol.mpc.solvers import SLACK
 from gpcontrol.plant import Signals, physical, scaled
 from gpcontrol.teachers import AbstractTeacher, Labels, Missions, Objective, Outcome, Resting
 
+# A default goal that a disturbance widens past this, in half-ranges, would mean nothing.
+_WIDEST = 0.5
 # Added under the root of a norm cost, as a share of its typical square, so that it has a slope at rest.
 _ROUNDING = 1e-12
 # Solves are prepared in batches of at most this many, and this many steps in all.
@@ -233,7 +235,18 @@ class Predictive(AbstractTeacher):
     @functools.cached_property
     def _extremes(self) -> Array:
         """How far (m, nz) from rest the loop may be pushed. Without a disturbance a good controller can rest."""
-        return wandering(self, self._system, self._loop) if self.disturbance.any() else np.zeros((1, self._system.nz))
+        if not self.disturbance.any():
+            return np.zeros((1, self._system.nz))
+        extremes, states = wandering(self, self._system, self._loop), self.plant.states
+        reach = np.abs(extremes[:, : len(states)]).max(axis=0)
+        if reach[worst := reach.argmax()] > _WIDEST:
+            name = states.names[worst]
+            raise Error(
+                f"The disturbance can carry {name!r} up to {reach[worst] * states.radius[worst]:.3g} from its rest, and "
+                f"its limits are {states.limits[name]}. A goal that wide would mean nothing. State a smaller "
+                "disturbance=, raise that state's weight, or use an MPC with goal=."
+            )
+        return extremes
 
     @functools.cached_property
     def _level(self) -> float:

@@ -137,8 +137,8 @@ class ControlProblem:
         w, data = running.function.sx_in()
         cost, following, rows = running.function(w, data)
         function = ca.Function("first", [w, data], [cost, following, ca.vertcat(rows, w[:n] - data[:n])])
-        row_bounds = (np.pad(bound[:1], ((0, 0), (0, n))) for bound in (running.row_low, running.row_high))
-        first = Stage(function, n, running.low[:1], running.high[:1], *row_bounds, running.integration)
+        row_low, row_high = (np.pad(bound[:1], ((0, 0), (0, n))) for bound in (running.row_low, running.row_high))
+        first = Stage(function, n, running.low[:1], running.high[:1], row_low, row_high, running.integration)
         rest = {name: getattr(running, name)[1:] for name in ("low", "high", "row_low", "row_high")}
         return Program([first, replace(running, **rest), self._last(norm)])
 

@@ -236,7 +236,7 @@ class SteadyState:
         nearest, least = np.full(len(self._box), np.nan), np.inf
         for _, w in self._local_optima(p, yielding=True) if self._yields and p.any() else ():
             if (distance := np.linalg.norm((w - self._starts(p[None])[0])[self.pinned])) < least:
-                nearest, least = w, distance
+                nearest, least = w, float(distance)
             if least <= _REACHED:
                 break
         if _REACHED < least < np.inf:

@@ -212,11 +212,6 @@ class AbstractTeacher(ABC):
         states, inputs = len(self.plant.states), len(self.plant.inputs)
         return ca.SX.sym("argument", len(self.start)), ca.SX.sym("u", inputs), ca.SX.sym("rest", states + inputs)
 
-    def split(self, argument: ca.SX) -> list[ca.SX]:
-        """The states, parameters and previous inputs of a symbolic argument."""
-        x, p, _, previous = self.signature.blocks(argument)
-        return [x, p, previous]
-
     @property
     @abstractmethod
     def objective(self) -> Objective | None:

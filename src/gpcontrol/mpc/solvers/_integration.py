@@ -3,7 +3,7 @@
 Only the right-hand side and its sparse Jacobian become code. A loop in C chains them over the substeps, and carries the
 state's derivatives along (forward sensitivities). The quick solver leaves the step's second derivatives out of the
 Hessian, as the Gauss-Newton method does. That changes the path of its iterations, and not the solution to which they
-converge. Where that fails, the solvers get those derivatives by finite differences, at the price of one loop for each variable.
+converge. Where that fails, they are found by finite differences, at the price of one loop for each variable.
 """
 
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Integration:
         return np.hstack([jacobian, slopes]), np.hstack([block, hessian[:, hessian.max(axis=0) >= self.read]])
 
     def code(
-        self, index: int, values: ca.Function, curvatures: ca.Function, hessian_pattern: Any, huge: float
+        self, index: int, values: ca.Function, curvatures: ca.Function, hessian_pattern: Any, *, huge: float
     ) -> tuple[list[ca.Function], str]:
         """The functions to generate, and the C that follows them and completes those of the stage at `index`.
 

@@ -80,5 +80,5 @@ def _split(stage: Stage) -> Stage:
         return np.hstack([bound, np.tile(values, (len(bound), 1))])
 
     bounds = widened(stage.low, np.zeros(added)), widened(stage.high, highs)
-    row_bounds = (widened(bound, np.zeros(len(rows))) for bound in (stage.row_low, stage.row_high))
-    return Stage(function, stage.states, *bounds, *row_bounds)
+    row_low, row_high = (widened(bound, np.zeros(len(rows))) for bound in (stage.row_low, stage.row_high))
+    return Stage(function, stage.states, *bounds, row_low, row_high)

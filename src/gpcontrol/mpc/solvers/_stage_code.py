@@ -48,8 +48,10 @@ def stage_code(values: Sequence[ca.Function], integrations: Sequence[Integration
     stages, parts = [], []
     for index, (function, integration) in enumerate(zip(values, integrations, strict=True)):
         stages.append(stage := _differentiated(function, index, integration))
-        own = [stage.values, stage.curvatures], ""
-        parts.append(own if integration is None else integration.code(index, *own[0], stage.hessian_pattern, HUGE))
+        if integration is None:
+            parts.append(([stage.values, stage.curvatures], ""))
+        else:
+            parts.append(integration.code(index, stage.values, stage.curvatures, stage.hessian_pattern, huge=HUGE))
     operations = [max(function.n_instructions() for function in functions) for functions, _ in parts]
     if max(operations) > _MOST_COMPILED and not any(integrations):
         return stages
