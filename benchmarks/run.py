@@ -32,6 +32,8 @@ TOPICS = [
     "forecasts",
     "log_fitting",
 ]
+# This one needs a checkout of the last release in build/release, so it runs only when it is named.
+ON_REQUEST = ["against_release"]
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 
 
@@ -52,13 +54,13 @@ def write(tables):
     )
     if missing := [f"`{topic}`" for topic in TOPICS if topic not in tables]:
         head += f"\nThese topics have no figures here, so run them on your own machine: {', '.join(missing)}.\n"
-    parts = [f"\n<!-- {topic} -->\n{tables[topic].strip()}\n" for topic in TOPICS if topic in tables]
+    parts = [f"\n<!-- {topic} -->\n{tables[topic].strip()}\n" for topic in TOPICS + ON_REQUEST if topic in tables]
     PAGE.write_text(head + "".join(parts), encoding="utf-8")
 
 
 def main(topics):
-    if unknown := set(topics) - set(TOPICS):
-        sys.exit(f"There is no topic {min(unknown)!r}. Choose from {', '.join(TOPICS)}.")
+    if unknown := set(topics) - set(TOPICS + ON_REQUEST):
+        sys.exit(f"There is no topic {min(unknown)!r}. Choose from {', '.join(TOPICS + ON_REQUEST)}.")
     _, *parts = re.split(r"<!-- (\w+) -->", PAGE.read_text(encoding="utf-8"))
     tables = dict(zip(parts[::2], parts[1::2], strict=True))
     for topic in topics:
