@@ -111,6 +111,7 @@ class NetworkSettings:
     units_per_argument: float = 2.4  # A law has a few kinks for each argument ...
     largest_first_size: int = 4  # ... but a large plant's are few, and a network grows if it must.
     steps_per_argument: int = 400
+    brief_steps: int = 500  # Where no run comes near a limit, descent starts with so few, doubled while that pays.
     longer: float = 1.5  # Each round takes this many times the steps of the last,
     most_steps: int = 12_000
     first_penalty: float = 1.5  # The weight of the margins beside the cost. A heavier one makes descent noisier.

@@ -228,7 +228,7 @@ class NetworkTrainer:
         """Train, and validate the result."""
         stages, settings = self._stages, self.settings
         if not stand.jumps:
-            descended = stages.descended(stand)
+            descended = self._descended(stand)
             lost_its_way = stand.guided and self._run_cost(descended) > (1 + settings.dear) * self._run_cost(stand)
             stand = replace(stand, jumps=True) if lost_its_way else descended
         if stand.jumps:
@@ -243,6 +243,20 @@ class NetworkTrainer:
         steps = stand.task.setup.steps or max(validation.steps, self._least_steps)
         self._report(validation := replace(validation, steps=steps, extra_cost=self._extra_cost(stand)))
         return replace(stand, task=stand.task.remembering(failed), risks=(*stand.risks, validation.risk)), validation
+
+    def _descended(self, stand: Stand) -> Stand:
+        """Most steps of a round go into rare runs near a limit. A first round that has none stops when cost does."""
+        settings, task, effort = self.settings, stand.task, stand.effort
+        runs = task.engine.simulate(stand.network, task.feasible, task.patience)
+        if stand.risks or runs.failed.any() or runs.excess.max() > settings.close or task.teacher.objective is None:
+            return self._stages.descended(stand)
+        steps, left, gain = min(settings.brief_steps, effort.steps), effort.steps, np.inf
+        while left and gain > settings.good_cost:
+            before = self._run_cost(stand)
+            stand = self._stages.descended(replace(stand, effort=replace(effort, steps=steps)))
+            gain, left = 1 - self._run_cost(stand) / (before + 1e-300), left - steps
+            steps = min(2 * steps, left)
+        return replace(stand, effort=effort)
 
     def _run_costs(self, stand: Stand) -> Array:
         """What the same whole runs cost (n,) under each network. One that fails counts as the dearest."""
