@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpcontrol as gpc
-from gpcontrol.training.network import NetworkSettings, _pieces
+from gpcontrol.training.network import NetworkSettings
 from gpcontrol.training.network._aims import Aims
 from gpcontrol.training.network._engine import Engine
 from gpcontrol.training.network._mistakes import early_mistakes
@@ -58,7 +58,7 @@ def parts(request):
     """An engine, a random network that is too weak to saturate the servo, and some runs."""
     setup, rng = servo(request.param), np.random.default_rng(0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_pieces, "_PIECE", 300)  # So that this small model is cut as a large one is.
+        patch.setattr("gpcontrol.expr._long._PIECE", 300)  # So that this small model is cut as a large one is.
         starts, engine = assembled(setup, rng)
     features = engine.loop.aims.normalisation.features(starts.arguments)
     network = Network.empty(features.shape[1], 1, "float64").grown((16, 8), features, rng)

@@ -14,6 +14,7 @@ from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_dat
 from gpcontrol.expr._elementary import with_elementary
 from gpcontrol.expr._integrator import Integrator, runge_kutta
 from gpcontrol.expr._intervals import MOST_SYMBOLS, TAPE_TYPES, Tape, with_forms
+from gpcontrol.expr._long import c_in_pieces
 from gpcontrol.expr._parts import needed, operands_of, part_of
 from gpcontrol.expr._routine import Field, Members, Record, Routine
 from gpcontrol.expr._terms import Operand, Term, Variable, View, apply, every, table, term, total, where

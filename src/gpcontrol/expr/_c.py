@@ -40,9 +40,10 @@ __attribute__((optnone, noinline))
 __attribute__((optimize("O0")))
 #endif
 """
-# Left alone, Clang unrolls a short loop first, and then fails to vectorise it.
+# Left alone, Clang unrolls a short loop first and then fails to vectorise it. Nor can it tell, among many stores, that
+# the lanes never meet.
 _EACH_LANE = """#if defined(__clang__)
-#pragma clang loop unroll(disable)
+#pragma clang loop unroll(disable) vectorize(assume_safety)
 #endif
     for (int lane = 0; lane < {lanes}; ++lane) {{
 {body}    }}

@@ -222,7 +222,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         bands=BANDS,
         plant=plant,
         period=period,
-        functions=[expr.c_function(expr.to_graph(f), f.name(), lanes=lanes) for f in period.functions()],
+        functions=[expr.c_in_pieces(expr.to_graph(f), f.name(), lanes=lanes) for f in period.functions()],
         declarations=_DECLARATIONS,
         update=UPDATE,
         endings=Ending,

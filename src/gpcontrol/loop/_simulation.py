@@ -124,9 +124,12 @@ class ClosedLoop:
             else:
                 for row in range(start, stop):
                     self._run_in_python(self.feedback, engine, batch, row, first + row)
-            for row in (start + np.flatnonzero(batch.ended[start:stop] >= 0)).tolist():
+            early = start + np.flatnonzero(batch.ended[start:stop] >= 0)
+            if self._verdicts_only:  # Only the last step is kept.
+                batch.states[early, -1] = batch.readings[early, -1] = batch.inputs[early, -1] = np.nan
+            for row in () if self._verdicts_only else early.tolist():
                 step = int(batch.ended[row])
-                if batch.ending[row] == Ending.NO_INPUT and not self._verdicts_only:
+                if batch.ending[row] == Ending.NO_INPUT:
                     answer = batch.inputs[row, step].tolist()
                     raise _fault(f"returned {answer}", first + row, step, batch.readings[row, step])
                 batch.states[row, step:] = batch.readings[row, step:] = batch.inputs[row, step:] = np.nan

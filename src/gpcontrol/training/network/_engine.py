@@ -18,7 +18,6 @@ from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING
 from gpcontrol.training.network._network import LANES, ROWS, Network
-from gpcontrol.training.network._pieces import c_in_pieces
 from gpcontrol.training.network._training_loop import TrainingLoop
 
 MOST_UNITS = 320
@@ -106,7 +105,9 @@ class Engine:
         real, components = native.C_TYPES[precision], loop.components
         self._components = np.pad(components, ((0, ROWS), (0, not components.size))).astype(precision)
         functions = [
-            c_in_pieces(expr.to_graph(function), function.name(), precision=precision, lanes=LANES)
+            # Each is called from several places, and one copy compiles sooner.
+            "__attribute__((noinline)) "
+            + expr.c_in_pieces(expr.to_graph(function), function.name(), precision=precision, lanes=LANES)
             for function in loop.functions
         ]
         self.source = native.render(

@@ -53,6 +53,7 @@ class Stages:
         """With the units of another `effort`. The network is the same function, unless it starts `afresh`."""
         network, loop = stand.network, stand.task.engine.loop
         if afresh:
+            stand = replace(stand, risks=())
             network = Network.empty(loop.features, loop.outputs, stand.task.engine.precision)
         points = stand.taught.batches(1, 1000, self.rng)[0, :, : network.features]
         return replace(stand, effort=effort, network=network.grown(effort.units, points, self.rng))

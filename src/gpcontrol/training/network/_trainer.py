@@ -248,7 +248,8 @@ class NetworkTrainer:
         """Most steps of a round go into rare runs near a limit. A first round that has none stops when cost does."""
         settings, task, effort = self.settings, stand.task, stand.effort
         runs = task.engine.simulate(stand.network, task.feasible, task.patience)
-        if stand.risks or runs.failed.any() or runs.excess.max() > settings.close or task.teacher.objective is None:
+        hard = runs.excess.max() > settings.close or runs.stalled.mean() > settings.stalling
+        if hard or stand.risks or task.teacher.objective is None:
             return self._stages.descended(stand)
         steps, left, gain = min(settings.brief_steps, effort.steps), effort.steps, np.inf
         while left and gain > settings.good_cost:

@@ -1,26 +1,27 @@
 """C for a long graph, in pieces.
 
-The time to optimise a function grows much faster than its length, and training cannot afford to leave one unoptimised.
-So a long graph is cut into functions that hand on the values which later ones need.
+The time to optimise a function grows much faster than its length, and a simulation cannot afford to leave one
+unoptimised. So a long graph is cut into functions that hand on the values which later ones need.
 """
 
 from typing import Any
 
-from gpcontrol import expr, native
+from gpcontrol import native
+from gpcontrol.expr._c import Graph, c_function
 
 # The nodes in a piece. Shorter pieces compile faster, and pass more values through memory.
 _PIECE = 2500
 
 
-def c_in_pieces(graph: expr.Graph, name: str, *, precision: str, lanes: int) -> str:
-    """As `expr.c_function`, with no function inlined into its caller."""
+def c_in_pieces(graph: Graph, name: str, *, precision: str = "float64", lanes: int) -> str:
+    """As `c_function`."""
 
-    def written(piece: expr.Graph, label: str) -> str:
-        return "__attribute__((noinline)) " + expr.c_function(piece, label, precision=precision, lanes=lanes)
+    def written(piece: Graph, label: str) -> str:
+        return "__attribute__((noinline)) " + c_function(piece, label, precision=precision, lanes=lanes)
 
     nodes, real = graph["nodes"], native.C_TYPES[precision]
     if len(nodes) <= _PIECE:
-        return written(graph, name)
+        return c_function(graph, name, precision=precision, lanes=lanes)
     last = (len(nodes) - 1) // _PIECE
     reads = [(k, i // _PIECE) for i, node in enumerate(nodes) if not _is_leaf(node) for k in node[1:]]
     reads += [(k, last) for output in graph["outputs"] for k in output]
@@ -46,7 +47,7 @@ def _is_leaf(node: list[Any]) -> bool:
     return node[0] in ("input", "constant")
 
 
-def _piece(graph: expr.Graph, handed: list[dict[int, int]], outputs: list[list[int]]) -> expr.Graph:
+def _piece(graph: Graph, handed: list[dict[int, int]], outputs: list[list[int]]) -> Graph:
     """The piece after those that have `handed` on values, each of which is one more input: from node to its place."""
     nodes: list[list[Any]] = []
     places: dict[int, int] = {}
