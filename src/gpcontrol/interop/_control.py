@@ -135,7 +135,8 @@ def _sensors(system: Any, outputs: Any, boxes: list[Signals]) -> Any:
 def _reading(system: Any, label: str, names: Sequence[str], t: Any, x: Any, u: Any, p: Any = ()) -> Any:
     """One of the system's outputs, with the values `p` for the `names` among its `params`."""
     params = dict(zip(names, p, strict=True))
-    y = _output(system, t[0], x, u, params) if x.dtype == object else system.output(t[0], x, u, params)
+    read = None if isinstance(system, _control().StateSpace) else params  # A linear system warns of any.
+    y = _output(system, t[0], x, u, params) if x.dtype == object else system.output(t[0], x, u, read)
     return y[system.output_labels.index(label)]
 
 

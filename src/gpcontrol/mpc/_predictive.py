@@ -242,8 +242,8 @@ class Predictive(AbstractTeacher):
         if reach[worst := reach.argmax()] > _WIDEST:
             name = states.names[worst]
             raise Error(
-                f"The disturbance can carry {name!r} up to {reach[worst] * states.radius[worst]:.3g} from its rest, and "
-                f"its limits are {states.limits[name]}. A goal that wide would mean nothing. State a smaller "
+                f"The disturbance can carry {name!r} up to {reach[worst] * states.radius[worst]:.3g} from its rest, "
+                f"and its limits are {states.limits[name]}. A goal that wide would mean nothing. State a smaller "
                 "disturbance=, raise that state's weight, or use an MPC with goal=."
             )
         return extremes
