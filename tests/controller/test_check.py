@@ -15,12 +15,12 @@ def run(controller, plant, starts, steps=150):
     """The arguments (steps + 1, n, n_args) in float64, and the name of the first limit (n,) that each run broke."""
     visited, broken = [starts], np.full(len(starts), "", object)
     for _ in range(steps):
-        x, p, _ = controller.signature.split(visited[-1])
+        x, p, *_ = controller.signature.blocks(visited[-1])
         u = controller(visited[-1])
         values = np.hstack([np.abs(x) - plant.states.radius, plant.constraint_values(x, u, p)])
         for name, value in zip(["angle", "rate", "constraint 0", "constraint 1"], values.T, strict=True):
             broken[(broken == "") & (value > 0)] = name
-        visited.append(controller.signature.join(plant.step(x, u, p), p, u))
+        visited.append(controller.signature.argument(plant.step(x, u, p), p, u))
     return np.array(visited), broken
 
 

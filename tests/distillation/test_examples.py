@@ -26,10 +26,10 @@ def on_other_states(mpc, controller):
     missed = np.any(np.abs(controller(arguments) - inputs) > list(certificate.tolerance.values()), axis=1)
     kept = np.ones(len(arguments), dtype=bool)
     for _ in range(certificate.steps):
-        (x, p, _), u = mpc.signature.split(arguments), controller(arguments)
+        (x, p, *_), u = mpc.signature.blocks(arguments), controller(arguments)
         x = plant.step(x, u, p)
         kept &= plant.states.contains(x)
-        arguments = np.where(kept[:, None], mpc.signature.join(x, p, u), arguments)
+        arguments = np.where(kept[:, None], mpc.signature.argument(x, p, u), arguments)
     return {"error": missed, "closed_loop": ~(kept & mpc.settled(arguments))}
 
 

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._forecast import forecast
 from gpcontrol.forecasting._result import Forecast, Rate
+from gpcontrol.forecasting._starts import Starts
 from gpcontrol.learning import Regulator
+from gpcontrol.logs import Log
 from gpcontrol.model import UncertainPlant
+from gpcontrol.plant import Plant
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,9 +87,22 @@ def compare_learning(
     *,
     fixed: Any = None,
     cost: Callable[[Array, Array], float] | None = None,
-    **options: Any,
+    x0: Starts | None = None,
+    history: Log | None = None,
+    steps: int | None = None,
+    parameters: Mapping[str, ArrayLike] | None = None,
+    previous_input: ArrayLike | None = None,
+    observer: bool | None = None,
+    risk: float = 0.05,
+    confidence: float = 0.95,
+    rollouts: int = 2000,
+    seed: int = 0,
+    true_plant: Plant | UncertainPlant | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
 ) -> Comparison:
-    """Forecast a controller with learning on and off. `options` are those of `forecast`, except `sampler`.
+    """Forecast a controller with learning on and off. The other options are those of `forecast`, except `sampler`.
 
     Two runs visit different states, so they share a plant only if it is drawn as a whole function: this always uses the
     random-feature sampler.
@@ -94,15 +112,34 @@ def compare_learning(
         cost: A function of one run's states (steps + 1, n_states) and inputs (steps, n_inputs). By default the
             quadratic cost of the project's own controllers.
     """
-    if "sampler" in options:
-        raise Error("compare_learning chooses its own sampler, so that both controllers meet the same plants.")
     if not callable(cost) and cost is not None:
         raise Error(f"cost must be a function of a run's states and inputs, not {cost!r}.")
     if fixed is None:
         if not hasattr(controller, "without_learning"):
             raise Error("This controller has no method without_learning(). Pass the one that does not learn as fixed=.")
         fixed = controller.without_learning()
-    sides = [forecast(model, each, sampler="features", **options) for each in (controller, fixed)]
+    sides = [
+        forecast(
+            model,
+            each,
+            x0=x0,
+            history=history,
+            steps=steps,
+            parameters=parameters,
+            previous_input=previous_input,
+            observer=observer,
+            risk=risk,
+            confidence=confidence,
+            rollouts=rollouts,
+            seed=seed,
+            sampler="features",
+            true_plant=true_plant,
+            workers=workers,
+            executor=executor,
+            progress=progress,
+        )
+        for each in (controller, fixed)
+    ]
     regulator = getattr(controller, "regulator", None)
     states = [side.trajectories for side in sides]
     if cost is None and isinstance(regulator, Regulator):

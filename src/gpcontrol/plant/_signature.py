@@ -176,13 +176,6 @@ class Signature:
             raise Error(f"{what}: {name!r} must be {kind}, but has shape {values.shape}.")
         return values.take(np.arange(length + 1), mode="clip")
 
-    def split(self, arguments: Array) -> tuple[Array, Array, Array]:
-        blocks = self.blocks(arguments)
-        return blocks.states, blocks.parameters, blocks.previous
-
-    def join(self, x: Array, p: Array, u: Array) -> Array:
-        return np.asarray(self.argument(x, p, u))
-
     def to_json(self) -> dict[str, Any]:
         boxes = {kind: getattr(self, kind).to_json() for kind in ("states", "parameters", "inputs")}
         preview = {"preview": list(self.preview), "ahead": self.ahead} if self.preview else {}
