@@ -32,7 +32,7 @@ def facts(setup: TrialSetup, pool: LabelPool, results: TrialResults | None, step
         "custom_start": teacher.custom_start,
         "standing_start": teacher.standing_start,
         "feasible_share": pool.feasible_share,
-        "rest": rest and dict(zip(names, rest, strict=True)),
+        "rest": rest and {name: at for name, at in zip(names, rest, strict=True) if name not in teacher.free_states},
         "unreachable": teacher.unreachable,
         "disturbance": dict(zip(signature.states.names, teacher.disturbance.tolist(), strict=True)),
         "has_parameters": len(signature.parameters) > 0,

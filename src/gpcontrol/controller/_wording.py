@@ -73,7 +73,7 @@ def _population(c: Findings) -> str:
     if c.feasible_share is not None:
         whole = "its draws" if c.custom_start else "such starts" if c.standing_start else "that box"
         box += f", which is about {100 * c.feasible_share:.3g}% of {whole}"
-    if c.rest is not None:
+    if c.rest:
         # Rounded to a millionth of the start box, so that a solver's rounding does not read as an offset.
         digits = {name: 6 - math.ceil(math.log10(high - low)) for name, (low, high) in c.start.items()}
         point = ", ".join(f"{name} = {round(value, digits[name]) + 0:.6g}" for name, value in c.rest.items())
