@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from identification.rigs import BLACK_BOX, LAG, SPRING
+from scipy.signal import lfilter
 
 import gpcontrol as gpc
 
@@ -11,8 +12,6 @@ PLANT = gpc.Plant(None, dt=1.0, states={"y": (-6, 6)}, inputs={"u": (-1, 1)})
 
 def record(seed, wait=0, rows=400):
     """Of `y⁺ = 1.4 y - 0.6 y[-1] + 0.4 u`, whose input may first `wait` some steps."""
-    from scipy.signal import lfilter
-
     rng = np.random.default_rng(seed)
     u = np.repeat(rng.uniform(-1, 1, rows // 2), 2)
     y = lfilter([0] * (1 + wait) + [0.4], [1, -1.4, 0.6], u)
@@ -38,6 +37,38 @@ def test_lags_are_chosen_where_they_help_and_only_there():
     assert late.check(record(1, wait=4), workers=1, rollouts=100).backtest.rmse["y"] < 0.02
     tank = BLACK_BOX.but(offset=[0.0])
     assert tank.model.fit(tank.logs(0, runs=1, steps=300), backtest=False).lags == {}
+
+
+def test_a_lightly_damped_plant_gets_all_the_lags_that_it_needs():
+    """Three modes, of which the first few past values explain nearly nothing."""
+    rng = np.random.default_rng(0)
+    u = lfilter([0.1], [1, -0.7], rng.standard_normal(900))
+    modes = [(1, 0.985 * np.exp(0.8j)), (-0.8, 0.98 * np.exp(1.5j)), (0.5, 0.97 * np.exp(2.2j))]
+    y = sum(gain * lfilter([0, 1, -1], np.poly([pole, pole.conjugate()]), u) for gain, pole in modes)
+    log = gpc.read_log({"y": rng.normal(y, 0.005)[:500], "u": u[:500]}, PLANT, period=1)
+    model = gpc.UncertainPlant(PLANT).fit(log, backtest=False)
+    result = gpc.forecast(model, u[499:-1], history=log, rollouts=100, workers=1, sampler="features")
+    assert model.lags["y"] >= 5
+    assert np.std(result.mean[1:, 0] - y[500:]) < 0.005
+
+
+def test_each_input_gets_its_own_dead_time():
+    rng = np.random.default_rng(0)
+    plant = gpc.Plant(None, dt=1, states={"y": (-6, 6)}, inputs={"near": (-1, 1), "far": (-1, 1)})
+    near, far = np.repeat(rng.uniform(-1, 1, (2, 200)), 3, axis=1)
+    y = lfilter([0, 0.3], [1, -0.8], near) + lfilter([0] * 18 + [0.4], [1, -0.8], far)
+    log = gpc.read_log({"y": rng.normal(y, 0.02), "near": near, "far": far}, plant, period=1)
+    assert gpc.UncertainPlant(plant).fit(log, residual=False, backtest=False).lags == {"far": 17}
+
+
+def test_a_history_goes_on_from_where_a_record_has_drifted_to(tmp_path):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-1, 1, 200), 3)
+    y = lfilter([0, 0.4], [1, -0.6], u + rng.normal(0, 0.03, 600)) + np.linspace(0.06, -0.06, 600)
+    log = gpc.read_log({"y": rng.normal(y, 0.01), "u": u}, PLANT, period=1)
+    gpc.UncertainPlant(PLANT).fit(log, backtest=False).save(tmp_path / "model.gpc")
+    result = gpc.forecast(gpc.load(tmp_path / "model.gpc"), np.zeros(60), history=log, rollouts=200, workers=1)
+    assert result.mean[30:, 0].mean() == pytest.approx(-0.05, abs=0.02)
 
 
 def test_a_forecast_shows_the_users_own_signals(spring):

@@ -93,3 +93,22 @@ def test_a_plant_with_no_equations_keeps_its_loads(target, size):
 def test_a_load_that_the_logs_put_outside_its_range_is_named():
     model = gpc.UncertainPlant(KNOWN, unknown=["gain"], loads={"heat": (-0.01, 0.01)})
     assert "The logs put heat load at 0.05" in model.fit(record(KNOWN, 0, 0.052), backtest=False).verdict
+
+
+@pytest.mark.parametrize("plant", [KNOWN, BOX])
+def test_a_load_may_step_within_a_log(plant):
+    def stepping(seed):
+        return record(plant, seed, np.repeat([0.0, 0.05, -0.03], [110, 90, 100]), rows=300)
+
+    unknown = plant.parameters.names
+    model = gpc.UncertainPlant(plant, unknown=unknown, loads={"heat": (-0.1, 0.1)}).fit(
+        [stepping(0), stepping(1)], **FEW
+    )
+    assert model.trust == "passed"
+    assert model.noise_std[0] < 0.006
+    assert model.mean_plant.linearise([0], [0], [0])[1][0, 0] == pytest.approx(0.3, rel=0.02)
+    assert model.check(stepping(2), **FEW).trust == "passed"
+    with pytest.raises(gpc.Error, match="was fitted to"):
+        model.check(stepping(0))
+    result = gpc.forecast(model, np.zeros(60), history=stepping(3), **FEW)
+    assert result.mean[-1, 0] == pytest.approx(-0.3, abs=0.03)

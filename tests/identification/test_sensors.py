@@ -75,7 +75,7 @@ def turning(x, u, p):
     return [x[0] + 0.1 * x[1], x[1] + p[0] * u[0] - 0.2 * x[1] - p[1] * (x[0] - np.pi)]
 
 
-@pytest.mark.parametrize("compass", [lambda x: np.arctan2(np.sin(x[0]), np.cos(x[0]))])
+@pytest.mark.parametrize("compass", ["heading", lambda x: np.arctan2(np.sin(x[0]), np.cos(x[0]))])
 def test_a_compass_that_wraps_is_fitted_and_replayed(compass):
     plant = gpc.Plant(
         turning,

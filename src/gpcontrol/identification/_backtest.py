@@ -14,8 +14,8 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.identification._cleaning import Cleaned, cleaned, cleaned_as_fitted, stated_periods
 from gpcontrol.identification._correlation import correlations
-from gpcontrol.identification._estimation import estimate
-from gpcontrol.identification._history import filter_noise, with_loads_unknown
+from gpcontrol.identification._estimation import cut_at_load_steps, estimate
+from gpcontrol.identification._history import between_load_steps, filter_noise, with_loads_unknown
 from gpcontrol.identification._one_step import one_step_errors
 from gpcontrol.identification._replaying import Replaying, replay
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
@@ -74,14 +74,16 @@ def backtest(
     if not isinstance(model, UncertainPlant):
         raise Error(f"backtest takes a gpc.UncertainPlant, not {type(model).__name__}.")
     logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
-    posterior = model.posterior
+    posterior, digests = model.posterior, tuple(log.digest for log in logs)
     with Workers(workers=workers, executor=executor) as pool:
-        if posterior is None:
-            return leave_out(model, logs, Settings(), replaying, pool, progress)
-        if any(log.digest in posterior.runs for log in logs):
-            return leave_out(model.origin or model, logs, posterior.settings, replaying, pool, progress)
-        trials = _HeldOutRuns(model, cleaned_as_fitted(logs, model), None, replaying)
-        return _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
+        logs = between_load_steps(model, logs) if posterior else cut_at_load_steps(model, logs, Settings())
+        if posterior is None or set(digests) & set(posterior.runs):
+            settings = Settings() if posterior is None else posterior.settings
+            result = leave_out(model.origin or model, logs, settings, replaying, pool, progress)
+        else:
+            trials = _HeldOutRuns(model, cleaned_as_fitted(logs, model), None, replaying)
+            result = _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
+    return replace(result, digests=digests, stretches=result.stretches or len(logs) > len(digests))
 
 
 def leave_out(

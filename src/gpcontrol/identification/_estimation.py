@@ -8,11 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from gpcontrol.errors import Error
+from gpcontrol.identification._changes import drift
 from gpcontrol.identification._cleaning import Cleaned, cleaned, stated_periods
 from gpcontrol.identification._descent import Fitter
 from gpcontrol.identification._explaining import Regression
-from gpcontrol.identification._forms import best_form
+from gpcontrol.identification._history import between_load_steps
+from gpcontrol.identification._lags import has_no_equations, lagged_model
+from gpcontrol.identification._orders import chosen_lags
 from gpcontrol.identification._runs import LoggedRuns, read_states
+from gpcontrol.identification._scales import Scales
+from gpcontrol.identification._selection import best_candidate
 from gpcontrol.identification._stability import stays_stable
 from gpcontrol.identification._uncertainty import (
     Solved,
@@ -41,13 +46,38 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
-            fitter, candidate = best_form(_as_logged(model, LoggedRuns.stack(model, logs)), clean.logs, settings)
-            return _fitted(model, logs, clean, fitter, candidate)
+            fitter, runs = _fitter(_as_logged(model, LoggedRuns.stack(model, logs)), clean.logs, settings)
+            return _fitted(model, logs, clean, fitter, best_candidate(fitter, runs))
         except np.linalg.LinAlgError as error:
             raise Error(
                 "The fit broke down numerically, which happens when the dynamics blow up within one step for "
                 "parameters inside their limits. Narrow the limits, or use a shorter step or an implicit method."
             ) from error
+
+
+def cut_at_load_steps(model: UncertainPlant, logs: list[Log], settings: Settings) -> list[Log]:
+    """The `logs`, cut into runs within which the loads of a `model` that is not fitted stay as they are.
+
+    A first fit shows the steps. With no equations it gets no process noise, or it would explain them by its lags.
+    """
+    if not model.loads:
+        return logs
+    if has_no_equations(model.unloaded_plant):
+        model = model.replace(noise_std=0 * model.noise_std)
+        settings = replace(settings, keep=(*settings.keep, "noise_std"))
+    return between_load_steps(estimate(model, logs, settings), logs)
+
+
+def _fitter(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, LoggedRuns]:
+    """For the model with its lags and linear terms, if it is to have any. Also returns the logs in its columns."""
+    runs, bare = LoggedRuns.stack(model, logs), has_no_equations(model.unloaded_plant)
+    # A kernel that is kept is the user's whole prior, with no linear terms beside it.
+    linear = bare and "kernel" not in settings.keep
+    lags = chosen_lags(model, runs) if linear and settings.lags is None else settings.lags or {}
+    if lags or linear:
+        model = lagged_model(model, lags, runs)
+        runs = LoggedRuns.stack(model, logs)
+    return Fitter(model, Scales.of(model, runs), settings, no_equations=bare), runs
 
 
 def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
@@ -85,6 +115,7 @@ def _fitted(
     fit, points = solved.enlarged, solved.points
     factor = drawable(fitter, fit, solved.factor, candidate)
     given = zip(model.plant.parameters.names, fit.runs.parameters.T, strict=True)
+    drifts = drift(fitter.tracker, fitter.under(fit, candidate.noise).runs, fit.estimate, candidate.noise)
     posterior = FittedPosterior(
         settings=fitter.settings,
         effects=effects,
@@ -102,13 +133,18 @@ def _fitted(
         stable=stays_stable(fitter, fit, factor, candidate),
         local=local_offsets(fitter, points, candidate),
         gaps=gaps(fitter, fit, points, candidate),
+        drift=drifts if drifts.any() else None,
         periods=clean.periods,
         spikes=clean.spikes,
         excitation=Excitation.of(fit.runs.inputs, fit.runs.first),
         same_row=_same_row(clean.logs, [model.plant.outputs.names[i] for i in fit.runs.logged]),
     )
 
-    noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
+    noise = (
+        widened_noise(fitter, fit, replace(candidate, drifts=drifts.any()))
+        if "noise_std" not in fitter.settings.keep
+        else candidate.noise
+    )
     measurement, start_std = model.measurement_std.copy(), np.zeros(len(model.kernels))
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.errors import Error
 from gpcontrol.identification._backtest import LONG_RECORD, backtest, can_leave_out, leave_out, require_enough
-from gpcontrol.identification._estimation import estimate
+from gpcontrol.identification._estimation import cut_at_load_steps, estimate
 from gpcontrol.identification._lags import checked_lags
 from gpcontrol.identification._replaying import Replaying
 from gpcontrol.identification._runs import LoggedRuns, checked_logs
@@ -59,7 +59,9 @@ def fit(
     with Workers(workers=workers, executor=executor) as pool:
         with Progress(progress) as display:
             display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
+            digests, logs = tuple(log.digest for log in logs), cut_at_load_steps(model, logs, settings)
             fitted = estimate(model, logs, settings)
+        fitted = fitted.replace(posterior=fitted.posterior and replace(fitted.posterior, runs=digests))
         cautions = _cautions(fitted)
         if not backtest or not can_leave_out(logs):
             remedy = "Fit it with backtest=True" if can_leave_out(logs) else "Fit it to several runs or a longer one"
@@ -69,6 +71,7 @@ def fit(
             )
             return fitted.replace(trust="unchecked", verdict=" ".join([verdict, *cautions]))
         result = leave_out(model, logs, settings, replaying, pool, progress)
+    result = replace(result, digests=digests, stretches=result.stretches or len(logs) > len(digests))
     return fitted.replace(backtest=result, trust=result.trust, verdict=" ".join([result.verdict, *cautions]))
 
 
@@ -171,8 +174,8 @@ def _cautions(model: UncertainPlant) -> list[str]:
             )
     if model.loads:
         cautions.append(
-            f"Forecasts draw each load ({', '.join(model.loads.names)}) from its whole range. A backtest holds it "
-            "at the value that the held-out run shows."
+            f"A forecast from x0 draws each load ({', '.join(model.loads.names)}) from its whole range. One from a "
+            "history, and a backtest, hold it at the value that the log shows."
         )
     moved = np.ptp(posterior.visited, axis=0)[len(effects.change) :] > 1e-6 * plant.inputs.radius
     if still := [name for name, moves in zip(plant.inputs.names, moved, strict=True) if not moves]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
+from gpcontrol.identification._changes import QUARTERS, Shown, cut, load_steps
 from gpcontrol.identification._cleaning import cleaned_as_fitted
 from gpcontrol.identification._evidence import Gram, passes
 from gpcontrol.identification._hyperparameters import QUIETEST
@@ -22,6 +23,7 @@ from gpcontrol.logs import Log
 from gpcontrol.model import Effects, FittedPosterior, Settings, UncertainPlant, split
 
 _RECENT = 4000  # The most rows that are looked back on.
+_FEWEST = 20
 _UNIFORM = 3**-0.5  # The standard deviation of a parameter that is uniform from -1 to 1.
 
 
@@ -29,12 +31,38 @@ def after(model: UncertainPlant, log: Log) -> tuple[UncertainPlant, Array]:
     """See `UncertainPlant.after`."""
     if not isinstance(log, Log):
         raise Error(f"history must be one log, made by gpc.read_log, not {type(log).__name__}.")
-    runs = LoggedRuns.stack(model, cleaned_as_fitted(checked_logs(model.replace(data=None), log), model).logs)
-    runs = runs.take(np.arange(max(log.segments[-1].start, len(runs) - _RECENT), len(runs)))
+    (log,) = cleaned_as_fitted(checked_logs(model.replace(data=None), log), model).logs
+    runs = LoggedRuns.stack(model, [log])
+    first = max(log.segments[-1].start, len(runs) - looking_back(model, _RECENT), *_load_steps(model, log))
+    runs = runs.take(np.arange(first, len(runs)))
     if not len(runs.logged):
         raise Error(f"The last segment of {log.name} has no readings, so it does not show where the run has got to.")
     # The log need not begin where the fitted experiments did.
     return continued(with_loads_unknown(model), replace(runs, opening=np.zeros(len(runs), bool)))
+
+
+def looking_back(model: UncertainPlant, most: int) -> int:
+    """The rows that show the present. Where a record drifted, earlier ones than its last quarter would mislead."""
+    posterior = model.posterior
+    return min(most, max(posterior.longest // QUARTERS, _FEWEST)) if posterior and posterior.drift is not None else most
+
+
+def between_load_steps(model: UncertainPlant, logs: list[Log]) -> list[Log]:
+    """The `logs`, cut into runs within which the loads of the fitted `model` stay as they are."""
+    if not model.loads:
+        return logs
+    clean = cleaned_as_fitted(logs, model).logs
+    return [piece for log, own in zip(logs, clean, strict=True) for piece in cut(log, _load_steps(model, own))]
+
+
+def _load_steps(model: UncertainPlant, log: Log) -> list[int]:
+    if not model.loads:
+        return []
+    posterior, runs = model.posterior or _vague(model), LoggedRuns.stack(model, [log])
+    effects, runs = posterior.effects, replace(runs, opening=np.zeros(len(runs), bool))
+    conditions = effects.standardised(runs.parameters[:1])
+    estimate = Estimate.of(posterior.mean, np.zeros((1, effects.size)), posterior.bases, conditions)
+    return load_steps(effects, len(model.loads), runs, estimate, filter_noise(model, effects, runs))
 
 
 def with_loads_unknown(model: UncertainPlant) -> UncertainPlant:
@@ -60,6 +88,12 @@ def continued(model: UncertainPlant, runs: LoggedRuns) -> tuple[UncertainPlant, 
     guess[:, effects.hidden] = [start.value for start in posterior.starts.values()]
     runs, conditions = replace(runs, guess=guess), effects.standardised(runs.parameters[:1])
 
+    if posterior.drift is not None:  # The present offsets are then not the record's mean ones.
+        usual = Estimate.of(posterior.mean, np.zeros((1, size)), bases, conditions)
+        pull, weight = Shown.of(tracker, runs, usual, noise, effects.offsets).in_parts(1)
+        prior, mean = (posterior.drift * noise.process / effects.change) ** 2, posterior.mean.copy()
+        mean[effects.offsets] += (prior * pull / (1 + prior * weight))[0]
+        posterior = replace(posterior, mean=mean, drift=None)
     spread, centre = posterior.spread, np.append(posterior.mean, 1)
     deviation = np.zeros(size)
     for _ in range(3 if spread.any() else 1):

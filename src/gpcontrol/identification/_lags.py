@@ -10,23 +10,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import casadi as ca
 import numpy as np
 
 from gpcontrol import arrays
-from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.model import MOST_PASTS, UncertainPlant
 from gpcontrol.plant import Lags, Past, Plant, Signals, pasts
 
-_MOST_TERMS = 200
-_ORDERS = (1, 2, 3, 4, 6)
-_LONGEST_DEAD_TIME = 12
-_READINGS_PER_TERM = 10
 # A past value's limits, in half-ranges of its signal. Nothing can change the past, so they must not bind a plan, even
 # with a margin or an estimate that is a little off.
 _ROOM = 1.5
@@ -51,19 +46,6 @@ def checked_lags(lags: int | Lags, model: UncertainPlant, runs: LoggedRuns) -> L
             f"lags={{{names[0]!r}: 2}}, or take a longer step."
         )
     return {name: count for name, count in counts.items() if count}
-
-
-def lags_to_try(model: UncertainPlant, runs: LoggedRuns) -> Iterator[Lags]:
-    """Ever longer lags, for as long as the logs have enough readings for their terms."""
-    names, waits = _signals(model, runs), _dead_times(model, runs)
-    readings = np.isfinite(runs.readings[:, runs.logged]).sum(axis=0).min()
-    for order in (0, *_ORDERS):
-        lags = {name: count for name in names if (count := order + waits.get(name, 0))}
-        terms = len(names) + sum(lags.values()) + 1
-        if sum(lags.values()) > MOST_PASTS or terms * _READINGS_PER_TERM > readings:
-            return
-        if lags and terms * len(runs.logged) <= _MOST_TERMS:
-            yield lags
 
 
 def lagged_model(model: UncertainPlant, lags: Lags, runs: LoggedRuns) -> UncertainPlant:
@@ -132,26 +114,3 @@ def _skipping(kernel: Kernel, plant: Plant, count: int) -> Kernel:
     n, size = len(plant.states), len(plant.states) + len(plant.inputs)
     terms = ([k.replace(on=[i + count * (i >= n) for i, _ in k.columns(size)]) for k in term] for term in kernel.terms)
     return functools.reduce(operator.add, (functools.reduce(operator.mul, term) for term in terms))
-
-
-def _dead_times(model: UncertainPlant, runs: LoggedRuns) -> dict[str, int]:
-    """For each input, the steps before it shows: the shift that serves a linear regression of the readings best."""
-    read = runs.guess[:, list(read_states(model.plant, runs.readings).values())]
-    rows = np.flatnonzero(runs.places[0] > _LONGEST_DEAD_TIME + 2)
-    waits = np.zeros(runs.inputs.shape[1], int)
-    if len(rows) < _READINGS_PER_TERM * 3 * (read.shape[1] + len(waits)):
-        return {}
-
-    def cost(shifts: Array) -> float:
-        columns = [read[rows - age] for age in (1, 2, 3)]
-        columns += [runs.inputs[rows - age - shift, j] for j, shift in enumerate(shifts) for age in (1, 2)]
-        table, wanted = np.column_stack(columns), read[rows] - read[rows].mean(axis=0)
-        table = (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-300)
-        left = wanted - table @ np.linalg.lstsq(table, wanted)[0]
-        # Each step of waiting is a state, and must take 2% off the squared error.
-        return float(np.log(np.mean(left**2, axis=0) + 1e-300).sum() + 0.02 * shifts.sum())
-
-    for j in range(len(waits)):
-        shifts = [np.where(np.arange(len(waits)) == j, wait, waits) for wait in range(_LONGEST_DEAD_TIME + 1)]
-        waits = min(shifts, key=cost)
-    return dict(zip(model.plant.inputs.names, waits.tolist(), strict=True))

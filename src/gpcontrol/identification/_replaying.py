@@ -12,7 +12,7 @@ import numpy as np
 from gpcontrol import arrays, stats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting import forecast
-from gpcontrol.identification._history import continued, with_loads_of
+from gpcontrol.identification._history import continued, looking_back, with_loads_of
 from gpcontrol.identification._runs import LoggedRuns, unwrapped
 from gpcontrol.logs import Log
 from gpcontrol.model import Replay, UncertainPlant
@@ -112,4 +112,4 @@ def _span(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range) -> tup
         raise Error(f"{log.name} has too few readings of some output before its end, so a replay cannot start.")
     settling = _SETTLING if hidden and not opens else 3 * max(model.lags.values(), default=0)
     first = max(piece.start - 1, start + min(settling, len(piece) // 5), start + int(seen.argmax(axis=0).max()))
-    return range(max(start, first - _LOOKING_BACK), first + 1), piece.stop - 1
+    return range(max(start, first - looking_back(model, _LOOKING_BACK)), first + 1), piece.stop - 1

@@ -35,44 +35,9 @@ class Pair(NamedTuple):
 
     @property
     def best(self) -> ModelCandidate:
-        """Where errors show a pattern, the fit for simulation is the safer: the other leans on readings.
-
-        Not so if it runs away, since the filter then had to keep it with the readings too.
-        """
+        """That for prediction counts as the simpler."""
         predicting, simulating = self
-        if simulating is None:
-            return predicting
-        runs_away = simulating.error(0) > max(1, predicting.error(0) / FAR_BETTER)
-        if predicting.patterned and not runs_away:
-            return predicting if predicting.beats(simulating) else simulating
-        return simulating if simulating.ratio(predicting) < FAR_BETTER else predicting
-
-
-class FirstFits(NamedTuple):
-    """One form's fits for prediction, on an excerpt of the logs.
-
-    Attributes:
-        plain: With no GP.
-        rival: With one, unless there is no use for it or it broke down.
-        gain: The log evidence that the GP gained.
-        evidence: The log evidence of the likelier of the two.
-    """
-
-    plain: ModelCandidate
-    rival: Iterate | None
-    gain: float
-    evidence: float
-
-    @classmethod
-    def of(cls, fitter: Fitter, runs: LoggedRuns) -> FirstFits:
-        plain = judged(fitter, fitter.equations_alone(runs.excerpt(_tuning_rows(runs))))
-        evidence = fitter.evidence(plain.fit)
-        if fitter.settings.residual or (not fitter.no_equations and _can_doubt(fitter)):
-            with _unless_kept(fitter):
-                rival = extended(fitter, plain.fit)
-                gain = fitter.evidence(rival) - evidence
-                return cls(plain, rival, gain, evidence + max(gain, 0))
-        return cls(plain, None, 0.0, evidence)
+        return simulating if simulating is not None and simulating.beats(predicting) else predicting
 
 
 def _tuning_rows(runs: LoggedRuns) -> int:
@@ -84,13 +49,17 @@ def _unless_kept(fitter: Fitter) -> contextlib.suppress:
     return contextlib.suppress(*(() if "kernel" in fitter.settings.keep else BREAKDOWNS))
 
 
-def best_candidate(fitter: Fitter, runs: LoggedRuns, first: FirstFits, *, simulate: bool = True) -> ModelCandidate:
-    """The best fit to the `runs`. With no equations, one with a GP counts as the simpler."""
-    keep, rows, rival, gain = fitter.settings.keep, _tuning_rows(runs), first.rival, first.gain
-    ample = runs.rows_read >= _AMPLE
-    simulate = simulate and ample and not {"noise_std", "measurement_std"} & set(keep)
-    without = _also_simulating(fitter, first.plain) if simulate and first.plain.misfit else Pair(first.plain)
-    plain, patterned, with_gp = without.best, first.plain.patterned, None
+def best_candidate(fitter: Fitter, runs: LoggedRuns) -> ModelCandidate:
+    """The best fit to an excerpt of the `runs`. With no equations, one with a GP counts as the simpler."""
+    keep, rows, ample = fitter.settings.keep, _tuning_rows(runs), runs.rows_read >= _AMPLE
+    first, rival, gain = judged(fitter, fitter.equations_alone(runs.excerpt(rows))), None, 0.0
+    if fitter.settings.residual or (not fitter.no_equations and _can_doubt(fitter)):
+        with _unless_kept(fitter):
+            likelier = extended(fitter, first.fit)
+            rival, gain = likelier, fitter.evidence(likelier) - fitter.evidence(first.fit)
+    simulate = ample and not {"noise_std", "measurement_std"} & set(keep)
+    without = _also_simulating(fitter, first) if simulate and first.misfit else Pair(first)
+    plain, patterned, with_gp = without.best, first.patterned, None
     if rival is None:
         return plain
     if not fitter.settings.residual:  # The user vouches for the equations, so they are doubted only on a sign.

@@ -22,7 +22,6 @@ from gpcontrol.identification._runs import LoggedRuns
 # A fit that is more elaborate must cut the error to the first share in most folds, or to the second over all. Nearer to
 # 1, it wins by chance; further, real gains are lost.
 _BETTER, FAR_BETTER = 0.93, 0.75
-_SHARPER = 0.85  # The same for the shortest horizon, which a controller acts on.
 _FOLDS = 4
 _REFIT_STEPS = 5  # A fold starts from the whole fit, which is near its own best.
 _FEWEST_STRETCHES = 8  # Of a segment, when all rows run free. Fewer and longer ones would give a figure by chance.
@@ -49,6 +48,7 @@ class ModelCandidate:
         folds: The mean effects that were found without each fold.
         rival: The fit for prediction that lost to this one: with a GP if this has none, and the other way round.
         gain: The log evidence that a rival with a GP gained.
+        drifts: Whether the offsets differ between the quarters of its record.
     """
 
     fit: Iterate
@@ -61,6 +61,7 @@ class ModelCandidate:
     folds: list[Array]
     rival: Iterate | None = None
     gain: float = 0.0
+    drifts: bool = False
 
     @property
     def surprise(self) -> float:
@@ -76,7 +77,7 @@ class ModelCandidate:
     @property
     def suspect(self) -> bool:
         """Whether there is any sign of that."""
-        return self.patterned or self.surprise > _UNUSUAL
+        return self.patterned or self.drifts or self.surprise > _UNUSUAL
 
     def error(self, horizon: int) -> float:
         """The relative RMS error at the horizon with this index.
@@ -105,10 +106,6 @@ class ModelCandidate:
         """Whether it is clearly better than a simpler one."""
         ratio = self.ratio(other)
         return ratio < FAR_BETTER or (ratio < _BETTER and self.wins(other) > 0.5)
-
-    def improves_on(self, other: ModelCandidate) -> bool:
-        """Whether it beats a simpler one, or runs free as well and is clearly better over the first few steps."""
-        return self.beats(other) or (self.ratio(other) < 1 / _BETTER and self.error(-1) < _SHARPER * other.error(-1))
 
 
 def judged(fitter: Fitter, fit: Iterate, noise: Noise | None = None) -> ModelCandidate:

@@ -82,6 +82,7 @@ class FittedPosterior:
         stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
+        drift: `(n,)`, how much the offsets differed between the quarters of a single record, in process noises.
         excitation: The patterns that the inputs showed, unless that is not recorded.
         same_row: For an output that moves with some inputs within one row of the logs, their names.
         periods: For an output whose sensor was found to be slow, the steps from one new reading to the next.
@@ -109,6 +110,7 @@ class FittedPosterior:
     gaps: Gaps | None = None
     periods: dict[str, int] = field(default_factory=dict)
     spikes: dict[str, int] = field(default_factory=dict)
+    drift: Array | None = None
     excitation: Excitation | None = None
     same_row: dict[str, list[str]] = field(default_factory=dict)
     start: Array | None = None
@@ -170,6 +172,7 @@ class FittedPosterior:
             "periods": self.periods,
             "spikes": self.spikes,
             "excitation": self.excitation and asdict(self.excitation),
+            "drift": self.drift,
             "same_row": self.same_row,
             "local": self.local and asdict(self.local),
             "gaps": self.gaps and asdict(self.gaps),
@@ -217,6 +220,7 @@ class FittedPosterior:
             excitation=Excitation.from_json(saved["excitation"], len(plant.inputs))
             if saved.get("excitation")
             else None,
+            drift=None if saved.get("drift") is None else floats(saved["drift"], n),
             same_row={name: list(map(str, inputs)) for name, inputs in saved.get("same_row", {}).items()},
         )
 
