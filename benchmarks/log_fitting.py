@@ -1,10 +1,9 @@
-"""Time and memory of reading and fitting logs, and the coverage of fitted models, which it writes into docs/fitting.md.
+"""Time and memory of reading and fitting logs, and the coverage of models that are fitted to the tests' rigs.
 
-With the argument `coverage` it measures only that. It needs `tests` on the path, for the simulated rigs.
+With the argument `coverage` it prints that coverage instead of the times. It needs `tests` on the path.
 """
 
 import multiprocessing
-import re
 import resource
 import sys
 import tempfile
@@ -20,7 +19,6 @@ import gpcontrol as gpc
 
 RUNS, PROFILES = 5, 8
 LONG = {"steps": 3000}
-MANUAL = Path(__file__).resolve().parents[1] / "docs" / "fitting.md"
 
 
 def regulator(x):
@@ -108,7 +106,7 @@ def fit_and_try(line, seed):
     return covered, error / plain, max(np.abs(rig.standard_scores(model)), default=np.nan)
 
 
-def write_coverage(pool):
+def print_coverage(pool):
     rows = []
     found = [pool.map(fit_and_try, [line] * rig[4], range(rig[4])) for line, rig in enumerate(COVERAGE)]
     for (title, rig, runs, steps, fits, _), results in zip(COVERAGE, found, strict=True):
@@ -117,9 +115,7 @@ def write_coverage(pool):
         rows.append([title, f"{runs} of {steps:,}", fits, *figures, f"{score.max():.1f}" if rig.constants else ""])
         print(*rows[-1], sep=" | ", file=sys.stderr)
     columns = ["Rig", "Runs and steps", "Fits", "Mean coverage", "Worst fit", "Error ratio", "Worst constant"]
-    lines = str(Table("", "", columns, rows)).split("\n\n")[-1]
-    page = MANUAL.read_text(encoding="utf-8")
-    MANUAL.write_text(re.sub(r"^\| Rig \| Runs .*\n(\|.*\n)*", lines, page, flags=re.MULTILINE), encoding="utf-8")
+    print(Table("Coverage after a fit", "Tubes at risk 0.05.", columns, rows))
 
 
 def measure():
@@ -149,7 +145,8 @@ def measure():
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as workers:
-        write_coverage(workers)
-    if sys.argv[1:] != ["coverage"]:
+    if sys.argv[1:] == ["coverage"]:
+        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as workers:
+            print_coverage(workers)
+    else:
         main(measure)

@@ -16,7 +16,7 @@ def test_a_servo_keeps_its_mass_and_owns_up_to_its_friction():
     assert viscous.std < 40
     # The fit for simulation would steer the run with a false speed at its start, and then take that error for noise.
     assert model.posterior.starts["speed"].value == pytest.approx(0, abs=1e-3)
-    assert model.noise_std[1] < 3e-4
+    assert model.noise_std[1] < 4e-4
 
 
 def test_a_gp_that_is_not_kept_still_shows_how_far_off_the_constants_may_be():

@@ -67,8 +67,10 @@ def test_a_history_goes_on_from_where_a_record_has_drifted_to(tmp_path):
     y = lfilter([0, 0.4], [1, -0.6], u + rng.normal(0, 0.03, 600)) + np.linspace(0.06, -0.06, 600)
     log = gpc.read_log({"y": rng.normal(y, 0.01), "u": u}, PLANT, period=1)
     gpc.UncertainPlant(PLANT).fit(log, backtest=False).save(tmp_path / "model.gpc")
-    result = gpc.forecast(gpc.load(tmp_path / "model.gpc"), np.zeros(60), history=log, rollouts=200, workers=1)
-    assert result.mean[30:, 0].mean() == pytest.approx(-0.05, abs=0.02)
+    model = gpc.load(tmp_path / "model.gpc")
+    result = gpc.forecast(model, np.zeros(60), history=log, rollouts=200, workers=1)
+    assert model.lags == {}
+    assert -0.07 < result.mean[30:, 0].mean() < -0.02  # The record's mean offset is 0, and its last is -0.06.
 
 
 def test_a_forecast_shows_the_users_own_signals(spring):

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_ELLIPSOID_DIMENSION = 4000
-_NO_FEASIBLE_INPUT = 3  # A status of a compiled controller.
+# What the highest status of a compiled controller says of a run. That an observer takes a while to converge is no news.
+_STATUSES = {
+    1: "the controller's argument left the box that it was made for",
+    2: "the controller skipped a reading",
+    3: "the controller found no input that keeps the input constraints",
+    5: "the controller stopped believing a sensor",
+}
 
 
 @dataclass(frozen=True)
@@ -258,10 +264,9 @@ class Forecast:
             for row in np.flatnonzero(self.runs.ended >= 0)[:1]
         )
         lines.append(f"Rollouts that diverged: {self.divergence}.{first}")
-        if stuck := int(np.sum(self.runs.status == _NO_FEASIBLE_INPUT)):
-            lines.append(f"In {stuck:,} rollout(s) the controller found no input that keeps the input constraints.")
-        if strayed := int(np.count_nonzero(self.runs.status)) - stuck:
-            lines.append(f"In {strayed:,} rollout(s) the controller's argument left the box that it was made for.")
+        for status, meaning in _STATUSES.items():
+            if count := int(np.sum(self.runs.status == status)):
+                lines.append(f"In {count:,} rollout(s) {meaning}.")
         if self.events:
             lines.append(f"The controller counted: {', '.join(f'{name} {n:,}' for name, n in self.events.items())}.")
         if self.true_coverage is not None:

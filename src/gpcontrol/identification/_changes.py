@@ -24,8 +24,8 @@ QUARTERS = 4
 """A single record shows its drift by how so many parts of it differ."""
 
 _BY_CHANCE = 0.02  # That a record with no drift shows one.
-_FEWEST_ROWS = 20  # On either side of a load's step.
-_UNSURE = 5  # Rows by which a step may be misplaced. They are left out.
+_FEWEST_ROWS = 30  # On either side of a load's step.
+_UNSURE = 8  # Rows by which a step may be misplaced. They are left out.
 _LOUD = 0.3  # Of a state's typical step: the process noise under which steps are sought.
 _BLOCKS = 24  # The scatter from each to the next shows what the model's faults and the noise pass for.
 _CERTAIN, _MATTERS = 8.0, 0.1  # A step of a load counts from so many standard errors on, and from so many half-ranges.
@@ -57,17 +57,21 @@ class Shown(NamedTuple):
 
 
 def drift(tracker: Tracker, runs: LoggedRuns, estimate: Estimate, noise: Noise) -> Array:
-    """How much `(n,)` each state's offset differs between the quarters of a single record, in process noises."""
+    """The share `(n,)` of each state's offset in one quarter of a single record that carries over to the next.
+
+    It is their correlation by von Neumann's ratio, less the part that is noise, and 0 where they differ only by chance.
+    """
     from scipy.special import chdtri
 
     if len(runs.spans) > 1:
         return np.zeros(len(tracker.effects.change))
     pull, weight = Shown.of(tracker, runs, estimate, noise, tracker.effects.offsets).in_parts(QUARTERS)
-    scatter = np.sum(weight * (pull / weight - pull.sum(axis=0) / weight.sum(axis=0)) ** 2, axis=0)
-    variance = (scatter / (QUARTERS - 1) - 1) / weight.mean(axis=0)
+    offsets = pull / weight - pull.sum(axis=0) / weight.sum(axis=0)
+    scatter = np.sum(weight * offsets**2, axis=0) + 1e-100
+    correlation = 1 - np.sum(np.diff(offsets, axis=0) ** 2, axis=0) / (2 * np.sum(offsets**2, axis=0) + 1e-100)
     own = np.arange(len(scatter)) < len(tracker.effects.plant.own_states)
     shown = own & (scatter > chdtri(QUARTERS - 1, _BY_CHANCE / own.sum()))
-    return np.asarray(np.sqrt(np.where(shown, variance, 0)) * tracker.effects.change / noise.process)
+    return np.where(shown, np.maximum(correlation, 0) * (1 - (QUARTERS - 1) / scatter), 0)
 
 
 def load_steps(effects: Effects, loads: int, runs: LoggedRuns, estimate: Estimate, noise: Noise) -> list[int]:

@@ -73,7 +73,7 @@ def _fitter(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> t
     runs, bare = LoggedRuns.stack(model, logs), has_no_equations(model.unloaded_plant)
     # A kernel that is kept is the user's whole prior, with no linear terms beside it.
     linear = bare and "kernel" not in settings.keep
-    lags = chosen_lags(model, runs) if linear and settings.lags is None else settings.lags or {}
+    lags = chosen_lags(model.plant, runs) if linear and settings.lags is None else settings.lags or {}
     if lags or linear:
         model = lagged_model(model, lags, runs)
         runs = LoggedRuns.stack(model, logs)
@@ -140,11 +140,7 @@ def _fitted(
         same_row=_same_row(clean.logs, [model.plant.outputs.names[i] for i in fit.runs.logged]),
     )
 
-    noise = (
-        widened_noise(fitter, fit, replace(candidate, drifts=drifts.any()))
-        if "noise_std" not in fitter.settings.keep
-        else candidate.noise
-    )
+    noise = widened_noise(fitter, fit, candidate) if "noise_std" not in fitter.settings.keep else candidate.noise
     measurement, start_std = model.measurement_std.copy(), np.zeros(len(model.kernels))
     measurement[fit.runs.logged] = noise.measurement[fit.runs.logged]
     for output, state in read_states(model.plant, fit.runs.readings).items():

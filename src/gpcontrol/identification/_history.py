@@ -91,8 +91,8 @@ def continued(model: UncertainPlant, runs: LoggedRuns) -> tuple[UncertainPlant, 
     if posterior.drift is not None:  # The present offsets are then not the record's mean ones.
         usual = Estimate.of(posterior.mean, np.zeros((1, size)), bases, conditions)
         pull, weight = Shown.of(tracker, runs, usual, noise, effects.offsets).in_parts(1)
-        prior, mean = (posterior.drift * noise.process / effects.change) ** 2, posterior.mean.copy()
-        mean[effects.offsets] += (prior * pull / (1 + prior * weight))[0]
+        mean, enough = posterior.mean.copy(), min(1, QUARTERS * len(runs) / max(posterior.longest, 1))
+        mean[effects.offsets] += enough * posterior.drift * (pull / weight)[0]
         posterior = replace(posterior, mean=mean, drift=None)
     spread, centre = posterior.spread, np.append(posterior.mean, 1)
     deviation = np.zeros(size)

@@ -18,15 +18,14 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.identification._runs import LoggedRuns, read_states
-from gpcontrol.model import MOST_PASTS, UncertainPlant
-from gpcontrol.plant import Lags
+from gpcontrol.model import MOST_PASTS
+from gpcontrol.plant import Lags, Plant
 
 _MOST_ORDER, _OLDEST = 8, 24  # In past values of a state, and of an input with its dead time.
 _MOST_TERMS = 200  # Linear ones, of all states together.
 _ROWS_PER_TERM = 10
-_ROWS = 2000
-_LOADED = 25  # Rows over which a load is taken to stay as it is.
-_ITERATIONS, _SETTLED = 8, 0.003  # The most steps of Gauss and Newton, and the gain that is not worth another.
+_ROWS, _STRETCH = 2000, 100  # The most readings that are used, and those that share a constant.
+_ITERATIONS, _SETTLED = 8, 0.003  # The most Gauss-Newton steps, and the gain that is not worth another.
 _EXACT = 1e-9  # A squared error, as a share of the variance, that is rounding.
 _TYPICAL = 2  # The order at which dead times and curves are sought.
 # A past value is a further state of every controller and observer, so it must take this share off the squared error.
@@ -35,7 +34,7 @@ _WORTH = 0.03
 
 
 class Orders(NamedTuple):
-    """The past values of every `state`. Each input acts after its `waits`, and then has as many more as its `widths`."""
+    """The past values of every `state`. Each input acts after its `waits`, and has `widths` more values."""
 
     state: int
     waits: tuple[int, ...]
@@ -58,12 +57,11 @@ class Orders(NamedTuple):
                         yield self.with_input(j, wait - step, width + step)
 
 
-def chosen_lags(model: UncertainPlant, runs: LoggedRuns) -> Lags:
+def chosen_lags(plant: Plant, runs: LoggedRuns) -> Lags:
     """The lags of the logged states and the inputs that predict the readings best for their price."""
-    plant = model.plant
     if not (read := read_states(plant, runs.readings)):
         return {}
-    regressions, m = _Regressions(runs.excerpt(_ROWS), read, _LOADED if model.loads else _ROWS), len(plant.inputs)
+    regressions, m = _Regressions(runs.excerpt(_ROWS), read), len(plant.inputs)
     ages = range(regressions.oldest + 1)
     orders, none = ages[: _MOST_ORDER + 1], Orders(0, (0,) * m, (0,) * m)
     best = Orders(min(_TYPICAL, orders[-1]), none.waits, (min(1, orders[-1]),) * m)
@@ -86,14 +84,14 @@ def chosen_lags(model: UncertainPlant, runs: LoggedRuns) -> Lags:
 class _Regressions:
     """The readings of the logged states, and all that came before each.
 
-    Each run, and each `stretch` of rows in it, has a constant of its own. Lags would otherwise be spent on cancelling it.
+    Each stretch of a run has a constant of its own. Otherwise lags would cancel a drift, by a pole at 1.
 
     Attributes:
         stride: The steps from one reading to the next. Ages count in these, and inputs are averaged over them.
         oldest: The greatest age that the logs have room for.
     """
 
-    def __init__(self, runs: LoggedRuns, read: dict[int, int], stretch: int) -> None:
+    def __init__(self, runs: LoggedRuns, read: dict[int, int]) -> None:
         seen = np.isfinite(runs.readings[:, list(read)])
         rows = np.flatnonzero(seen[:, seen.sum(axis=0).argmin()])
         self.stride = int(np.median(np.diff(rows))) if len(rows) > 1 else 1
@@ -106,7 +104,8 @@ class _Regressions:
             rows = np.zeros(1, np.intp)
         signals = np.hstack([states, inputs])
         signals = (signals - signals.mean(axis=0)) / (signals.std(axis=0) + 1e-9 * np.abs(signals).max(axis=0) + 1e-150)
-        self._edges = np.flatnonzero(np.diff(runs.run[rows] * len(runs) + np.arange(len(rows)) // stretch, prepend=-1))
+        stretch = _STRETCH * self.stride
+        self._edges = np.flatnonzero(np.diff(runs.run[rows] * len(runs) + place[rows] // stretch, prepend=-1))
         self._wanted = self._centred(signals[rows, :n])
         self._past = signals[np.maximum(rows[:, None] - self.stride * np.arange(1, self.oldest + 2), 0)]
 

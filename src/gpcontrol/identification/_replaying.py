@@ -18,7 +18,7 @@ from gpcontrol.logs import Log
 from gpcontrol.model import Replay, UncertainPlant
 
 _CONFIDENCE = 0.95
-_SHORT = 200  # Steps of a replay.
+_SHORT = 200  # Steps of a replay. Beyond these the exact sampler, whose cost is cubic, would take longer than the fit.
 _LOOKING_BACK = 1000  # The most rows before a replay from which its start is estimated.
 _SETTLING = 50  # The most rows that a replay gives up to that end, where none come before it.
 
@@ -69,6 +69,7 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
         risk=replaying.risk,
         confidence=_CONFIDENCE,
         rollouts=replaying.rollouts_for(last - first),
+        sampler="auto" if last - first <= _SHORT else "features",
         seed=replaying.seed,
         workers=1,
         progress=False,

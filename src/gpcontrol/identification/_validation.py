@@ -48,7 +48,6 @@ class ModelCandidate:
         folds: The mean effects that were found without each fold.
         rival: The fit for prediction that lost to this one: with a GP if this has none, and the other way round.
         gain: The log evidence that a rival with a GP gained.
-        drifts: Whether the offsets differ between the quarters of its record.
     """
 
     fit: Iterate
@@ -61,7 +60,6 @@ class ModelCandidate:
     folds: list[Array]
     rival: Iterate | None = None
     gain: float = 0.0
-    drifts: bool = False
 
     @property
     def surprise(self) -> float:
@@ -77,7 +75,7 @@ class ModelCandidate:
     @property
     def suspect(self) -> bool:
         """Whether there is any sign of that."""
-        return self.patterned or self.drifts or self.surprise > _UNUSUAL
+        return self.patterned or self.surprise > _UNUSUAL
 
     def error(self, horizon: int) -> float:
         """The relative RMS error at the horizon with this index.

@@ -82,7 +82,7 @@ class FittedPosterior:
         stable: Whether draws keep to linear terms that are stable.
         local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
         gaps: Those that act between the levels at which the logs held an input.
-        drift: `(n,)`, how much the offsets differed between the quarters of a single record, in process noises.
+        drift: `(n,)`, the share of the offsets in one quarter of a single record that carried over to the next.
         excitation: The patterns that the inputs showed, unless that is not recorded.
         same_row: For an output that moves with some inputs within one row of the logs, their names.
         periods: For an output whose sensor was found to be slow, the steps from one new reading to the next.
