@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,11 +11,11 @@ import numpy as np
 from gpcontrol.errors import Error
 from gpcontrol.identification._changes import drift
 from gpcontrol.identification._cleaning import Cleaned, cleaned, stated_periods
-from gpcontrol.identification._descent import Fitter
+from gpcontrol.identification._descent import BREAKDOWNS, Fitter
 from gpcontrol.identification._explaining import Regression
 from gpcontrol.identification._history import between_load_steps
 from gpcontrol.identification._lags import has_no_equations, lagged_model
-from gpcontrol.identification._orders import chosen_lags
+from gpcontrol.identification._orders import lags_to_try
 from gpcontrol.identification._runs import LoggedRuns, read_states
 from gpcontrol.identification._scales import Scales
 from gpcontrol.identification._selection import best_candidate
@@ -32,10 +33,12 @@ from gpcontrol.identification._uncertainty import (
 from gpcontrol.identification._validation import ModelCandidate
 from gpcontrol.logs import Log
 from gpcontrol.model import Excitation, FittedPosterior, Settings, UncertainPlant
+from gpcontrol.plant import Lags
 
 # The equations' faults shift what an unlogged state means, in ways that the logs barely show. So a start that is stated
 # for it may be off by so many standard errors of the fitted one.
 _MEANING = 2.0
+_LOOKED_AT = 20_000  # The rows of a run that are searched for feed-through.
 
 
 def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> UncertainPlant:
@@ -46,8 +49,8 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
     # One thread is as fast on matrices this small, and gives the same bits in every process.
     with threadpool_limits(1):
         try:
-            fitter, runs = _fitter(_as_logged(model, LoggedRuns.stack(model, logs)), clean.logs, settings)
-            return _fitted(model, logs, clean, fitter, best_candidate(fitter, runs))
+            best = _best_form(_as_logged(model, LoggedRuns.stack(model, logs)), clean.logs, settings)
+            return _fitted(model, logs, clean, *best)
         except np.linalg.LinAlgError as error:
             raise Error(
                 "The fit broke down numerically, which happens when the dynamics blow up within one step for "
@@ -68,16 +71,24 @@ def cut_at_load_steps(model: UncertainPlant, logs: list[Log], settings: Settings
     return between_load_steps(estimate(model, logs, settings), logs)
 
 
-def _fitter(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, LoggedRuns]:
-    """For the model with its lags and linear terms, if it is to have any. Also returns the logs in its columns."""
-    runs, bare = LoggedRuns.stack(model, logs), has_no_equations(model.unloaded_plant)
+def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> tuple[Fitter, ModelCandidate]:
+    """The best fit of the model with its lags and linear terms. Longer lags must beat the shorter ones."""
+    plain, bare = LoggedRuns.stack(model, logs), has_no_equations(model.unloaded_plant)
     # A kernel that is kept is the user's whole prior, with no linear terms beside it.
     linear = bare and "kernel" not in settings.keep
-    lags = chosen_lags(model.plant, runs) if linear and settings.lags is None else settings.lags or {}
-    if lags or linear:
-        model = lagged_model(model, lags, runs)
-        runs = LoggedRuns.stack(model, logs)
-    return Fitter(model, Scales.of(model, runs), settings, no_equations=bare), runs
+
+    def fitted(lags: Lags) -> tuple[Fitter, ModelCandidate]:
+        lagged = lagged_model(model, lags, plain) if lags or linear else model
+        runs = plain if lagged is model else LoggedRuns.stack(lagged, logs)
+        fitter = Fitter(lagged, Scales.of(lagged, runs), settings, no_equations=bare)
+        return fitter, best_candidate(fitter, runs)
+
+    first, *longer = lags_to_try(model.plant, plain) if linear and settings.lags is None else [settings.lags or {}]
+    best = fitted(first)
+    for lags in longer if best[1].patterned else ():
+        with contextlib.suppress(*BREAKDOWNS):
+            best = other if (other := fitted(lags))[1].beats(best[1]) else best
+    return best
 
 
 def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
@@ -94,6 +105,7 @@ def _as_logged(model: UncertainPlant, runs: LoggedRuns) -> UncertainPlant:
 
 
 def _same_row(logs: Sequence[Log], outputs: Sequence[str]) -> dict[str, list[str]]:
+    logs = [log.only(range(_LOOKED_AT)) if len(log.time) > _LOOKED_AT else log for log in logs]
     found = {name: Regression([log.columns([name])[:, 0] for log in logs], logs).same_row_inputs() for name in outputs}
     return {name: inputs for name, inputs in found.items() if inputs}
 

@@ -57,10 +57,14 @@ class Orders(NamedTuple):
                         yield self.with_input(j, wait - step, width + step)
 
 
-def chosen_lags(plant: Plant, runs: LoggedRuns) -> Lags:
-    """The lags of the logged states and the inputs that predict the readings best for their price."""
+def lags_to_try(plant: Plant, runs: LoggedRuns) -> list[Lags]:
+    """The lags of the logged states and the inputs that predict the readings best for their price.
+
+    A GP of many past values has seen little of their space, and can run away where one of few would not. So for a
+    curved plant, shorter lags come before those.
+    """
     if not (read := read_states(plant, runs.readings)):
-        return {}
+        return [{}]
     regressions, m = _Regressions(runs.excerpt(_ROWS), read), len(plant.inputs)
     ages = range(regressions.oldest + 1)
     orders, none = ages[: _MOST_ORDER + 1], Orders(0, (0,) * m, (0,) * m)
@@ -76,9 +80,16 @@ def chosen_lags(plant: Plant, runs: LoggedRuns) -> Lags:
     best, before = min([none, *(Orders(k, early, widths[k]) for k in orders)], key=cost), None
     while best != before:
         before, best = best, min([best, *best.neighbours()], key=cost)
-    lags = {plant.states.names[i]: best.state for i in sorted(set(read.values()))}
-    lags |= zip(plant.inputs.names, (regressions.stride * np.add(best.waits, best.widths)).tolist(), strict=True)
-    return {name: count for name, count in lags.items() if count}
+    short = Orders(_TYPICAL, best.waits, tuple(min(width, _TYPICAL) for width in best.widths))
+
+    def named(orders: Orders) -> Lags:
+        lags = {plant.states.names[i]: orders.state for i in sorted(set(read.values()))}
+        lags |= zip(
+            plant.inputs.names, (regressions.stride * np.add(orders.waits, orders.widths)).tolist(), strict=True
+        )
+        return {name: count for name, count in lags.items() if count}
+
+    return [named(short), named(best)] if curved and best.state > _TYPICAL else [named(best)]
 
 
 class _Regressions:
