@@ -18,6 +18,7 @@ TOPICS = [
     "fastest_peers",
     "control_step",
     "firmware",
+    "guard",
     "labelling",
     "distillation",
     "closed_loops",

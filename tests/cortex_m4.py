@@ -41,7 +41,10 @@ def flash(controller, folder, *entries):
 
 
 def run(controller, arguments, folder, entry="step", flags=()):
-    """Call `entry` on each row. For "update" a row is readings and parameters. For "check", `inputs` are codes."""
+    """Call `entry` on each row. For "update" a row is readings and parameters, and for "guard" also a proposal.
+
+    For "check", `inputs` are codes.
+    """
     sources = [BOARD / "main.c", *(path for path in controller.export_c(folder) if path.suffix == ".c")]
     real = {"float32": "float", "float64": "double"}[controller.precision]
     # With a relative folder, zig's cache would hand back a main.c that was built against another controller's header.

@@ -15,6 +15,11 @@
 #define READS (CONTROLLER_NY + CONTROLLER_NP)
 #define WRITES CONTROLLER_NU
 #define CALL(row, result) controller_update(&state, row, row + CONTROLLER_NY, result)
+#elif defined(GUARD)
+#define READS (CONTROLLER_NY + CONTROLLER_NP + CONTROLLER_NU)
+#define WRITES CONTROLLER_NU
+#define CALL(row, result) controller_guard(&state, row, row + CONTROLLER_NY, row + CONTROLLER_NY + CONTROLLER_NP, result)
+#define controller_selftest controller_check_selftest
 #elif defined(CHECK)
 #define READS CONTROLLER_NX
 #define WRITES 1

@@ -7,17 +7,17 @@ another with a more careful check, and each has its own share of the doubt.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gpcontrol import arrays, stats
+from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.certification._check_design import CheckDesign
-from gpcontrol.certification._takeovers import Takeovers, Tried
+from gpcontrol.certification._fresh_trials import FreshTrials, Tested, joined
+from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import Claim, CompiledFormula, Formula
 from gpcontrol.errors import Error
 from gpcontrol.parallel import Workers
@@ -35,10 +35,6 @@ LEAST_RISK = 1e-9
 # check whose risk is nearer to the one asked for.
 _TESTS = ((1 / 2, 3), (1 / 4, 15), (1 / 8, 60))
 _LAST_RESORT = (1 / 8, 250)
-# A task is about this many steps of runs: long enough to hide its overhead, short enough for an even load.
-_TASK_STEPS, _SMALLEST_TASK = 2**21, 256
-# A check that accepts a smaller share of the starts is of no use, and its test would hardly end.
-_FEWEST_ACCEPTED = 0.002
 # The margins are tuned until this share of the risk breaks a limit, on runs enough for one such, within these bounds.
 _AIM, _FEWEST_TUNING, _MOST_TUNING = 0.5, 1000, 1_000_000
 
@@ -50,62 +46,15 @@ def stated_check_risk(value: float | None) -> float | None:
     return None if value is None else float(value)
 
 
-class Tested(NamedTuple):
-    """A `claim` about the check of `formula`, the `risk` to meet, and the trials that `failed`."""
-
-    formula: Formula
-    claim: Claim
-    risk: float
-    failed: Tried
-
-    @property
-    def passed(self) -> bool:
-        return self.claim.risk_bound <= self.risk
-
-    @property
-    def fault(self) -> str:
-        """Why it did not pass."""
-        if not self.claim.failures:
-            return "A look-ahead on the model accepts almost no start, so it could not be tested."
-        return (
-            f"The check could not be certified at risk {self.risk:g}: of {self.claim.trials:,} runs from where it "
-            f"accepts, {self.claim.failures:,} failed, {locate(self.formula.signature, self.failed.arguments)}."
-        )
-
-
-def _joined(parts: Sequence[Tried], formula: Formula) -> Tried:
-    nothing = Tried(np.empty((0, len(formula.box))), np.empty(0, bool), np.empty(0, bool))
-    return Tried(*map(np.concatenate, zip(nothing, *parts, strict=True)))
-
-
-@dataclass(frozen=True)
-class _Trials:
-    """Takeovers, in any process. A task is its number, which decides its draws, and how many must be accepted."""
-
-    takeovers: Takeovers
-    formula: Formula
-    entropy: Sequence[int]
-
-    @functools.cached_property
-    def _controller(self) -> CompiledFormula:
-        return CompiledFormula(self.formula)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_controller"}
-
-    def __call__(self, task: tuple[int, int]) -> Tried | None:
-        """Those that failed, or None if too few are accepted."""
-        (number, count), failed = task, []
-        rng = np.random.default_rng([*self.entropy, number])
-        drawn = found = 0
-        while found < count:
-            if drawn > max(count, _SMALLEST_TASK) / _FEWEST_ACCEPTED:
-                return None
-            size = int(min((count - found) * (drawn + 1) / (found + 1) + 16, 4 * count, self.takeovers.setup.batch))
-            tried = self.takeovers.tried(self._controller, rng, size, count - found)
-            drawn, found = drawn + size, found + len(tried.failed)
-            failed.append(Tried(tried.arguments[tried.failed], tried.broken[tried.failed], tried.failed[tried.failed]))
-        return _joined(failed, self.formula)
+def fault(tested: Tested) -> str:
+    """Why a check did not pass."""
+    claim = tested.claim
+    if not claim.failures:
+        return "A look-ahead on the model accepts almost no start, so it could not be tested."
+    return (
+        f"The check could not be certified at risk {tested.risk:g}: of {claim.trials:,} runs from where it "
+        f"accepts, {claim.failures:,} failed, {locate(tested.formula.signature, tested.failed.arguments)}."
+    )
 
 
 @dataclass(frozen=True)
@@ -117,32 +66,13 @@ class Tester:
     workers: Workers
     progress: Progress
 
-    def test(self, formula: Formula, risk: float, doubt: float, allowed: int, *, curtail: bool) -> Tested:
-        """One test, with trials enough for `allowed` failures. With `curtail` it stops once it cannot pass."""
-        trials = stats.trials_needed(risk, 1 - doubt, allowed)
-        self.progress.stage(f"Testing the check: {trials:,} fresh trials", trials)
-        done, failed = self._run(formula, trials, allowed if curtail else trials)
-        failures = len(failed.failed)
-        bound = stats.risk_bound(failures, trials, 1 - doubt) if done == trials else 1.0
-        return Tested(formula, Claim(NAME, done, failures, bound, 1 - doubt), risk, failed)
+    @property
+    def _trials(self) -> FreshTrials:
+        return FreshTrials(NAME, "check", self.takeovers, self.entropy, self.workers, self.progress)
 
-    def _run(self, formula: Formula, trials: int, allowed: int) -> tuple[int, Tried]:
-        """How many trials were made before more than `allowed` had failed, and those that did."""
-        size = max(min(_TASK_STEPS // self.takeovers.steps, trials // 8), _SMALLEST_TASK)
-        tasks = list(enumerate(min(size, trials - first) for first in range(0, trials, size)))
-        results: dict[int, Tried | None] = {}
-        failed, done, following = _joined([], formula), 0, 0
-        for index, result in self.workers.map(_Trials(self.takeovers, formula, self.entropy), tasks):
-            results[index] = result
-            self.progress.advance(tasks[index][1])
-            # Tasks count in their own order, so that where a test stops does not depend on the workers.
-            while following in results:
-                if (part := results.pop(following)) is not None:
-                    failed, done = _joined([failed, part], formula), done + tasks[following][1]
-                if part is None or len(failed.failed) > allowed:
-                    return done, failed
-                following += 1
-        return done, failed
+    def test(self, formula: Formula, risk: float, doubt: float, allowed: int, *, curtail: bool) -> Tested:
+        """One test, as `FreshTrials.test` makes it."""
+        return self._trials.test(formula, risk, doubt, allowed, curtail=curtail)
 
     def certify(self, controller: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
         """Design a check for `controller` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
@@ -171,7 +101,7 @@ class Tester:
         allowed = int(_AIM * risk * trials + 1e-9)
 
         def broken_share(formula: Formula) -> float:
-            done, failed = self._run(formula, trials, allowed)
+            done, failed = self._trials.run(formula, trials, allowed)
             return float(failed.broken.sum() / done) if done else 1.0
 
         design.tune(broken_share, allowed / trials)
@@ -179,7 +109,7 @@ class Tester:
     def untested(self, controller: CompiledFormula, risk: float, confidence: float) -> Tested:
         """A check for a controller that is not certified."""
         formula = self._design(controller).formula
-        return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, _joined([], formula))
+        return Tested(formula, Claim(NAME, 0, 0, 1.0, confidence), risk, joined([], formula))
 
     def facts(self, controller: CompiledFormula, tested: Tested, feasible: Array, steps: int) -> dict[str, Any]:
         """The fields of a certificate about the check, from `feasible` starts (n, n_args) and runs of `steps`."""

@@ -23,7 +23,8 @@ from gpcontrol.trials import Labeller, LabelPool, Ledger, TrialSetup
 class Request:
     """What the user asked to have certified. `match` is "inputs" or "runs".
 
-    `max_excess` is the share of the teacher's cost by which the controller's may exceed it.
+    `max_excess` is the share of the teacher's cost by which the controller's may exceed it. With `guard`, the
+    controller also gets a guard, and the claim `guarded`.
     """
 
     risk: float
@@ -33,6 +34,12 @@ class Request:
     claims: tuple[str, ...]
     match: str = "inputs"
     max_excess: float | None = None
+    guard: bool = False
+
+    @property
+    def key(self) -> dict[str, object]:
+        """What tells one run from another. A guard is named only if there is one."""
+        return {name: value for name, value in vars(self).items() if name != "guard" or value}
 
     def tolerance(self, teacher: AbstractTeacher) -> Array | None:
         """The error (n_inputs,) that the controller is held to, or None if its bound is measured."""
@@ -43,7 +50,7 @@ class Request:
         return (1 - self.confidence) / (attempt * (attempt + 1))
 
     def design(self, teacher: AbstractTeacher, attempt: int, allowed: int, steps: int) -> _claims.TrialDesign:
-        """The test of the claims that need solves. It leaves a share of the attempt's doubt to `accepted`."""
+        """The test of the claims that need solves. It leaves a share of the attempt's doubt to those that do not."""
         doubt = (1 - _accepted.SHARE) * self.doubt(attempt)
         design = _claims.TrialDesign.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(teacher))
         return replace(design, curtail=True) if self.match == "runs" else design
@@ -148,7 +155,7 @@ class Attempts:
         if labeller.solves + request.design(self.teacher, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
             return candidate
         compiled = self.compile(candidate)
-        test = storage.digest(compiled.formula.digest, vars(request), allowed, rank, steps, candidate.grace)
+        test = storage.digest(compiled.formula.digest, request.key, allowed, rank, steps, candidate.grace)
         attempt = self.made = self._ledger.number(test)
         design = replace(request.design(self.teacher, attempt, allowed, steps), allowed=rank, grace=candidate.grace)
         labeller.progress.stage(f"Test {attempt}: {design.trials:,} fresh trials", design.trials)

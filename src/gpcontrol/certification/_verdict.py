@@ -6,10 +6,12 @@ import numpy as np
 
 from gpcontrol import stats, storage
 from gpcontrol.arrays import Array
-from gpcontrol.certification import _accepted, _evidence, _verify
+from gpcontrol.certification import _accepted, _evidence, _guarded, _verify
 from gpcontrol.certification._attempts import Attempts, Candidate
 from gpcontrol.certification._diagnosis import Diagnosis, diagnose
 from gpcontrol.certification._facts import between_samples, facts
+from gpcontrol.certification._fresh_trials import Tested
+from gpcontrol.certification._hostile import HostileRuns
 from gpcontrol.certification._jumps import jump
 from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import Certificate, Claim, CompiledFormula, Controller
@@ -48,22 +50,32 @@ class Verdict:
         self._teacher = attempts.teacher
         self._diagnosis: Diagnosis | None = None
         self._stated_risk, self._check_risk = check_risk, check_risk or attempts.request.risk / 10
-        self._check: _accepted.Tested | None = None
+        self._check: Tested | None = None
+        self._guard: _guarded.Guarded | None = None
         self._compared: tuple[Candidate, dict[str, _evidence.Loops]] | None = None
 
     def certified(self, candidate: Candidate) -> Controller:
-        """Compare the cost of a candidate that has passed its test, give it a check, and test that too."""
+        """Compare the cost of a candidate that has passed its test, give it a check and any guard, and test those."""
         self._attempts.best, request = candidate, self._attempts.request
         assert candidate.compiled is not None
         if message := self._too_dear(candidate):
             raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
         otherwise = request.risk if self._stated_risk is None else None
         doubt = _accepted.SHARE * request.doubt(candidate.attempt)
-        self._check = self._tester(candidate).certify(candidate.compiled, self._check_risk, doubt, otherwise=otherwise)
-        if self._check.passed or self._stated_risk is None:
-            return self._controller(candidate, "")
-        message = f"{self._check.fault} The other claims passed. Raise check_risk, or leave it out."
-        raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
+        guard_doubt, tester = _guarded.SHARE * doubt * request.guard, self._tester(candidate)
+        self._check = tester.certify(candidate.compiled, self._check_risk, doubt - guard_doubt, otherwise=otherwise)
+        if self._check.passed and request.guard:
+            hostile = HostileRuns.after(self._attempts.setup, self._attempts.timed(candidate).steps)
+            guard_tester = _guarded.GuardTester([*tester.entropy, 0, 3], tester.workers, tester.progress)
+            self._guard = guard_tester.certify(hostile, self._check.formula, request.risk, guard_doubt)
+            message = "" if self._guard.tested.passed else f"{self._guard.fault} The other claims passed."
+        elif not self._check.passed and self._stated_risk is not None:
+            message = f"{_accepted.fault(self._check)} The other claims passed. Raise check_risk, or leave it out."
+        elif request.guard:
+            message = f"{_accepted.fault(self._check)} A guard needs the check. Allow more risk, or leave guard out."
+        if message:
+            raise CertificationError(f"Not certified. {message}", self._controller(candidate, message))
+        return self._controller(candidate, "")
 
     def _too_dear(self, candidate: Candidate) -> str:
         if (most := self._attempts.request.max_excess) is None:
@@ -105,7 +117,8 @@ class Verdict:
         """This asks for no more solves, so that it is quick."""
         self._labeller.budget = self._labeller.solves
         message = "It was interrupted. The same call resumes from what was stored."
-        reason = "" if self._check is not None and self._check.passed else message
+        last = (self._guard and self._guard.tested) if self._attempts.request.guard else self._check
+        reason = "" if last is not None and last.passed else message
         return Interrupted(message, self._controller(candidate, reason))
 
     def teacher_is_at_fault(self, seen: Candidate) -> bool:
@@ -178,7 +191,11 @@ class Verdict:
             compiled, claims = CompiledFormula(check.formula), (*claims, check.claim)
             about_check = tester.facts(compiled, check, starts, timed.steps)
         else:  # Nobody asked for it, and a check that ships with a certificate must be one that passed.
-            about_check = {"unchecked": check.fault}
+            about_check = {"unchecked": _accepted.fault(check)}
+        cases = {}
+        if (guard := self._guard) is not None:
+            compiled, claims = CompiledFormula(guard.tested.formula), (*claims, guard.tested.claim)
+            about_check, cases = about_check | {"guard": guard.facts}, {"guards": guard.cases}
         certificate = Certificate(
             certified=not reason,
             match=request.match,
@@ -203,4 +220,5 @@ class Verdict:
             teacher, rest, pool, results, loops, slices, labeller.seconds_solving, labeller.pace
         )
         problem = _verify.record(setup, pool)
-        return Controller(compiled.formula, certificate, vectors=compiled.record(), problem=problem, evidence=evidence)
+        vectors = compiled.record() | cases
+        return Controller(compiled.formula, certificate, vectors=vectors, problem=problem, evidence=evidence)

@@ -11,8 +11,9 @@ import numpy as np
 
 from gpcontrol import arrays, expr, stats
 from gpcontrol.arrays import Array
-from gpcontrol.certification import _accepted, _claims
+from gpcontrol.certification import _accepted, _claims, _guarded
 from gpcontrol.certification._facts import facts
+from gpcontrol.certification._hostile import HostileRuns
 from gpcontrol.certification._takeovers import Takeovers
 from gpcontrol.controller import Certificate, Controller
 from gpcontrol.errors import Error
@@ -143,6 +144,13 @@ def _takeovers(setup: TrialSetup, certificate: Certificate) -> Takeovers:
     return Takeovers(setup, _steps(certificate.takeovers.get("steps")), _steps(certificate.takeovers.get("wait")))
 
 
+def _hostile(setup: TrialSetup, certificate: Certificate) -> HostileRuns:
+    """Those that the certificate's claim `guarded` is about."""
+    about = certificate.guard or {}
+    steps = arrays.count("The steps of the guard's runs in the certificate", about.get("steps"), most=MAX_STEPS)
+    return HostileRuns(setup, steps, _steps(about.get("wait")), bool(about.get("changes")))
+
+
 def verify(
     controller: Controller,
     teacher: AbstractTeacher,
@@ -173,13 +181,14 @@ def verify(
     risk = arrays.probability("risk", old.risk if risk is None else risk)
     confidence = arrays.probability("confidence", old.confidence if confidence is None else confidence)
     entropy = None if seed is None else [arrays.count("seed", seed, least=0), 2, int(controller.formula.digest, 16)]
-    names = tuple(claim.name for claim in old.claims if claim.name != _accepted.NAME)
+    names = tuple(claim.name for claim in old.claims if claim.name not in (_accepted.NAME, _guarded.NAME))
     risks, doubt, check_doubt = dict.fromkeys(names, risk), 1 - confidence, 0.0
     if old.check_risk is None and check_risk is not None:
         raise Error("This controller has no check, so check_risk has nothing to test. Distil it again to get one.")
     if old.check_risk is not None:
         check_risk = old.check_risk * (risk / old.risk) if check_risk is None else check_risk
         risks[_accepted.NAME], check_doubt = _accepted.stated_check_risk(check_risk) or risk, _accepted.SHARE * doubt
+    guard_doubt = 0.0 if controller.formula.guard is None else _guarded.SHARE * check_doubt
     tolerance = np.array(list(old.tolerance.values()))
     design = _claims.TrialDesign.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
     bounds = [old.watched[name][kind] for kind in _claims.KINDS for name in old.watched]
@@ -201,9 +210,15 @@ def verify(
                 fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
                 tester = _accepted.Tester(_takeovers(setup, old), fresh, solvers, display)
                 allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
-                tested = tester.test(controller.formula, risks[_accepted.NAME], check_doubt, allowed, curtail=False)
+                tested = tester.test(
+                    controller.formula, risks[_accepted.NAME], check_doubt - guard_doubt, allowed, curtail=False
+                )
                 claims = (*claims, tested.claim)
                 about_check = tester.facts(controller.compiled, tested, results.starts, old.steps)
+                if controller.formula.guard is not None:
+                    trials = _guarded.GuardTester([*fresh, 3], solvers, display).trials(_hostile(setup, old), 1)
+                    guarded = trials.test(controller.formula, risk, guard_doubt, _FAILURES_ALLOWED, curtail=False)
+                    claims, risks[_guarded.NAME] = (*claims, guarded.claim), risk
     over = [claim for claim in claims if claim.risk_bound > risks[claim.name]]
     refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risks[c.name]]
     missed = " and ".join(dict.fromkeys(f"{risks[claim.name]:g}" for claim in over))

@@ -24,6 +24,7 @@ MaxExcess = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most cost above the teacher's, as in 0.05.")
 ]
 Fmu = Annotated[bool, typer.Option("--fmu", help="Write NAME.fmu, for co-simulation, in place of the C files.")]
+Guard = Annotated[bool, typer.Option("--guard", help="Also make NAME_guard, to keep another controller safe.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
 
 
@@ -42,6 +43,7 @@ def distill(
     max_solves: MaxSolves = None,
     grace: Grace = None,
     max_excess: MaxExcess = None,
+    guard: Guard = False,
     scheduler: _options.Scheduler = None,
 ) -> None:
     """Fit a small controller to the problem's MPC, certify it, and write its C. Run it again to resume."""
@@ -63,6 +65,7 @@ def distill(
             max_solves=max_solves,
             grace=grace,
             max_excess=max_excess,
+            guard=guard or None,
             **flags,
         )
         options.setdefault("progress", True)

@@ -12,7 +12,7 @@ from gpcontrol.controller import _wording
 from gpcontrol.controller._findings import Claim, Findings
 
 # The fields that format 3 added. A file has them only if they say something, so an older one is saved as it was.
-_LATER = ("missions", "grace", "watched", "max_excess", "takeovers", "trusted_share", "between", "unreachable")
+_LATER = ("missions", "grace", "watched", "max_excess", "takeovers", "trusted_share", "between", "unreachable", "guard")
 
 
 @dataclass(frozen=True)

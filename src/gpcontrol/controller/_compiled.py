@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller._compiled_check import CompiledCheck
+from gpcontrol.controller._compiled_guard import CompiledGuard
 from gpcontrol.controller._entry_points import c_context
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._run import Run
 from gpcontrol.controller._step import step_routine
-from gpcontrol.controller._update import first_state, update_code
+from gpcontrol.controller._update import first_memory, first_state, update_code
 from gpcontrol.errors import Error
 from gpcontrol.loop import UPDATE, UPDATE_FLAGS, CompiledFeedback
 
@@ -64,6 +65,12 @@ class CompiledFormula:
             )
             raise Error(f"This controller {cause}. To get a check, distil its problem again.")
         return CompiledCheck(self.formula, self.formula.check)
+
+    @functools.cached_property
+    def guard(self) -> CompiledGuard:
+        if self.formula.guard is None:
+            raise Error("This controller has no guard. Only one that is certified with guard=True gets one.")
+        return CompiledGuard(self.formula)
 
     def start(self) -> Run:
         return Run(self)
@@ -131,4 +138,12 @@ def read_vectors(content: dict[str, Any], formula: Formula) -> dict[str, Any]:
         codes = [int(code) for code in content["checks"]["codes"]]
         arguments = np.reshape(content["checks"]["arguments"], (len(codes), len(formula.box)))
         vectors["checks"] = {"arguments": arguments.astype(float).tolist(), "codes": codes}
+    if formula.guard is not None:
+        known, inputs = content["guards"], len(formula.rest)
+        numbers = {key: [int(value) for value in known[key]] for key in ("statuses", "interventions")}
+        (count,) = {len(values) for values in numbers.values()} - {0}
+        given = len(formula.interface.states) + len(formula.interface.given)
+        widths = {"cases": len(first_memory(formula)) + given + inputs, "inputs": inputs}
+        tables = {key: np.reshape(known[key], (count, width)).astype(float).tolist() for key, width in widths.items()}
+        vectors["guards"] = tables | numbers
     return vectors

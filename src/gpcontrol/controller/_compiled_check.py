@@ -9,7 +9,7 @@ from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller._check import MOST_STEPS, Check
 from gpcontrol.controller._formula import Formula
-from gpcontrol.controller._look_ahead import look_ahead_routine
+from gpcontrol.controller._look_ahead import LookAhead
 
 _CANDIDATES, _PAIRS, _HALVINGS = 400, 6, 55
 
@@ -20,7 +20,7 @@ class CompiledCheck:
     def __init__(self, formula: Formula, check: Check) -> None:
         self._formula, self.check, precision = formula, check, formula.precision
         self._bounds = check.bounds(precision).astype(precision)
-        real, routine = native.C_TYPES[precision], look_ahead_routine(formula, check, MOST_STEPS)
+        real, routine = native.C_TYPES[precision], LookAhead(formula, check, MOST_STEPS).routine
         binding = native.render(
             "gpcontrol.controller", "check_binding.c.j2", real=real, precision=precision, nx=len(formula.box)
         )

@@ -18,6 +18,7 @@ from gpcontrol.controller._certificate import Certificate
 from gpcontrol.controller._compiled import CompiledFormula, read_vectors
 from gpcontrol.controller._compiled_check import CompiledCheck
 from gpcontrol.controller._formula import VERSION, Formula
+from gpcontrol.controller._guarding import Guarding
 from gpcontrol.controller._run import Run, Values
 from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.errors import Error
@@ -64,6 +65,8 @@ class Controller:
     def compiled(self) -> CompiledFormula:
         compiled = CompiledFormula(self.formula)
         if not compiled.reproduces(self.vectors):
+            raise Error(_OTHER_BITS)
+        if self.formula.guard is not None and not compiled.guard.reproduces(self.vectors["guards"]):
             raise Error(_OTHER_BITS)
         return compiled
 
@@ -152,6 +155,13 @@ class Controller:
         if previous_input is not None:
             run.input = arrays.vector("previous_input", previous_input, self.signature.inputs.names)
         return run
+
+    def guarding(self, policy: Any) -> Guarding:
+        """A controller for `forecast`, in which `policy` proposes each input and `NAME_guard` decides.
+
+        `policy` is anything that `forecast` takes as a controller. With an observer, it reads the estimate.
+        """
+        return Guarding(self.compiled.guard, self.certificate, policy)
 
     def feedback(self) -> Feedback:
         """The certified code, for a closed loop."""

@@ -5,14 +5,18 @@ from typing import Any
 from gpcontrol import expr, native
 from gpcontrol.controller import _update
 from gpcontrol.controller._formula import Formula
+from gpcontrol.controller._guard import Intervention
+from gpcontrol.controller._guard_code import LOOK_AHEADS, GuardCode
 from gpcontrol.controller._look_ahead import check_routine
 from gpcontrol.controller._step import step_routine
 
 
 def entry_points(formula: Formula) -> dict[str, expr.Routine]:
-    """Each routine by its name: "step", "init", "resume", "update", and "check" if the formula has one."""
+    """Each routine by its name: "step", "init", "resume", "update", and "check" and "guard" if the formula has them."""
     routines = [step_routine(formula), *_update.update_code(formula)]
-    return {routine.name: routine for routine in routines + ([check_routine(formula)] if formula.check else [])}
+    routines += [check_routine(formula)] if formula.check else []
+    routines += [GuardCode(formula).guard] if formula.guard else []
+    return {routine.name: routine for routine in routines}
 
 
 def c_context(formula: Formula, name: str) -> dict[str, Any]:
@@ -23,6 +27,8 @@ def c_context(formula: Formula, name: str) -> dict[str, Any]:
         **numbers,
         "formula": formula,
         "name": name,
+        "interventions": Intervention,
+        "look_aheads": LOOK_AHEADS,
         "nx": len(formula.box),
         "nu": len(formula.signature.inputs),
         "narrow": native.render("gpcontrol.controller", "narrow.c.j2", **numbers),

@@ -51,6 +51,9 @@ class Findings:
         takeovers: The trials of `accepted`: the latest step of a takeover, `wait`, and the `steps` that followed it. It
             is None before format 3, where the check was given the true state at a start.
         trusted_share: The measured share of the steps of healthy runs at which the manual's rule trusts the loop.
+        guard: The trials of `guarded`, or None if there is no guard: the `steps` that counted, the most steps to `wait`
+            for the first, and whether missions and loads made `changes`. It also has the guard's least `margins` by
+            limit, and the measured share of hostile proposals that were safe, `passed_share`.
         unchecked: Why the controller has no check, if one was tried.
         reason: Why the controller is not certified.
         feasible_share: The measured share of `start` where the teacher is feasible. The claims cover no more.
@@ -96,6 +99,7 @@ class Findings:
     trusted_share: float | None = None
     between: dict[str, Any] | None = None
     unreachable: str = ""
+    guard: dict[str, Any] | None = None
 
     def claim(self, name: str) -> Claim:
         return {claim.name: claim for claim in self.claims}[name]

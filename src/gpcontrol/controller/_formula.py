@@ -16,6 +16,7 @@ from gpcontrol import expr, storage
 from gpcontrol.arrays import Array
 from gpcontrol.controller._check import Check
 from gpcontrol.controller._constraints import InputConstraints
+from gpcontrol.controller._guard import Guard
 from gpcontrol.controller._ridge import RidgeLaw
 from gpcontrol.controller._surfaces import KernelLaw
 from gpcontrol.plant import Signals, Signature
@@ -58,6 +59,7 @@ class Formula:
         check: The look-ahead on the model, if there is one.
         version: The file format. A formula that was read is saved in the same one.
         resting: For a kernel law, from the parameters to the state and the input at rest. A ridge law holds its own.
+        guard: What lets another controller drive the plant, if that was asked for. It needs the check.
     """
 
     law: KernelLaw | RidgeLaw
@@ -71,6 +73,7 @@ class Formula:
     check: Check | None = None
     version: int = VERSION
     resting: expr.Graph | None = None
+    guard: Guard | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.law, KernelLaw) and self.law.has_matern_points and self.version > 1:
@@ -133,6 +136,7 @@ class Formula:
         (basis,) = (name for name, kind in _LAWS.items() if isinstance(self.law, kind))
         optional = {name: part.to_json() for name in _OPTIONAL if (part := getattr(self, name)) is not None}
         optional |= {} if self.resting is None else {"resting": self.resting}
+        optional |= {} if self.guard is None else {"guard": self.guard.to_json()}
         return content | {"basis": basis, "law": law, "ranges": ranges} | optional
 
     @classmethod
@@ -148,6 +152,7 @@ class Formula:
         limits = np.array([entry["limits"] for entry in content["ranges"]], dtype=float).T
         moves = np.array([entry["moves"] or (-np.inf, np.inf) for entry in content["ranges"]], dtype=float).T
         sizes = [len(signature.parameters)], [len(signature.states) + count]
+        parts = {name: read(content[name], signature) for name, read in _OPTIONAL.items() if name in content}
         formula = cls(
             _LAWS[content["basis"]].from_json(content["law"], signature),
             content["precision"],
@@ -157,7 +162,8 @@ class Formula:
             moves,
             version=version,
             resting=expr.checked_graph(content["resting"], *sizes) if "resting" in content else None,
-            **{name: read(content[name], signature) for name, read in _OPTIONAL.items() if name in content},
+            guard=Guard.from_json(content["guard"], parts.get("check")) if "guard" in content else None,
+            **parts,
         )
         if formula.box.names != signature.arguments.names or formula.rest.shape != (count,):
             raise ValueError("its parts disagree about the signals")

@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from gpcontrol import arrays, native
 from gpcontrol.arrays import Array
+from gpcontrol.controller._compiled_guard import CompiledGuard
 from gpcontrol.controller._formula import Formula
-from gpcontrol.controller._update import first_state
+from gpcontrol.controller._guard import Intervention
+from gpcontrol.controller._update import first_memory
 from gpcontrol.errors import Error
 
 Values = ArrayLike | Mapping[str, ArrayLike]
@@ -23,6 +25,9 @@ class Compiled(Protocol):
 
     formula: Formula
     library: native.Library
+
+    @property
+    def guard(self) -> CompiledGuard: ...
 
 
 class Run:
@@ -38,7 +43,7 @@ class Run:
     def __init__(self, compiled: Compiled) -> None:
         formula, self._compiled, self._library = compiled.formula, compiled, compiled.library
         self._signals, self._arguments = formula.interface, len(formula.box)
-        self.memory = np.concatenate(first_state(formula))
+        self.memory = first_memory(formula)
         self.status = 0
         # Making a pointer costs more than an update, so each call copies through the same arrays.
         self._names = self._signals.states.names, self._signals.given.names
@@ -69,6 +74,28 @@ class Run:
             parameters[:] = _values("The parameters", () if p is None else p, self._names[1])
         self.status = library.lib.update(library.ffi.NULL, library.pointer(self.memory), *self._pointers)
         return u.copy()
+
+    def guard(self, y: Values, wanted: Values, p: Values | None = None) -> Array:
+        """One `NAME_guard`, in place of an update: the input `wanted` if that is safe, and otherwise a safe one.
+
+        The C rounds `wanted` to the controller's precision, and judges that. An input that is passed is returned as it
+        was given.
+        """
+        guard, given = self._compiled.guard, () if p is None else self._signals.read("The parameters", p, given=True)
+        readings, parameters = (
+            _values("The readings", y, self._names[0]),
+            _values("The parameters", given, self._names[1]),
+        )
+        proposal = np.array(_values("The input wanted", wanted, self._signals.inputs.names))
+        u, self.status = guard.period(self.memory, np.array(readings), np.array(parameters), proposal)
+        if not self.intervened and not self._signals.inputs.contains(proposal):  # Rounding brought it inside.
+            self.memory[-1] = Intervention.CLAMPED
+        return u if self.intervened else proposal
+
+    @property
+    def intervened(self) -> Intervention:
+        """What the last `guard` did. It is false only if the input wanted was passed as it was."""
+        return Intervention(0 if self._compiled.formula.guard is None else int(self.memory[-1]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self._compiled,), {"memory": self.memory.copy(), "status": self.status}

@@ -56,6 +56,11 @@ def first_state(formula: Formula) -> State:
     return State(*(part.astype(formula.precision).astype(float) for part in parts))
 
 
+def first_memory(formula: Formula) -> Array:
+    """The same as one vector. With a guard, the share and the intervention follow."""
+    return np.concatenate([*first_state(formula), [] if formula.guard is None else [1.0, 0.0]])
+
+
 def state_record(formula: Formula) -> Record:
     first = first_state(formula)
     fields = {
@@ -63,6 +68,9 @@ def state_record(formula: Formula) -> Record:
         "input": Field(len(first.input), "The last input. If the plant got another, write that here."),
         "memory": Field(len(first.memory), "Private."),
     }
+    if formula.guard is not None:
+        fields["share"] = Field((), "The guard's last input, from the law's (0) to the one wanted (1).")
+        fields["intervened"] = Field((), "What the guard did last. It is 0 if it passed the input wanted.", "int")
     return Record("state", fields)
 
 
@@ -95,6 +103,9 @@ def _written(formula: Formula) -> UpdateCode:
     state = init.record("s", record)
     for name, values in first_state(formula)._asdict().items():
         state[name][:] = expr.table(f"first_{name}", values)
+    if formula.guard is not None:
+        state.number("share").set(1.0)
+        state.number("intervened").set(0)
 
     resume = Routine("resume")
     state, u, acting = resume.record("s", record), resume.input("u", inputs), resume.local("acting", inputs)

@@ -116,6 +116,8 @@ def _claim(c: Findings, claim: Claim) -> str:
         chance = f"a probability that is not bounded ({seen if claim.trials else 'untested'})"
     else:
         chance = f"probability at most {_up(claim.risk_bound, 3)} ({seen})"
+    if claim.name == "guarded":
+        return _guarded(c, chance)
     return f"{claim.name}: {_event(c, claim.name)} with {chance}.{_acceptance(c) if claim.name == 'accepted' else ''}"
 
 
@@ -161,6 +163,33 @@ def _takeover(c: Findings) -> str:
     )
 
 
+def _guarded(c: Findings, chance: str) -> str:
+    assert c.guard is not None
+    steps, wait, changes = (c.guard[name] for name in ("steps", "wait", "changes"))
+    starts = "at the teacher's starts" if changes else "from the teacher's starts to anywhere within the limits"
+    first = f", at one of its first {wait + 1:,} steps and with a status below 2" if wait else ""
+    limits = ["anything about other pilots, such as one that knows the plant better than the model does"]
+    if changes:
+        moved = " Missions went on and loads stepped as in the controller's own runs."
+    elif c.has_parameters or c.model:
+        moved = " Parameters did as their first preview said, if they had one, and otherwise stood still."
+        limits.append("anything about a parameter or a load that changes unannounced")
+    else:
+        moved = ""
+    limits += [
+        f"anything after those {steps:,} steps, so over a longer time the risk adds up",
+        "anything if the guard is started at a state that the check refuses",
+        "that the plant reaches any goal",
+    ]
+    return (
+        "guarded: Hostile pilots drove the plant through the guard. In equal shares they proposed bang-bang inputs, "
+        "pushed at one limit, aimed the law beyond a limit, searched for the worst input that is passed, and proposed "
+        f"erratic inputs. The plant started {starts}, and a run counted once the check accepted it{first}.{moved} "
+        f"Such a run breaks a constraint within {steps:,} steps with {chance}. The guard found "
+        f"{_percent(c.guard['passed_share'])} of those proposals safe. Not promised of the guard: {'; '.join(limits)}."
+    )
+
+
 def _acceptance(c: Findings) -> str:
     asked = ", when it was given their true state and parameters and not an estimate" if c.model else ""
     words = f" The check accepted {_percent(c.accepted_share or 0)} of the feasible starts that were tried{asked}."
@@ -171,6 +200,7 @@ def _acceptance(c: Findings) -> str:
 
 def _failed_solves(c: Findings) -> str:
     but = " but accepted, which needs no solves" if c.check_risk else ""
+    but = " but accepted and guarded, which need no solves" if c.guard else but
     words = f"The teacher failed on {c.failed_solves:,} trial(s), which count as failures of each claim{but}."
     return words if c.failed_solves else ""
 

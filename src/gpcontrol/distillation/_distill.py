@@ -58,6 +58,7 @@ def distill(
     steps: int | None = None,
     grace: int | None = None,
     max_excess: float | None = None,
+    guard: bool = False,
     whole_run: bool = False,
     training_solves: int | None = None,
     workers: int | None = None,
@@ -87,6 +88,9 @@ def distill(
         grace: For how many steps in a row a mission may be outside the goal, and how many first steps the watched
             figures leave out. By default training chooses it for missions with a goal, and otherwise it is 0.
         max_excess: The share by which the measured cost may exceed the teacher's, such as 0.05. By default any may.
+        guard: Also make `NAME_guard`, which keeps the plant within its limits while another controller drives it, and
+            test the claim `guarded` at `risk`. The law is then trained from anywhere within the limits, so "auto" is
+            "runs" unless you stated a tolerance or pass an option of "inputs".
         whole_run: Also claim that the error stays within the tolerance at every step of a run. Each step costs a solve.
         training_solves: For "inputs" with no tolerance: how many solves to fit on, 2,500 by default. The controller is
             then measured once, and returned whether or not it meets `risk`.
@@ -116,6 +120,7 @@ def distill(
         steps=steps,
         grace=grace,
         max_excess=max_excess,
+        guard=guard,
         whole_run=whole_run,
         training_solves=training_solves,
     )
@@ -186,7 +191,7 @@ def _concluding(
     """Count the attempts of this run, and hand over the best when the solves run out, or the user's patience does."""
     # A teacher with no key is told by its first answers. Taken for another, it is only tested more strictly.
     problem = labeller.key or (dict(setup.teacher.statement), pool.inputs[:_TELLING_ANSWERS])
-    key = storage.digest(problem, setup.teacher.goal, setup.key, vars(options.request), repr(options.kernel))
+    key = storage.digest(problem, setup.teacher.goal, setup.key, options.request.key, repr(options.kernel))
     with closing(Ledger(storage.cache_folder() / "attempts.sqlite" if cache else None, key)) as ledger:
         attempts = Attempts(options.request, setup, labeller, pool, ledger)
         verdict = Verdict(attempts, options.check_risk)

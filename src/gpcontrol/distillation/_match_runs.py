@@ -43,6 +43,7 @@ def certify(attempts: Attempts, verdict: Verdict, starts: Array, plans: Array, *
             most_units=most_units,
             report=functools.partial(_report, attempts),
             max_excess=request.max_excess,
+            everywhere=request.guard,
             spread=threads.map if labeller.workers.count > 1 else map,
         )
         return _certify(attempts, verdict, trainer)

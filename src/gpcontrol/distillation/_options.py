@@ -64,12 +64,17 @@ class Options:
         steps: int | None,
         grace: int | None,
         max_excess: float | None,
+        guard: bool,
         whole_run: bool,
         training_solves: int | None,
     ) -> Options:
         check_teacher(teacher)
         given = {"kernel": kernel is not None, "whole_run": whole_run, "training_solves": training_solves is not None}
+        if not isinstance(guard, bool | np.bool_):
+            raise Error(f"guard must be True or False, not {guard!r}. Pass your own controller to controller.guarding.")
         first, *fallback = _matches(teacher, match, [name for name in given if given[name]])
+        if guard and fallback:  # A law that is fitted to inputs knows only the start box.
+            first, fallback = fallback[0], []
         request = Request(
             arrays.probability("risk", risk),
             arrays.probability("confidence", confidence),
@@ -78,6 +83,7 @@ class Options:
             ("error", "closed_loop", *["whole_run"] * bool(whole_run), *watched_claims(teacher.watched)),
             first,
             None if max_excess is None else arrays.positive("max_excess", max_excess),
+            bool(guard),
         )
         fewest = network.FEWEST_UNITS if first == "runs" else 1
         max_points = arrays.count("max_points", max_points, least=fewest, most=MAX_POINTS)

@@ -18,7 +18,7 @@ def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, An
     entries, precision = entry_points(formula), formula.precision
     shared = {"certificate": certificate, "verdict": certificate.partition("\n")[0], **vectors}
     # Whatever needs the plant's model has a file of its own, so that the step needs no other.
-    alone = [r for entry, r in entries.items() if entry == "step" or (entry != "check" and formula.observer is None)]
+    alone = [entries[entry] for entry in ("step", *(("init", "resume", "update") if formula.observer is None else ()))]
     modelled = [routine for routine in entries.values() if routine not in alone]
     opening = rendered("opening.c.j2", formula, name, **shared)
     files = {

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from gpcontrol import native, storage
-from gpcontrol.controller import Formula
+from gpcontrol.controller import Formula, Intervention
 from gpcontrol.export._c_files import rendered
 from gpcontrol.export._footprint import firmware
 from gpcontrol.plant import Signals
@@ -45,7 +45,7 @@ class _Layout:
     def __init__(self, formula: Formula) -> None:
         signals = formula.interface
         self.delay = 0 if formula.observer is None else formula.observer.delay
-        inputs = signals.inputs.names
+        inputs, guarded = signals.inputs.names, formula.guard is not None
         later = f"The input that was sent {self.delay} period(s) ago, for a plant with no delay of its own"
 
         def taken(box: Signals, description: str, prefix: str = "") -> list[_Variable]:
@@ -58,6 +58,7 @@ class _Layout:
             "readings": taken(signals.states, "A reading"),
             "parameters": taken(signals.given, "A parameter of the plant"),
             "applied": taken(signals.inputs, "What the plant was sent in the last period, if overridden", "applied "),
+            "wanted": taken(signals.inputs, "What another controller asks the guard for", "wanted ") * guarded,
             "period": [_Variable("period", "parameter", "The plant's dt, in the master's unit of time", signals.dt)],
             "sent": [_Variable(name, "output", "An input for the plant", is_signal=True) for name in inputs],
             "delayed": [_Variable(f"delayed {name}", "output", later) for name in inputs if self.delay],
@@ -70,6 +71,10 @@ class _Layout:
             codes = "; ".join(f"{code}: {words}" for code, words in enumerate(formula.check.verdicts.values()))
             self.integers.append(_Variable("check", "output", codes))
         self.booleans = [_Variable("overridden", "input", "Whether something else drives the plant", "false")]
+        if guarded:
+            codes = "; ".join(f"{code.value}: {code.meaning}" for code in Intervention)
+            self.integers.append(_Variable("intervened", "output", codes))
+            self.booleans.append(_Variable("guarded", "input", "Whether the guard runs, and not the law alone", "true"))
 
 
 def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) -> bytes:

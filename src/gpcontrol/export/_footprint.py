@@ -8,7 +8,7 @@ from gpcontrol import expr, native
 from gpcontrol.controller import Formula, entry_points
 from gpcontrol.errors import Error
 
-_CALLS = ("step", "update", "check")
+_CALLS = ("step", "update", "check", "guard")
 # Of a section of an ELF file: the flag that it is loaded, and the type of one that has no bytes of its own.
 _LOADED, _NO_BYTES = 2, 8
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import casadi as ca
 import numpy as np
@@ -26,7 +27,7 @@ from gpcontrol.learning._calls import Call, function
 from gpcontrol.learning._regulator import ARGUMENT, Regulator, Target, arguments_of
 from gpcontrol.loop import Feedback, recursive_feedback
 from gpcontrol.model import UncertainPlant
-from gpcontrol.plant import Plant
+from gpcontrol.plant import Plant, Signature
 
 _REDUNDANT = 1e-6
 
@@ -77,8 +78,8 @@ class LearningLQR:
     def __init__(self, model: UncertainPlant, *, Q: ArrayLike, R: ArrayLike, target: Target = None) -> None:
         belief = belief_of(model)
         self.regulator = Regulator(belief.plant, Q, R, target)
-        self.signature = self.regulator.signature
-        self.recursion, self.memory = _learning_recursion(self.regulator, belief)
+        self.signature, self._belief = self.regulator.signature, belief
+        self.recursion, self.memory = _learning_recursion(self.regulator, belief, self.signature, hears=False)
 
     def start(self, rng: np.random.Generator | None = None) -> Callable[[ArrayLike], Array]:
         """A fresh run: a function from the argument to the input, to be called once per step."""
@@ -92,6 +93,19 @@ class LearningLQR:
 
     def feedback(self) -> Feedback:
         return recursive_feedback(self.signature, self.recursion, self.memory)
+
+    def hearing_inputs(self) -> LearningLQR:
+        """The same controller, for a plant that may get another input than it asks for, as behind a guard.
+
+        Its argument ends with the inputs that the plant really got last, and it learns from those.
+        """
+        hearing = copy.copy(self)
+        hearing.signature = replace(self.signature, previous=True)
+        hearing.recursion, hearing.memory = _learning_recursion(
+            self.regulator, self._belief, hearing.signature, hears=True
+        )
+        hearing.memory[0] = self.memory[0]
+        return hearing
 
     def without_learning(self) -> LearningLQR:
         """The same controller, but one that never adds to its model."""
@@ -154,16 +168,23 @@ def _candidates(regulator: Regulator, kernel: Kernel) -> Array:
     return np.vstack([around, regulator.rests(settings)])
 
 
-def _learning_recursion(regulator: Regulator, belief: Belief) -> tuple[ca.Function, Array]:
-    """The function `(memory, argument) -> (input, next memory)`, and the first memory, which begins with "learn?"."""
+def _learning_recursion(
+    regulator: Regulator, belief: Belief, signature: Signature, *, hears: bool
+) -> tuple[ca.Function, Array]:
+    """The function `(memory, argument) -> (input, next memory)`, and the first memory, which begins with "learn?".
+
+    One that `hears` keeps the last parameters in place of the state that it expects, which depends on the input heard.
+    """
     n, size = len(belief.noise), len(regulator.box)
-    argument, x, p, previous = arguments_of(regulator.signature)
+    argument, x, p, previous = arguments_of(signature)
     learns, started = ca.SX.sym("learns"), ca.SX.sym("started")
-    last, expected, rest = ca.SX.sym("last", size), ca.SX.sym("expected", n), ca.SX.sym("rest", size)
+    last, kept, rest = ca.SX.sym("last", size), ca.SX.sym("kept", p.numel() if hears else n), ca.SX.sym("rest", size)
+    visited = ca.vertcat(last[:n], previous) if hears else last
+    expected = regulator.known(visited, kept) if hears else kept
     cost = ca.SX.sym("cost", n, n)
     residuals = {state: _Residual(kernel, _candidates(regulator, kernel)) for state, kernel in belief.kernels.items()}
     learnt = {
-        state: residual.updated(last, x[state] - expected[state], belief.noise[state], learns * started)
+        state: residual.updated(visited, x[state] - expected[state], belief.noise[state], learns * started)
         for state, residual in residuals.items()
     }
 
@@ -183,9 +204,15 @@ def _learning_recursion(regulator: Regulator, belief: Belief) -> tuple[ca.Functi
     u = regulator.saturated(regulator.input_at(x, next_rest, gain), previous)
     z = ca.vertcat(x, u)
 
-    memory = [learns, started, last, expected, rest, ca.vec(cost)]
-    following = [learns, 1, z, regulator.known(z, p), next_rest, ca.vec(next_cost)]
-    first = [np.array([1.0, 0.0]), regulator.rest, np.zeros(n), regulator.rest, regulator.P.ravel()]
+    memory = [learns, started, last, kept, rest, ca.vec(cost)]
+    following = [learns, 1, z, p if hears else regulator.known(z, p), next_rest, ca.vec(next_cost)]
+    first = [
+        np.array([1.0, 0.0]),
+        regulator.rest,
+        regulator.parameters.centre if hears else np.zeros(n),
+        regulator.rest,
+        regulator.P.ravel(),
+    ]
     for state, residual in residuals.items():
         memory += [residual.weights, residual.doubt.nz[:]]
         following += learnt[state]

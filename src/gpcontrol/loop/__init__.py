@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from gpcontrol import lazy
-from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback, Feedback, PythonFeedback
+from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback, Feedback, PythonFeedback, Wrapper
 
 if TYPE_CHECKING:
     from gpcontrol.loop._adapters import feedback_of, is_sequence, recursive_feedback

@@ -16,7 +16,7 @@ from gpcontrol import arrays, expr
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop._isolation import fresh_copy, snapshot, takes_parameters, traced_if_pure
-from gpcontrol.loop._protocol import UPDATE, CompiledFeedback, Feedback, PythonFeedback
+from gpcontrol.loop._protocol import UPDATE, CompiledFeedback, Feedback, PythonFeedback, Wrapper
 from gpcontrol.loop._scenario import Scenario
 from gpcontrol.plant import Plant, Signals, Signature
 
@@ -39,6 +39,8 @@ def feedback_of(controller: Any, plant: Plant, scenario: Scenario, *, raw: bool 
     signature = Signature(plant.dt, plant.outputs if raw else plant.states, _NO_SIGNALS, plant.inputs, previous=False)
     if isinstance(controller, type):
         raise Error(f"The controller is the class {controller.__name__}. Pass an instance of it.")
+    if isinstance(controller, Wrapper):
+        return controller.around(feedback_of(controller.inner, plant, scenario, raw=raw))
     if (control := sys.modules.get("control")) and isinstance(controller, getattr(control, "InputOutputSystem", ())):
         reads = plant.outputs if _reads_outputs(controller, plant) else signature.states
         return _system(controller, control, replace(signature, states=reads, parameters=_parameters(plant, scenario)))

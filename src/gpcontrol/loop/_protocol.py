@@ -7,8 +7,10 @@ each have the method `feedback()`, and `_adapters` makes one of everything else.
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -52,3 +54,13 @@ class PythonFeedback:
 
 
 Feedback = CompiledFeedback | PythonFeedback
+
+
+class Wrapper(abc.ABC):
+    """A controller that is built around an `inner` one, which may be anything that users pass as a controller."""
+
+    inner: Any
+
+    @abc.abstractmethod
+    def around(self, feedback: Feedback) -> Feedback:
+        """The whole, from the inner controller's feedback."""

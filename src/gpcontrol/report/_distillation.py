@@ -39,6 +39,10 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
     if evidence.results is not None and np.isfinite(evidence.results.errors).any():
         caption = "The error on the fresh states of the test, and how often it exceeds each size."
         sections.append(section("Error", picture(plots.errors(controller, evidence.results), caption)))
+    if certificate.guard is not None:
+        caption = "How far inside each limit the guard aims to keep the plant, at the least, in that limit's units."
+        margins = [(limit, f"{margin:.3g}") for limit, margin in certificate.guard["margins"].items()]
+        sections.append(section("The guard", caption, table(["Limit", "Margin"], margins)))
     sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
     if evidence.teacher.conditions:
         rows = [
