@@ -173,7 +173,7 @@ def _armax(table: Array, values: Array, order: int, iterations: int) -> float:
 def _weights(terms: Array, values: Array) -> Array:
     """Of the `terms` `(k, rows)` in a regression of the `values`."""
     products = terms @ terms.T
-    return np.linalg.solve(products + np.diag(1e-11 * np.diag(products) + 1e-14), terms @ values)
+    return np.asarray(np.linalg.solve(products + np.diag(1e-11 * np.diag(products) + 1e-14), terms @ values))
 
 
 def _stable(polynomial: Array) -> Array:

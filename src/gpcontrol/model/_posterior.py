@@ -149,7 +149,7 @@ class FittedPosterior:
         # What the other effects shared with a load, they keep as their own.
         others = np.flatnonzero(own.any(axis=1))
         root = np.zeros_like(own)
-        root[np.ix_(others, others)] = np.linalg.qr(own[others].T, mode="r").T
+        root[np.ix_(others, others)] = np.linalg.qr(own[others].T).R.T
         root[columns, columns] = spread
         return replace(self, mean=mean, factor=factor, spread=root) if values else self
 
