@@ -1,5 +1,8 @@
 """Models from inputs and outputs alone."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from identification.rigs import BLACK_BOX, LAG, SPRING
@@ -115,3 +118,11 @@ def test_a_model_with_lags_is_saved_whole_and_takes_logs_read_for_either_plant(s
 def test_bad_lags_are_refused(lags, message):
     with pytest.raises(gpc.Error, match=message):
         LAG.model.fit(LAG.logs(0, runs=1), lags=lags)
+
+
+def test_a_needless_lag_that_makes_the_fit_run_away_is_dropped():
+    """The regressions give this rig one past value too many, and the fit puts its pole at 1.4."""
+    rigs = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_rigs.py"))
+    result = rigs["trial"](1_000_051, *rigs["fitted"](1_000_051))
+    assert result.coverage > 0.95
+    assert result.error < 1.2

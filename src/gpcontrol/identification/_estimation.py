@@ -88,6 +88,16 @@ def _best_form(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -
     for lags in longer if best[1].patterned else ():
         with contextlib.suppress(*BREAKDOWNS):
             best = other if (other := fitted(lags))[1].beats(best[1]) else best
+    # One step's errors hardly tell a needless pole from its unstable mirror image. Running free does.
+    while settings.lags is None and best[1].error(0) > 1 and set(best[0].model.lags) & set(model.own_states):
+        fewer = {name: count - (name in model.own_states) for name, count in best[0].model.lags.items()}
+        try:
+            other = fitted({name: count for name, count in fewer.items() if count})
+        except BREAKDOWNS:
+            break
+        if not other[1].beats(best[1]):
+            break
+        best = other
     return best
 
 
