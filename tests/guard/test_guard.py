@@ -99,6 +99,16 @@ def test_previews_parameters_rate_limits_and_constraints_are_kept(tracking):
     assert kinds == {Intervention.PASSED, Intervention.CLAMPED, Intervention.CHANGED}
 
 
+def test_a_change_is_near_the_least_one(tracking):
+    """Leaning on a + b = 1.2, the least change takes as much from each input, and leaves the motion along the wall."""
+    run, x = tracking[1].start(), np.array([0.5, 0.5])
+    for _ in range(12):
+        u = run.guard(x, [0.6, 1.0], {"target": 0, "wind": 0})
+        x = x + 0.1 * u
+    assert run.intervened == Intervention.CHANGED
+    assert u == pytest.approx([-0.2, 0.2], abs=0.1)
+
+
 def test_a_guard_with_a_rate_limit_and_a_preview_is_saved_and_exported(tracking, tmp_path):
     tracking[1].save(tmp_path / "tracking.gpc")
     loaded = gpc.load(tmp_path / "tracking.gpc")

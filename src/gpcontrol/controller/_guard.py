@@ -1,8 +1,8 @@
 """The guard: the update for a plant that something else drives, such as a pilot, a PID or a learnt policy.
 
 That other controller *proposes* an input. The guard steps the model with it, and looks ahead from there as the check
-does. If the law could still keep every limit, the proposal is *safe*, and is passed. Otherwise the plant gets an input
-between the proposal and the law's.
+does. If the law could still keep every limit, the proposal is *safe*, and is passed. Otherwise the plant gets a safe
+input near the proposal, or else the law's.
 
 A proposal may hold the plant at the very edge of what is safe, where rounding or noise would push it out. So the
 guard's margins are wider than the check's, from the first step on.
@@ -37,7 +37,7 @@ class Intervention(enum.IntEnum):
         return (
             "u is wanted, bit for bit",
             "u is wanted, held within the input's limits, rate limits and constraints",
-            "wanted was not safe, and u lies between it and the law's input",
+            "wanted was not safe, and u is a safe input near it, or else the law's",
             "wanted was not finite, and u is the law's input",
             "the check refuses the present state. u is the law's input, and may not save the plant",
             "the status is 2 or more. u is the law's input, and may not save the plant",

@@ -1,10 +1,12 @@
 """`NAME_guard` as routines: the update, the check, and a search for a safe input near the proposal.
 
-The search is along the line from the law's input to the proposal, and a point on it is a *share* of the way. Every
-input that it gives is either the law's, or was itself found safe. Nothing rests on the safe shares being an interval.
+The search is along the line from the law's input to an *aim*, and a point on it is a *share* of the way. With one input
+the aim is the proposal. With several it is a guess at the nearest safe input, so that those which do no harm are left
+alone. Every input that the guard gives is either the law's, or was itself found safe. Nothing rests on that guess, nor
+on the safe shares being an interval.
 
 The greatest share that is safe for one period would bounce the plant off a limit, and chatter between pushing and
-braking. So the search is for an input that could be held for a few periods, which brings the plant to rest there.
+braking. So the search is for an input that could be held for two periods, which brings the plant to rest there.
 """
 
 import numpy as np
@@ -14,17 +16,18 @@ from gpcontrol.controller._check import STAGES
 from gpcontrol.controller._formula import Formula
 from gpcontrol.controller._guard import Intervention
 from gpcontrol.controller._look_ahead import LookAhead
+from gpcontrol.controller._nearest_safe import nearest_routine
 from gpcontrol.controller._step import StepCode
 from gpcontrol.controller._update import state_record, update_code
 from gpcontrol.expr import Members, Routine, Term, Variable, View, where
 
 # The periods for which a changed input must be safe to hold. More steadies it under noise, and changes it more.
-_HELD = 3
+_HELD = 2
 # Each halving of the shares costs a look-ahead.
-_HALVINGS = 6
+_HALVINGS = 5
 
 LOOK_AHEADS = 3 + _HALVINGS
-"""The most in one call: from the present state, for the proposal, for each halving, and for the input found."""
+"""The most whole ones in a call: for the present state, the proposal, each halving, and the input found."""
 
 
 class GuardCode:
@@ -133,13 +136,17 @@ class GuardCode:
 
     def _search(self, r: Routine, question: tuple[View, View, View, View, Term], u: View, share: Variable) -> None:
         """Move `u` from the law's input towards the unsafe one of the `question`, which are the arguments of `safe`."""
-        trial, target, found = question[2], r.local("target", len(u)), r.local("found", len(u))
-        target[:], found[:] = trial, u
-        step = r.variable("step", 1.0)
+        x, previous, trial, bounds, _ = question
+        aim, found = r.local("aim", len(u)), r.local("found", len(u))
+        if len(u) > 1:
+            r.call(nearest_routine(self._formula, self.foresee, _HELD), x, bounds, previous, trial, aim)
+        else:
+            aim[:] = trial
+        found[:], step = u, r.variable("step", 1.0)
         for _ in r.loop(_HALVINGS):
             step *= 0.5
             for i in r.loop(len(u)):
-                trial[i] = u[i] + (share + step) * (target[i] - u[i])
+                trial[i] = u[i] + (share + step) * (aim[i] - u[i])
             with r.when(r.result_of("lasting", self.safe, *question, _HELD)):
                 share += step
                 found[:] = trial

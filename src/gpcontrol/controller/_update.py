@@ -69,7 +69,7 @@ def state_record(formula: Formula) -> Record:
         "memory": Field(len(first.memory), "Private."),
     }
     if formula.guard is not None:
-        fields["share"] = Field((), "The guard's last input, from the law's (0) to the one wanted (1).")
+        fields["share"] = Field((), "0 if the guard's last input was the law's, 1 if it was wanted, or between.")
         fields["intervened"] = Field((), "What the guard did last. It is 0 if it passed the input wanted.", "int")
     return Record("state", fields)
 
