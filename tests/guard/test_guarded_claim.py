@@ -88,3 +88,24 @@ def test_a_guard_that_fails_its_test_is_not_certified(cart, noisy_model, noisy, 
     certificate = caught.value.controller.certificate
     assert not certificate.certified
     assert certificate.claim("guarded").risk_bound > 0.02
+
+
+@pytest.mark.parametrize(("nearest", "covered"), [(0.8, True), (0.1, False)])
+def test_a_wall_that_jumps_unannounced_is_covered_if_that_leaves_room(nearest, covered):
+    plant = gpc.Plant(
+        lambda x, u, p: x + 0.1 * u,
+        dt=0.1,
+        states={"x": (-2, 2)},
+        inputs={"v": (-2, 2)},
+        parameters={"wall": (nearest, 1)},
+        constraints=lambda x, u, p: [x[0] - p[0]],
+    )
+
+    def walls(rng, n):
+        return {"wall": rng.uniform(nearest, 1, (n, 5)).repeat(20, axis=1)}
+
+    mpc = gpc.MPC(plant, horizon=8, Q=[10], R=[1], margin=0.01, start={"x": (-0.5, 0)}, missions=walls)
+    certificate = gpc.distill(mpc, guard=True, risk=0.05, confidence=0.9, workers=1).certificate
+    assert certificate.guard["changes"] == covered
+    assert (certificate.guard["margins"]["constraint 0"] > 0.15) == covered
+    assert ("a parameter or a load that changes unannounced" in str(certificate)) != covered
