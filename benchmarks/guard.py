@@ -180,7 +180,7 @@ def measure():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="NAME[=FILE.gpc]", help=f"some of {', '.join(EXAMPLES)}")
     parser.add_argument("--runs", type=int, default=10_000, help="of the outside simulation")
-    parser.add_argument("--filtered", type=int, default=6, help="runs on which the safety filter is asked too")
+    parser.add_argument("--filtered", type=int, default=5, help="runs on which the safety filter is asked too")
     options, claims, peers, costs = parser.parse_args(), [], [], []
     for name, _, stored in (word.partition("=") for word in options.rows or EXAMPLES):
         if stored:
