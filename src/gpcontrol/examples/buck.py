@@ -1,4 +1,4 @@
-"""A buck converter at 20 kHz whose duty acts one sample late, with an unknown load and supply."""
+"""A buck converter at 20 kHz whose duty acts one sample late, with an unknown supply and a load that steps."""
 
 import gpcontrol as gpc
 
@@ -18,7 +18,8 @@ model = gpc.UncertainPlant(
     converter(i=(-1, 2.5), v=(-5, 32)),
     noise_std=0.002,
     measurement_std={"i": 0.01, "v": 0.02},
-    unknown=["load", "supply"],
+    unknown=["supply"],
+    loads={"load": (0, 1.5)},
 )
 mpc = gpc.MPC(
     converter(i=(-0.75, 2.2), v=(-4.5, 31)),
