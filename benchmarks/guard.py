@@ -31,7 +31,7 @@ def runge_kutta(slope, x, h, substeps):
     return x
 
 
-class World:
+class Trials:
     """Some runs of an example's equations, which are integrated here. `buck` has its noise, delay and unknowns."""
 
     def __init__(self, name, rng, count):
@@ -128,8 +128,8 @@ def simulated(name, controller, library, runs):
     """Starts are drawn until so many runs have counted."""
     rng, counted, broke = np.random.default_rng(1), 0, 0
     while counted < runs:
-        world = World(name, rng, min(runs - counted + 50, 2000))
-        flights = world.fly(library, controller, world.pilots(1.5, rough=True), STEPS)
+        trials = Trials(name, rng, min(runs - counted + 50, 2000))
+        flights = trials.fly(library, controller, trials.pilots(1.5, rough=True), STEPS)
         counted, broke = counted + flights.counted.sum(), broke + flights.broke.sum()
     return f"{broke} of {counted:,}"
 
@@ -137,21 +137,21 @@ def simulated(name, controller, library, runs):
 def filtered(name, controller, library, runs):
     """The filter flies the same pilots from the same starts, and is also asked about each step of the guard's runs."""
     for where, reach in (("inside", 0.9), ("outside", 1.5)):
-        world = World(name, np.random.default_rng(2), 5 * runs)
-        pilot, peer, radius = world.pilots(reach, rough=False), SafetyFilter(world.mpc), world.plant.inputs.radius
-        flights = world.fly(library, controller, pilot, FILTERED_STEPS, keep=True)
+        trials = Trials(name, np.random.default_rng(2), 5 * runs)
+        pilot, peer, radius = trials.pilots(reach, rough=False), SafetyFilter(trials.mpc), trials.plant.inputs.radius
+        flights = trials.fly(library, controller, pilot, FILTERED_STEPS, keep=True)
         same, own = [], []
         for row in np.flatnonzero(flights.counted)[:runs]:
             for y, wanted, u, _ in flights.record:
                 if (theirs := peer(y[row].astype(float), wanted[row].astype(float))) is not None:
                     same.append([np.linalg.norm((each - wanted[row]) / radius) for each in (u[row], theirs)])
-            x = world.x[[row]]
+            x = trials.x[[row]]
             for t in range(FILTERED_STEPS):
                 wanted = pilot(t, x)[row]
                 if (theirs := peer(x[0], wanted)) is None:
                     break
                 own.append(np.linalg.norm((theirs - wanted) / radius))
-                x = world.step(x, theirs[None])
+                x = trials.step(x, theirs[None])
         ours, theirs = np.transpose(same)
         yield [
             f"`{name}`",
@@ -165,8 +165,8 @@ def filtered(name, controller, library, runs):
 
 
 def on_the_board(name, controller, library, folder):
-    world = World(name, np.random.default_rng(3), 20)
-    flights = world.fly(library, controller, world.pilots(1.5, rough=False), FILTERED_STEPS, keep=True)
+    trials = Trials(name, np.random.default_rng(3), 20)
+    flights = trials.fly(library, controller, trials.pilots(1.5, rough=False), FILTERED_STEPS, keep=True)
     row = np.flatnonzero(flights.counted)[0]
     y, wanted, u, _ = (np.array(each)[:, row] for each in zip(*flights.record, strict=True))
     board = cortex_m4.run(controller, np.hstack([y, wanted]), folder, "guard")

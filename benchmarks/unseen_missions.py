@@ -6,12 +6,12 @@ import sys
 import command
 from figures import Table, main
 
-PREVIEWED, JUMPING = ["crane", "water_tower", "suspension"], ["servo_jumps", "motor_jumps", "buck_load_steps"]
+PREVIEWED, JUMPING = ["crane", "water_tower", "suspension"], ["servo_jumps", "motor_jumps", "buck"]
 COLUMNS = ["", "Arguments", "Certified", "Cost over the MPC's", "Watched: mean, worst", "Grace", "Time", "Memory"]
 
 
 def measure():
-    problems, rows = {name: command.problem(name) for name in PREVIEWED + JUMPING}, []
+    problems, rows = {name: command.problem(name) for name in PREVIEWED + JUMPING} | {"buck": "buck"}, []
     for name, label, run in command.asked(argparse.ArgumentParser(description=__doc__), problems, seeds=1)[1]:
         cells = [f"`{name}`, {label}", len(run.controller.formula.box), run.verdict, run.excess, run.watched]
         rows.append((name, cells := [*cells, run.controller.certificate.grace or 0, *run.spent]))

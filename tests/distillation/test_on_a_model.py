@@ -160,7 +160,7 @@ def test_each_run_has_its_own_conditions_and_the_plant_that_goes_with_them():
     model = model.fit([log(room) for room in np.linspace(0, 1, 6)], backtest=False, residual=False)
     bench = TrialSetup(gpc.MPC(plant.fix({"leak": 0.1}), horizon=3, Q=1, R=1), model)
     starts = bench.draw(np.random.default_rng(0), 500)
-    drift = starts.worlds.parameters[:, 0] + starts.worlds.offset[:, 0]
+    drift = starts.realisations.parameters[:, 0] + starts.realisations.offset[:, 0]
     assert np.quantile(np.abs(drift - 0.2 * starts.arguments[:, 1]), 0.9) < 0.03  # Unpaired draws would give 0.14.
     assert bench.observer.parameters.names == ("room",)
 

@@ -7,7 +7,7 @@ from sklearn.gaussian_process import kernels as sk
 
 import gpcontrol as gpc
 from gpcontrol.gp.kernels import Arcsine, Linear, Matern, SquaredExponential
-from gpcontrol.model._model import Worlds
+from gpcontrol.model._model import Realisations
 
 SCALES = [1.0, 2.0, 0.7, 1.5]
 INPUTS = np.random.default_rng(0).uniform(-1.5, 1.5, (45, 2))
@@ -100,7 +100,7 @@ def test_a_posterior_at_inducing_points_keeps_the_uncertainty_between_them(blank
 
         def draw(self, rng, count, given):
             values = np.array([1.0, -1.0]) + 0.3 * rng.standard_normal((count, 2, 2))
-            return Worlds(np.empty((count, 0)), *np.zeros((3, count, 2)), values)
+            return Realisations(np.empty((count, 0)), *np.zeros((3, count, 2)), values)
 
     kernel = SquaredExponential(lengthscale=0.8, on=[2, 3])
     inducing, inputs = np.array([[0, 0, -1, 0], [0, 0, 1, 0.0]]), np.array([[-1, 0], [0.3, 0.2], [5, 5]])
@@ -129,7 +129,7 @@ def test_long_horizons_get_the_linear_sampler_and_say_so(model, lqr):
     assert "random features" in str(result)
 
 
-def test_resting_without_noise_on_repeated_data_stays_finite_and_in_one_world(blank):
+def test_resting_without_noise_on_repeated_data_stays_finite_and_in_one_realisation(blank):
     data = tuple(np.zeros((20, 2)) for _ in range(3))
     model = gpc.UncertainPlant(blank, kernel=SquaredExponential(on=[2, 3]), data=data)
     states = run(model, np.ones((500, 2)), sampler="exact").trajectories[:, 1:]

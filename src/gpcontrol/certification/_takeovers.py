@@ -133,7 +133,7 @@ class Takeovers:
         times = begin[:, None, None] + np.minimum(np.arange(seen.max() + 1)[:, None], seen[:, None])
         schedule = np.take_along_axis(starts.schedule, np.minimum(times, starts.schedule.shape[1] - 1), axis=1)
         arguments = signature.argument(x, previous=previous, **signature.window(schedule[:, :, setup.own], 0))
-        return Starts(arguments, schedule[:, 0], starts.worlds, schedule), self._pilots(rng, first, last)
+        return Starts(arguments, schedule[:, 0], starts.realisations, schedule), self._pilots(rng, first, last)
 
     def _pilots(self, rng: np.random.Generator, first: NDArray[np.int_], last: NDArray[np.int_]) -> Array:
         """Each run's own memory (n, size). Its pilot aims at one input and then at another."""

@@ -25,7 +25,11 @@ def nearest_routine(formula: Formula, foresee: Routine, held: int) -> Routine:
     assert formula.guard is not None
     inputs, count = formula.signature.inputs, formula.guard.margins.shape[1]
     x, bounds = r.input("x", len(formula.box)), r.input("bounds", formula.guard.margins.shape)
-    last, target, nearest = r.input("last", len(inputs)), r.input("target", len(inputs)), r.output("nearest", len(inputs))
+    last, target, nearest = (
+        r.input("last", len(inputs)),
+        r.input("target", len(inputs)),
+        r.output("nearest", len(inputs)),
+    )
     radius, hard = expr.table("radius", inputs.radius), expr.table("hard", StepCode.of(formula).hard)
     peaks, slopes = r.local("peaks", count), r.local("slopes", (len(inputs), count))
     weights, pulled = r.local("weights", count), r.local("pulled", len(inputs))

@@ -51,10 +51,10 @@ def belief_of(model: Plant | UncertainPlant) -> Belief:
         )
     box = plant.states + plant.inputs
     middle = dict(zip(model.plant.parameters.names, model.plant.parameters.centre, strict=True))
-    worlds = model.draw(np.random.default_rng(0), _DRAWS, {name: middle[name] for name in model.conditions})
+    realisations = model.draw(np.random.default_rng(0), _DRAWS, {name: middle[name] for name in model.conditions})
     kernels = {}
     for state, (kernel, offset) in enumerate(
-        zip(model.kernels, np.sqrt(np.mean(worlds.offset**2, axis=0)), strict=True)
+        zip(model.kernels, np.sqrt(np.mean(realisations.offset**2, axis=0)), strict=True)
     ):
         parts = [kernel] if kernel else []
         if offset > 0:
@@ -75,7 +75,7 @@ def belief_of(model: Plant | UncertainPlant) -> Belief:
         points, values, variances = model.data.points, model.data.values, np.zeros_like(model.data.values)
     else:
         points = np.empty((0, len(box))) if model.inducing is None else model.inducing
-        drawn = worlds.values + worlds.offset[:, :, None]
+        drawn = realisations.values + realisations.offset[:, :, None]
         values, variances = drawn.mean(axis=0).T, drawn.var(axis=0).T
     return Belief(plant, kernels, noise, sensor_noise, points, values, variances + noise)
 

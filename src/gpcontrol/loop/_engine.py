@@ -37,7 +37,7 @@ typedef struct {
     const double *floor, *ceiling, *noise_std, *disturbance, *schedule, *numbers;
     const double *band_limits, *rarity, *local_std, *gap_ends, *gap_std;
     const int *is_drawn, *read, *told, *leads, *driven, *gap_signals, *scoring;
-    const double **constants, **factor, **world;
+    const double **constants, **factor, **realisation;
     const double *own, *previous, *drawn, *offset;
     const int64_t *seeds;
     double **workspace, *points, *states, *readings, *inputs, *memory, *push, *waiting, *totals, *means, *worsts;
@@ -168,17 +168,17 @@ class Simulator:
         seeds = rng.integers(2**63, size=count)
         if self._noisy:
             rng.standard_normal(out=batch.states)
-        worlds = scenario.draw(model, rows, rng)
+        realisations = scenario.draw(model, rows, rng)
         x0, own, previous = scenario.starts(rows)
-        batch.states[:, 0] = x0 + worlds.start
+        batch.states[:, 0] = x0 + realisations.start
         if batch.readings is not batch.states:
             noise = model.measurement_std * rng.standard_normal(batch.readings.shape)
-            batch.readings[:] = worlds.sensor_offset[:, None] + noise
+            batch.readings[:] = realisations.sensor_offset[:, None] + noise
         self.waiting = np.repeat(previous[:, None], model.plant.delay, axis=1)
         if scenario.waiting is not None and len(scenario.waiting) == model.plant.delay:
             self.waiting[:] = scenario.waiting
         drawn = np.zeros((count, len(model.plant.parameters)))
-        drawn[:, [model.plant.parameters.index(name) for name in model.drawn]] = worlds.parameters
+        drawn[:, [model.plant.parameters.index(name) for name in model.drawn]] = realisations.parameters
         self._set(
             **{name: values for name, values in vars(batch).items() if name != "events"},
             seeds=seeds,
@@ -188,9 +188,9 @@ class Simulator:
             previous=previous,
             waiting=self.waiting,
             drawn=drawn,
-            offset=worlds.offset,
+            offset=realisations.offset,
             push=np.zeros_like(x0),
-            world=[group.draw(self._sampler, model, worlds, rng) for group in self._groups],
+            realisation=[group.draw(self._sampler, model, realisations, rng) for group in self._groups],
         )
         return batch
 

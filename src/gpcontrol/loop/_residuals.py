@@ -20,7 +20,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel, cholesky
 from gpcontrol.gp.kernels import Arcsine, Linear, Matern, Primitive, SquaredExponential
-from gpcontrol.model import JITTER, UncertainPlant, Worlds
+from gpcontrol.model import JITTER, Realisations, UncertainPlant
 
 FEATURES = 1024
 MAX_EXACT_STEPS = 2000
@@ -101,10 +101,10 @@ class Group:
             return members * (anchors + steps) + steps * anchors + steps * (steps + 1) // 2
         return (members + 1) * anchors + self.form.table_size
 
-    def draw(self, sampler: str, model: UncertainPlant, worlds: Worlds, rng: np.random.Generator) -> Array:
-        """A row for each world: the values at the anchors, [state][anchor], and then any features."""
-        states, count = list(self.form.states), len(worlds.offset)
-        values = worlds.values if model.data is None else np.tile(model.data.values.T, (count, 1, 1))
+    def draw(self, sampler: str, model: UncertainPlant, realisations: Realisations, rng: np.random.Generator) -> Array:
+        """A row for each realisation: the values at the anchors, [state][anchor], and then any features."""
+        states, count = list(self.form.states), len(realisations.offset)
+        values = realisations.values if model.data is None else np.tile(model.data.values.T, (count, 1, 1))
         targets = (values[:, states] / self.constants[1 : 1 + len(states), None]).reshape(count, -1)
         if sampler == "exact":
             return np.ascontiguousarray(targets)

@@ -12,7 +12,7 @@ from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop._scoring import Scoring
-from gpcontrol.model import UncertainPlant, Worlds
+from gpcontrol.model import Realisations, UncertainPlant
 from gpcontrol.plant import Signature
 
 
@@ -30,7 +30,7 @@ class Scenario:
             first move is judged only if it was given.
         disturbance: The bound (n_states,) on what is added to each state at each step.
         waiting: The inputs (delay, n_inputs) that were sent before the run and have yet to act, if not `previous`.
-        worlds: A row for each run, in place of new draws from the model.
+        realisations: A row for each run, in place of new draws from the model.
         steps: The length of each run. By default it is that of the schedule, which may go on for a preview to see.
         memory: (count, k) takes the place of the last k entries of a compiled controller's first memory. The runs
             then keep each one's last memory.
@@ -46,7 +46,7 @@ class Scenario:
     previous_is_given: bool
     disturbance: Array
     waiting: Array | None = None
-    worlds: Worlds | None = None
+    realisations: Realisations | None = None
     steps: int = -1
     memory: Array | None = None
     scoring: Scoring | None = None
@@ -76,11 +76,11 @@ class Scenario:
         """Those of these runs, (len(rows), length, n_names). If all runs share one, there is only that."""
         return self.schedule[None] if self.schedule.ndim == 2 else self.schedule.take(rows, 0, mode="clip")
 
-    def draw(self, model: UncertainPlant, rows: range, rng: np.random.Generator) -> Worlds:
-        """The worlds of these runs."""
-        if self.worlds is None:
+    def draw(self, model: UncertainPlant, rows: range, rng: np.random.Generator) -> Realisations:
+        """The realisations of these runs."""
+        if self.realisations is None:
             return model.draw(rng, len(rows), self.held)
-        return Worlds(*(values.take(rows, 0, mode="clip") for values in vars(self.worlds).values()))
+        return Realisations(*(values.take(rows, 0, mode="clip") for values in vars(self.realisations).values()))
 
     def for_plant(self, model: UncertainPlant) -> Scenario:
         """The same question about another plant, whose own parameters must come first."""

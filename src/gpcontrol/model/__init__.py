@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from gpcontrol.model._local import BANDS, LocalOffsets
     from gpcontrol.model._model import UncertainPlant
     from gpcontrol.model._posterior import KEEPABLE, MOST_INDUCING, MOST_PASTS, Constant, FittedPosterior, Settings
+    from gpcontrol.model._realisations import JITTER, Realisations
     from gpcontrol.model._replay import Calibration, Replay
     from gpcontrol.model._verdict import Backtest
-    from gpcontrol.model._worlds import JITTER, Worlds
 else:
     __getattr__ = lazy.exports(__name__)

@@ -19,10 +19,10 @@ from gpcontrol.gp import Kernel
 from gpcontrol.logs import Log
 from gpcontrol.model._loads import load_name, with_loads, without_loads
 from gpcontrol.model._posterior import FittedPosterior, Settings, saved_lags
+from gpcontrol.model._realisations import Realisations
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows, as_text
 from gpcontrol.model._verdict import Backtest
-from gpcontrol.model._worlds import Worlds
 from gpcontrol.plant import Lags, Plant, Signals, pasts
 
 KIND, VERSION = "model", 3
@@ -175,7 +175,7 @@ class UncertainPlant:
         """Whether a fit with no equations has ruled out plants whose linear terms are unstable."""
         return self.posterior is not None and self.posterior.stable
 
-    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any] | None = None) -> Worlds:
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any] | None = None) -> Realisations:
         """Independent draws of what stays constant within a run.
 
         `given` holds the parameters that the user named, among them a fitted model's `conditions`. One that the model
@@ -184,12 +184,12 @@ class UncertainPlant:
         """
         given = given or {}
         if self.posterior is not None:
-            worlds = self.posterior.draw(rng, count, {k: v for k, v in given.items() if k not in self.loads.names})
+            drawn = self.posterior.draw(rng, count, {k: v for k, v in given.items() if k not in self.loads.names})
             for name, (low, high) in self.loads.limits.items():
                 if name in given or self.posterior.start is None:
-                    worlds.parameters[:, self.drawn.index(name)] = given.get(name, rng.uniform(low, high, count))
+                    drawn.parameters[:, self.drawn.index(name)] = given.get(name, rng.uniform(low, high, count))
             start, sensor_offset = (_normal(rng, count, std) for std in (self.start_std, self.sensor_offset_std))
-            worlds = Worlds(worlds.parameters, worlds.offset, sensor_offset, start + worlds.start, worlds.values)
+            drawn = Realisations(drawn.parameters, drawn.offset, sensor_offset, start + drawn.start, drawn.values)
         else:
             limits = self.plant.parameters
             columns = [limits.names.index(name) for name in self.drawn]
@@ -198,10 +198,12 @@ class UncertainPlant:
                 parameters[:, column] = given.get(name, parameters[:, column])
             sizes = self.offset_std, self.sensor_offset_std, self.start_std
             offset, sensor_offset, start = (_normal(rng, count, std) for std in sizes)
-            worlds = Worlds(parameters, offset, sensor_offset, start, np.empty((count, len(self.kernels), 0)))
+            realisations = Realisations(
+                parameters, offset, sensor_offset, start, np.empty((count, len(self.kernels), 0))
+            )
         if self.start_factor is not None:
-            worlds.start[:] += rng.standard_normal((count, self.start_factor.shape[1])) @ self.start_factor.T
-        return worlds
+            realisations.start[:] += rng.standard_normal((count, self.start_factor.shape[1])) @ self.start_factor.T
+        return realisations
 
     @property
     def drawn_means(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""What a fit has learnt, as a law to draw each rollout's world from."""
+"""What a fit has learnt, as a law to draw each rollout's realisation from."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from gpcontrol.model._effects import Effects, split
 from gpcontrol.model._excitation import Excitation
 from gpcontrol.model._gaps import Gaps
 from gpcontrol.model._local import LocalOffsets
+from gpcontrol.model._realisations import JITTER, Realisations
 from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows
-from gpcontrol.model._worlds import JITTER, Worlds
 from gpcontrol.plant import Lags, Plant
 
 KEEPABLE = ("kernel", "noise_std", "measurement_std", "offset_std", "readings")
@@ -232,7 +232,7 @@ class FittedPosterior:
             for row in np.column_stack([effects.physical(self.mean[: effects.size]), std, spread]).tolist()
         ]
 
-    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any]) -> Worlds:
+    def draw(self, rng: np.random.Generator, count: int, given: Mapping[str, Any]) -> Realisations:
         """See `UncertainPlant.draw`, which adds the sensors' offsets and the error in knowing the start.
 
         Unless a drawn parameter is held, each condition may have a value (count,) for each run.
@@ -259,7 +259,7 @@ class FittedPosterior:
         values = np.zeros((count, n, len(self.inducing)))
         for k, (i, basis) in enumerate(self.bases.items()):
             values[:, i] = weights[:, k * len(basis.points) : (k + 1) * len(basis.points)] @ basis.factor.T
-        return Worlds(
+        return Realisations(
             physical[:, effects.parameters], physical[:, effects.offsets], np.empty((count, 0)), start, values
         )
 

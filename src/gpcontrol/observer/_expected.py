@@ -16,7 +16,7 @@ from scipy import linalg
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.gp import Kernel, cholesky
-from gpcontrol.model import JITTER, UncertainPlant, Worlds
+from gpcontrol.model import JITTER, Realisations, UncertainPlant
 
 _SAMPLES = 512
 # The copy of a GP's mean may miss by this share of the noise. Less buys little accuracy for more flash and time.
@@ -44,16 +44,16 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
     """For an observer that estimates, or is told, the drawn parameters that are `known`."""
     plant, rng, n = model.plant, np.random.default_rng(0), len(model.plant.states)
     conditions = {} if model.posterior is None else model.posterior.effects.conditions
-    worlds = model.draw(rng, _SAMPLES, {name: rng.normal(*law, _SAMPLES) for name, law in conditions.items()})
+    realisations = model.draw(rng, _SAMPLES, {name: rng.normal(*law, _SAMPLES) for name, law in conditions.items()})
     anchors = model.inducing if model.data is None else model.data.points
     points = _places(model, anchors, rng)
-    variance = model.noise_std**2 + _parameter_effect(model, known, worlds, points)
+    variance = model.noise_std**2 + _parameter_effect(model, known, realisations, points)
     if model.posterior is None:
         offset, spread = np.zeros(n), model.offset_std**2
         parameter_variance = plant.parameters.only(model.drawn).radius ** 2 / 3
     else:
-        offset, spread = worlds.offset.mean(axis=0), worlds.offset.var(axis=0)
-        parameter_variance = worlds.parameters.var(axis=0)
+        offset, spread = realisations.offset.mean(axis=0), realisations.offset.var(axis=0)
+        parameter_variance = realisations.parameters.var(axis=0)
 
     x, u, p = plant.function.sx_in()
     following, variance, has_gp = never_undefined(plant.function)(x, u, p) + offset, variance + spread, False
@@ -63,7 +63,7 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         if anchors is None:
             variance[i] += kernel.diagonal(points).mean()
             continue
-        values = worlds.values[:, i] if model.data is None else model.data.values[None, :, i]
+        values = realisations.values[:, i] if model.data is None else model.data.values[None, :, i]
         noise = 0.0 if model.data is None else model.noise_std[i] ** 2
         mean, doubt = _conditioned(kernel, anchors, values, noise, points)
         centres, weights, miss = _copy(kernel, points, mean, _MISS**2 * (variance[i] + doubt))
@@ -92,12 +92,14 @@ def _places(model: UncertainPlant, anchors: Array | None, rng: np.random.Generat
     return np.asarray(first + rng.random((_SAMPLES, 1)) * (second - first))
 
 
-def _parameter_effect(model: UncertainPlant, known: Collection[str], worlds: Worlds, points: Array) -> Array:
+def _parameter_effect(
+    model: UncertainPlant, known: Collection[str], realisations: Realisations, points: Array
+) -> Array:
     """The mean square (n_states,) by which the parameters that are not `known` move a step."""
     box = model.plant.parameters
     typical = np.array([model.drawn_means.get(name, box.centre[i]) for i, name in enumerate(box.names)])
     drawn = np.tile(typical, (len(points), 1))
-    for name, values in zip(model.drawn, worlds.parameters.T, strict=True):
+    for name, values in zip(model.drawn, realisations.parameters.T, strict=True):
         if name not in known:
             drawn[:, box.index(name)] = values
     x, u = np.split(points, [len(model.plant.states)], axis=1)

@@ -114,8 +114,8 @@ class Proof:
         verdict = f"PROVED for {math.floor(1e4 * self.share) / 100:.2f}% of the starts ({box})."
         return [
             verdict + f" Between samples, runs were seen to pass the limits by up to {beyond}." * bool(passed),
-            f"From each proved start, the compiled controller keeps every limit{' at every sample,' * self._of_ode} for "
-            "ever. The run comes to be "
+            f"From each proved start, the compiled controller keeps every limit{' at every sample,' * self._of_ode} "
+            "for ever. The run comes to be "
             f"{self.goal}, and stays there. This holds on the model, with {'; '.join(terms)}. The rounding of the C is "
             f"included.{assumed * self.assumes_rest}",
             *([self._between_samples(passed=bool(passed))] if self._of_ode else []),

@@ -151,8 +151,8 @@ class TrialSetup:
         signature, box = teacher.signature, teacher.plant.parameters
         values = dict(zip(model.plant.parameters.names, model.plant.parameters.sample(rng, count).T, strict=True))
         own = dict(zip(box.names, signature.blocks(arguments).parameters.T, strict=True))
-        worlds = model.draw(rng, count, {name: (values | own)[name] for name in model.conditions} | self.pinned)
-        drawn = dict(zip(model.drawn, worlds.parameters.T, strict=True))
+        realisations = model.draw(rng, count, {name: (values | own)[name] for name in model.conditions} | self.pinned)
+        drawn = dict(zip(model.drawn, realisations.parameters.T, strict=True))
         values |= own | drawn | {name: own[name] for name in (box.names if held else teacher.moving)}
 
         def table(names: tuple[str, ...]) -> Array:
@@ -161,10 +161,10 @@ class TrialSetup:
         arguments = signature.updated(arguments, parameters=np.clip(table(box.names), box.low, box.high))
         if self.observer is not None:  # The firmware starts from its `init`.
             arguments = signature.updated(arguments, previous=teacher.plant.idle_input)
-        worlds = replace(worlds, parameters=table(model.drawn), start=np.zeros_like(worlds.start))
+        realisations = replace(realisations, parameters=table(model.drawn), start=np.zeros_like(realisations.start))
         if missions is None:
             missions = signature.over_horizon(arguments)
-        return Starts(arguments, table(self.names), worlds, self._schedule(table(self.names), missions, rng))
+        return Starts(arguments, table(self.names), realisations, self._schedule(table(self.names), missions, rng))
 
     def _schedule(self, first: Array, missions: Array, rng: np.random.Generator) -> Array | None:
         """From the `first` values (n, n_names), each moves as its mission does, or as a load steps."""
@@ -211,7 +211,7 @@ class TrialSetup:
             previous=first.previous if signature.previous else self.model.plant.idle_input,
             previous_is_given=True,
             disturbance=self.teacher.disturbance,
-            worlds=starts.worlds,
+            realisations=starts.realisations,
             steps=steps,
         )
 

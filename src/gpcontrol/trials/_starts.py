@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.model import Worlds
+from gpcontrol.model import Realisations
 
 
 @dataclass(frozen=True)
@@ -19,22 +19,22 @@ class Starts:
     Attributes:
         arguments: The true arguments (n, n_args) of the law, at which the teacher is asked.
         parameters: The true first value of every parameter (n, n_names).
-        worlds: What else each run has drawn from the model.
+        realisations: What else each run has drawn from the model.
         schedule: The true values (n, steps, n_names) at each step, or None if all stand still. The last are held.
     """
 
     arguments: Array
     parameters: Array
-    worlds: Worlds
+    realisations: Realisations
     schedule: Array | None = None
 
     def __len__(self) -> int:
         return len(self.arguments)
 
     def __getitem__(self, rows: Any) -> Starts:
-        worlds = Worlds(*(values[rows] for values in vars(self.worlds).values()))
+        realisations = Realisations(*(values[rows] for values in vars(self.realisations).values()))
         schedule = None if self.schedule is None else self.schedule[rows]
-        return Starts(self.arguments[rows], self.parameters[rows], worlds, schedule)
+        return Starts(self.arguments[rows], self.parameters[rows], realisations, schedule)
 
     def over(self, steps: int) -> Array:
         """The parameters (n, steps, n_names) at the first so many steps."""

@@ -221,7 +221,10 @@ class TrainingLoop:
         before = first.previous if signature.previous else np.tile(self.setup.model.plant.idle_input, (count, 1))
         offsets = self._lasting * rng.standard_normal((count, len(self._lasting)))
         opening = starts.over(self.delay + 2)[:, :, self.moving].reshape(count, self._schedule.numel())
-        drawn, noise = (starts.parameters, offsets, starts.worlds.sensor_offset), self.draw_noise(rng, 1, count)[0]
+        drawn, noise = (
+            (starts.parameters, offsets, starts.realisations.sensor_offset),
+            self.draw_noise(rng, 1, count)[0],
+        )
         (begun,) = expr.evaluate(self._begin, first.states, before, *drawn, opening, noise)
         rows = np.zeros((count, self.urgency + 2 + self.length * len(self.moving)), precision)
         rows[:, : self.urgency] = begun

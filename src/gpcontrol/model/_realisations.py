@@ -11,7 +11,7 @@ JITTER = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class Worlds:
+class Realisations:
     """One row for each run.
 
     `parameters` is (count, len(model.drawn)). `offset` and `start`, the error of the starting state, are
