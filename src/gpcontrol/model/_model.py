@@ -198,12 +198,10 @@ class UncertainPlant:
                 parameters[:, column] = given.get(name, parameters[:, column])
             sizes = self.offset_std, self.sensor_offset_std, self.start_std
             offset, sensor_offset, start = (_normal(rng, count, std) for std in sizes)
-            realisations = Realisations(
-                parameters, offset, sensor_offset, start, np.empty((count, len(self.kernels), 0))
-            )
+            drawn = Realisations(parameters, offset, sensor_offset, start, np.empty((count, len(self.kernels), 0)))
         if self.start_factor is not None:
-            realisations.start[:] += rng.standard_normal((count, self.start_factor.shape[1])) @ self.start_factor.T
-        return realisations
+            drawn.start[:] += rng.standard_normal((count, self.start_factor.shape[1])) @ self.start_factor.T
+        return drawn
 
     @property
     def drawn_means(self) -> dict[str, float]:
