@@ -66,7 +66,7 @@ def model_paragraphs(facts: Mapping[str, Any]) -> list[str]:
         f" and estimated {', '.join(facts['estimated'])}" if facts["estimated"] else "",
         f"; each input acted after a delay of {facts['delay']} step(s). " if facts["delay"] else ". ",
         f"Its plant was drawn from the model, with {'; '.join(parts)}. " if parts else "Its plant had no noise. ",
-        f"Each of the loads {', '.join(facts['stepped'])} stepped once, within the first {facts['last_load_step']:,} "
+        f"Each load ({', '.join(facts['stepped'])}) stepped once, within the first {facts['last_load_step']:,} "
         "steps, to any value in its range. "
         if facts.get("stepped")
         else "",

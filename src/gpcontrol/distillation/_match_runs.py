@@ -80,8 +80,8 @@ def _certify(attempts: Attempts, verdict: Verdict, trainer: NetworkTrainer) -> C
 def _report(attempts: Attempts, validation: Validation) -> None:
     cost = "" if validation.extra_cost is None else f", at an estimated cost of {validation.extra_cost:+.2%}"
     attempts.labeller.progress.say(
-        f"{sum(validation.network.units)} units, {attempts.labeller.solves:,} solves: a share {validation.risk:.2g} "
-        f"of the runs fails{cost}"
+        f"{sum(validation.network.units)} units, {attempts.labeller.solves:,} solves: {validation.risk:.2%} "
+        f"of the runs fail{cost}"
     )
     attempts.consider(_candidate(validation))
 
