@@ -1,5 +1,6 @@
 """Distilling the examples at their full size."""
 
+import argparse
 import sys
 
 import command
@@ -9,7 +10,6 @@ from figures import Table, duration, main
 
 TRAINED = ["quadcopter", "drone", "motor", "cartpole-balance", "van-de-vusse-warm", "swing-up"]
 OTHERS = ["pendulum", "servo", "pendulum-published", "reactor"]
-SEEDS = 3
 COLUMNS = [
     "", "Held to", "Certified", "Cost over the MPC's", "Points or units", "Training solves", "All solves", "Time",
     "Memory", "Bytes", "C step",
@@ -28,8 +28,9 @@ def row(name, run):
 
 
 def measure():
-    seeds = [(name, seed) for name in TRAINED for seed in range(SEEDS)] + [(name, 0) for name in OTHERS]
-    rows = [row(f"`{name}`, seed {seed}", command.distill(name, "--seed", seed)) for name, seed in seeds]
+    problems = {name: name for name in TRAINED + OTHERS}
+    _, runs = command.asked(argparse.ArgumentParser(description=__doc__), problems, seeds=1)
+    rows = [row(f"`{name}`, {label}", run) for name, label, run in runs]
     method = (
         "`gpcontrol distill NAME`, from an empty cache to the written report. Memory is the peak of all processes "
         "together. Bytes are code and data under `gcc -Os`. Each C step waits for the last."
