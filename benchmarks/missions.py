@@ -105,7 +105,8 @@ def measure():
         f"{flight.SETTLED} s. `crazyflie-exact` reads all states at once and is told the mass. `crazyflie` has noisy "
         "sensors and a delay, and must find the mass. `car` drives CommonRoad's multi-body model past "
         f"{len(road.PARKED)} parked cars, and is judged at each step. The MPCs themselves give 1.4 mm with exact "
-        "states, and 18.6 cm inside the corridor with 5.2 cm RMS. Bytes are the flash of `step` on a Cortex-M4F."
+        "states, and 18.6 cm inside the corridor with 5.2 cm RMS. The car's law costs less than its MPC because it "
+        "keeps less of the margin. Bytes are the flash of `step` on a Cortex-M4F."
     )
     columns = ["", "Certified", "Cost over the MPC's", "On the outside simulator", "Watched: mean, worst", "Grace"]
     return [Table("Missions", method, [*columns, "Time", "Memory", "Bytes of the law"], rows)]

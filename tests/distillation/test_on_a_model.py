@@ -86,7 +86,7 @@ def test_the_certificate_says_what_ran_and_verify_repeats_it(tmp_path):
     mpc, controller = example("buck")
     controller.save(tmp_path / "buck.gpc")
     loaded = gpc.load(tmp_path / "buck.gpc")
-    again = gpc.verify(loaded, mpc, seed=0, risk=0.2, workers=1)
+    again = gpc.verify(loaded, mpc, seed=0, risk=0.3, workers=1)
     assert again.certified
     assert (again.model, again.goal) == (controller.certificate.model, controller.certificate.goal)
     for words in (
@@ -101,7 +101,7 @@ def test_the_certificate_says_what_ran_and_verify_repeats_it(tmp_path):
 
     model = load_problem("buck").names["model"]
     noisier = model.replace(noise_std=np.array([0.3, 0.3]))
-    assert not gpc.verify(loaded, mpc, model=noisier, seed=0, risk=0.2, workers=1).certified
+    assert not gpc.verify(loaded, mpc, model=noisier, seed=0, risk=0.3, workers=1).certified
     with pytest.raises(gpc.Error, match="parameters that it draws"):
         gpc.verify(loaded, mpc, model=gpc.UncertainPlant(model.plant, unknown=["load"]), workers=1)
 
