@@ -139,11 +139,6 @@ def step_routine(formula: Formula) -> Routine:
     return StepCode.of(formula).step
 
 
-def rest_routine(formula: Formula) -> Routine:
-    """`(p, rest)`: the state and the input at rest, side by side, for parameters that lie within their limits."""
-    return StepCode.of(formula).rest
-
-
 def _rest(formula: Formula) -> Routine:
     about = "The state and the input at rest, for the parameters."
     if formula.resting is not None:
