@@ -89,17 +89,21 @@ def error(x, u, p):
     return np.linalg.norm(x[:3] - p[:3])
 
 
-mpc = gpc.MPC(
-    plant,
-    horizon=HORIZON,
-    preview=["x_ref", "y_ref", "z_ref"],
-    Q=each("x y z", 1000) | {"qz": 40} | each("p q r", 0.02),
-    R=2,
-    margin=0.03,
-    equilibrium=lambda p: {"x": p[0], "y": p[1], "z": p[2], "qw": 1, "qz": 0},
-    missions=flights,
-    start=within(p=0.5, q=0.5, r=0.5),
-    goal=lambda x, p: error(x, None, p) - 0.05,
-    watch={"error": error},
-)
+def mpc_for(plant):
+    return gpc.MPC(
+        plant,
+        horizon=HORIZON,
+        preview=["x_ref", "y_ref", "z_ref"],
+        Q=each("x y z", 1000) | {"qz": 40} | each("p q r", 0.02),
+        R=2,
+        margin=0.03,
+        equilibrium=lambda p: {"x": p[0], "y": p[1], "z": p[2], "qw": 1, "qz": 0},
+        missions=flights,
+        start=within(p=0.5, q=0.5, r=0.5),
+        goal=lambda x, p: error(x, None, p) - 0.05,
+        watch={"error": error},
+    )
+
+
+mpc = mpc_for(plant)
 options = {"model": model, "risk": 0.01, "steps": STEPS}
