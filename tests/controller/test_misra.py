@@ -10,7 +10,7 @@ from formulas import complete, controller_of, format_1, previewing
 
 import gpcontrol as gpc
 
-MANUAL = Path(__file__).parents[2] / "docs" / "firmware.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "firmware.md"
 CPPCHECK = "cppcheck -q --addon=misra --std=c99 --enable=style -D__GNUC__=12 -DDBL_MANT_DIG=53 --template={id}"
 
 

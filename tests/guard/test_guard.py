@@ -188,7 +188,7 @@ def test_it_breaks_no_other_coding_rule(tracking, tmp_path):
     done = subprocess.run(
         ["cppcheck", *flags.split(), *tmp_path.glob("*.c")], cwd=tmp_path, capture_output=True, text=True
     )
-    manual = (Path(__file__).parents[2] / "docs" / "firmware.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "firmware.md").read_text(encoding="utf-8")
     assert set(done.stderr.split()) <= {f"misra-c2012-{rule}" for rule in re.findall(r"\| Rule (\d+\.\d+) ", manual)}
 
 
