@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/.product
 	$(BIN)/gpcontrol distill pendulum -o results/pendulum --name pendulum
@@ -16,6 +16,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
+	@echo "Open build/site/index.html."
 
 bench: .venv/.bench build/tinympc
 	$(BIN)/python benchmarks/run.py $(TOPICS)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gpcontrol.interop._casadi import to_casadi
     from gpcontrol.interop._control import from_control, to_control
     from gpcontrol.interop._dompc import from_do_mpc
+    from gpcontrol.interop._nlp import NlpTeacher
     from gpcontrol.interop._opti import from_opti
 else:
     __getattr__ = lazy.exports(__name__)

@@ -1,3 +1,3 @@
 """The safe learning MPC."""
 
-from gpcontrol.learning.safe._controller import SafeLearningMPC
+from gpcontrol.learning.safe._controller import SafeLearningMPC, SafeRun
