@@ -58,12 +58,13 @@ def parts(request):
     """An engine, a random network that is too weak to saturate the servo, and some runs."""
     setup, rng = servo(request.param), np.random.default_rng(0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gpcontrol.expr._long._PIECE", 300)  # So that this small model is cut as a large one is.
+        patch.setattr("gpcontrol.expr._long._PIECE", 300)  # So that this small model is cut as a large one is,
+        patch.setattr("gpcontrol.expr._calls._WRITTEN_OUT", 600 * (request.param == "mission"))  # and mostly called.
         starts, engine = assembled(setup, rng)
     features = engine.loop.aims.normalisation.features(starts.arguments)
     network = Network.empty(features.shape[1], 1, "float64").grown((16, 8), features, rng)
     network.layers[-1][:] = 0.02 * rng.normal(size=network.layers[-1].shape)
-    return engine, network, starts, engine.loop.rows(starts, rng)
+    return engine, network, starts, engine.rows(starts, rng)
 
 
 def slope(loss, network, direction):
@@ -160,7 +161,7 @@ def test_a_mistake_is_a_run_that_braking_would_have_saved():
     engine = assembled(setup := TrialSetup(mpc), rng)[-1]
     idle = Network.empty(2, 1, "float64").grown((8, 8), rng.normal(size=(20, 2)), rng)
     starts = rng.uniform([0, 0], [1, 2], (2000, 2))
-    found = early_mistakes(engine, idle, engine.loop.rows(setup.starts_at(starts, rng, held=True), rng))
+    found = early_mistakes(engine, idle, engine.rows(setup.starts_at(starts, rng, held=True), rng))
     position, speed, times = starts[:, :1], starts[:, 1:], 0.1 * np.arange(1, 5)
     hits = (position + speed * times[2] > 1)[:, 0]
     assert 100 < found.sum() < hits.sum() - 100

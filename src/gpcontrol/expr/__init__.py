@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from gpcontrol import lazy
 from gpcontrol.expr._budget import operations, stack_bytes
 from gpcontrol.expr._builder import Builder, Value
-from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_data
+from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_data, is_dear
 from gpcontrol.expr._elementary import with_elementary
 from gpcontrol.expr._integrator import Integrator, runge_kutta
 from gpcontrol.expr._intervals import MOST_SYMBOLS, TAPE_TYPES, Tape, with_forms
@@ -23,6 +23,7 @@ from gpcontrol.expr._unroll import Entry, Unroller, unrolled
 from gpcontrol.expr._writer import c_declaration, c_record, c_source
 
 if TYPE_CHECKING:
+    from gpcontrol.expr._calls import Callee, Lookup, LoopedStep
     from gpcontrol.expr._graph import evaluate, from_graph, to_graph
     from gpcontrol.expr._symbols import UntraceableError, call, expression, holds_symbols, symbols
     from gpcontrol.expr._trace import entries_of, trace

@@ -43,7 +43,7 @@ class Builder:
     def value(self, given: Value | float) -> Value:
         return given if isinstance(given, Value) else self._node("constant", repr(float(given)))
 
-    def apply(self, operation: str, *operands: Value | float) -> Value:
+    def apply(self, operation: Any, *operands: Value | float) -> Value:
         return self._node(operation, *(self.value(operand).index for operand in operands))
 
     def give_or_take(self, value: Value, bound: float) -> Value:

@@ -16,6 +16,7 @@ Graph = dict[str, Any]
 """A function as numbers and text: the sizes of its `inputs`, its `nodes`, and the node behind each of its `outputs`.
 
 A node is `["input", which, index]`, `["constant", text]`, or an operation and the earlier nodes that it acts on.
+In simulation and training a node may also be a call, `[function, *operands]`, or one of its results, `[index, call]`.
 """
 
 _TESTS = {
@@ -32,6 +33,7 @@ OPERATIONS = {
 }  # fmt: skip
 """Every operation that a graph may hold, with its C."""
 
+_DEAR = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "exp", "log", "tanh", "erf", "pow", "constpow"}
 # Optimising more nodes than this takes longer than any simulation saves.
 _LONGEST_OPTIMISED = 10_000
 _UNOPTIMISED = """#if defined(__clang__)
@@ -48,6 +50,19 @@ _EACH_LANE = """#if defined(__clang__)
     for (int lane = 0; lane < {lanes}; ++lane) {{
 {body}    }}
 """
+
+
+def is_call(node: Sequence[Any]) -> bool:
+    return not isinstance(node[0], str | int)
+
+
+def is_result(node: Sequence[Any]) -> bool:
+    return isinstance(node[0], int)
+
+
+def is_dear(node: Sequence[Any]) -> bool:
+    """Whether to compute this value takes much longer than to store and to load it."""
+    return is_result(node) or (not is_call(node) and node[0] in _DEAR)
 
 
 def c_function(

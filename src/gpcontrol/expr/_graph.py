@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr._c import OPERATIONS, Graph
+from gpcontrol.expr._c import OPERATIONS, Graph, is_call, is_result
 
 _CODES = {name: getattr(ca, f"OP_{name.upper()}") for name in OPERATIONS}
 _NAMES = {code: name for name, code in _CODES.items()}
@@ -40,8 +40,12 @@ def _mapped(function: ca.Function, count: int) -> ca.Function:
     return function.map(count)
 
 
-def to_graph(function: ca.Function) -> Graph:
-    """The operations of a function with dense results, as numbers and text. A node's operands are earlier nodes."""
+def to_graph(function: ca.Function, *, calls: bool = False) -> Graph:
+    """The operations of a function with dense results, as numbers and text. A node's operands are earlier nodes.
+
+    With `calls` it may call callees, and is then only for `c_in_pieces`.
+    """
+    instructions = function.instructions_sx() if calls else None
     nodes: list[list[Any]] = []
     held: dict[int, int] = {}
     outputs = [[0] * function.nnz_out(i) for i in range(function.n_out())]
@@ -53,6 +57,14 @@ def to_graph(function: ca.Function) -> Graph:
         )
         if code == ca.OP_OUTPUT:
             outputs[target[0]][target[1]] = held[operands[0]]
+            continue
+        if code == ca.OP_CALL and instructions is not None:
+            nodes.append([instructions[k].which_function(), *(held[operand] for operand in operands)])
+            call = len(nodes) - 1
+            for index, place in enumerate(target):
+                if place >= 0:  # Otherwise nothing reads this result.
+                    held[place] = len(nodes)
+                    nodes.append([index, call])
             continue
         if code == ca.OP_INPUT:
             nodes.append(["input", *operands])
@@ -70,14 +82,19 @@ def to_graph(function: ca.Function) -> Graph:
 
 
 def from_graph(graph: Graph, rewrite: Callable[..., ca.SX | None] = lambda *_: None) -> ca.Function:
-    """The inverse of `to_graph`. Only elementary operations can come out of it.
+    """The inverse of `to_graph`. Only elementary operations can come out of a graph that was read from a file.
 
     `rewrite(index, columns, name, *operands)` may return an expression to stand in for the operation at a node.
     """
     columns = [ca.SX.sym(f"a{i}", size) for i, size in enumerate(graph["inputs"])]
     values: list[ca.SX] = []
-    for name, *operands in graph["nodes"]:
-        if name == "input":
+    for node in graph["nodes"]:
+        name, *operands = node
+        if is_call(node):
+            values.append(name(ca.vertcat(*(values[i] for i in operands))))
+        elif is_result(node):
+            values.append(values[operands[0]][name])
+        elif name == "input":
             values.append(columns[operands[0]][operands[1]])
         elif name == "constant":
             values.append(ca.SX(float(operands[0])))

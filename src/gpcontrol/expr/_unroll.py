@@ -7,6 +7,7 @@ integers and truths are reals. Real operations stay exactly as they were written
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,16 +26,23 @@ StandIn = Callable[..., tuple[Sequence[Sequence[Entry]], Entry | None]]
 """From the entries of each argument that a routine reads, to those of each that it writes, and to what it returns."""
 
 
-def unrolled(routine: Routine, precision: str = "float64") -> Graph:
+def unrolled(routine: Routine, precision: str = "float64", *, calls: Mapping[Routine, Any] | None = None) -> Graph:
     """The graph takes each argument that the routine reads. It gives each that it writes, and last what it returns.
 
-    Arguments keep their order, and a record counts as its fields.
+    Arguments keep their order, and a record counts as its fields. Each routine in `calls` becomes a call of a CasADi
+    function, from all that it reads to the one argument that it writes, or to the leading entries of that.
     """
     read = [each for argument in routine.arguments if argument.use != "output" for each in argument.storages]
     builder = Builder(*(1 if storage.size is None else storage.size for storage in read))
-    written, result = Unroller(builder, precision).call(routine, *builder.inputs)
+    instead = {each: functools.partial(_called, builder, function) for each, function in (calls or {}).items()}
+    written, result = Unroller(builder, precision, instead=instead).call(routine, *builder.inputs)
     outputs = [*written, *([] if result is None else [[result]])]
     return builder.graph(*([builder.value(entry) for entry in output] for output in outputs))
+
+
+def _called(builder: Builder, function: Any, *read: Sequence[Entry]) -> tuple[list[list[Entry]], None]:
+    call = builder.apply(function, *(entry for entries in read for entry in entries))
+    return [[builder.apply(index, call) for index in range(function.nnz_out(0))]], None
 
 
 @dataclass(slots=True)

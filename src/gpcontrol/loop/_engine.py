@@ -214,7 +214,8 @@ class Simulator:
 @functools.lru_cache(maxsize=32)
 def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -> native.Library:
     """The simulator for a plant whose unknown dynamics have these forms."""
-    period = Period(plant)
+    period = Period(plant, step := plant.looped_step())
+    halves = [expr.c_in_pieces(expr.to_graph(f, calls=True), f.name(), lanes=lanes) for f in period.functions()]
     source = native.render(
         "gpcontrol.loop",
         "loop.c.j2",
@@ -222,7 +223,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         bands=BANDS,
         plant=plant,
         period=period,
-        functions=[expr.c_in_pieces(expr.to_graph(f), f.name(), lanes=lanes) for f in period.functions()],
+        functions=[step.source(lanes=lanes), *halves],
         declarations=_DECLARATIONS,
         update=UPDATE,
         endings=Ending,

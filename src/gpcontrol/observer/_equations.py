@@ -175,27 +175,39 @@ class Stepper:
 
     Attributes:
         predict: `(z, p, u)` carries an estimate one step on, in place. It stays finite and within `REACH`.
+        carry: The same by the equations alone.
+        equations: The routine of those equations.
     """
 
     def __init__(self, dynamics: Dynamics, box: Signals, dt: float, *, continued: bool) -> None:
         self._dynamics, self._dt, self._states, self._size = dynamics, dt, len(dynamics.offset), len(box)
         self._model = Evaluator("model", dynamics.equations, box, box.radius[: self._states], continued=continued)
         self.bounds = table("bounds", box.centre + np.outer([-REACH, REACH], box.radius), "An estimate's reach.")
+        self.equations = self._model.values
+        self.carry = self._carry()
         self.predict = self._predict()
+
+    def _arguments(self, r: Routine) -> list[View]:
+        _, parameters, inputs = self._dynamics.equations.values["inputs"]
+        return [r.inout("z", self._size), r.input("p", parameters), r.input("u", inputs)]
+
+    def _carry(self) -> Routine:
+        dynamics, r = self._dynamics, Routine("carry", "Takes the model's substeps.", inline=True)
+        z, p, u = self._arguments(r)
+        for _ in r.loop(dynamics.substeps):
+            if dynamics.rk4:
+                expr.runge_kutta(r, self.equations, z, [p, u], self._dt / dynamics.substeps)
+            else:
+                r.call(self.equations, z, p, u, following := r.local("following", self._states))
+                z[: self._states] = following
+        return r
 
     def _predict(self) -> Routine:
         dynamics, n = self._dynamics, self._states
         r = Routine("predict", "Carries the estimate z one step on, under the parameters p and the input u.")
-        z = r.inout("z", self._size)
-        p, u = (r.input(*pair) for pair in zip("pu", dynamics.equations.values["inputs"][1:], strict=True))
-        x = r.local("x", self._size)
+        (z, p, u), x = self._arguments(r), r.local("x", self._size)
         x[:] = z
-        for _ in r.loop(dynamics.substeps):
-            if dynamics.rk4:
-                expr.runge_kutta(r, self._model.values, x, [p, u], self._dt / dynamics.substeps)
-            else:
-                r.call(self._model.values, x, p, u, following := r.local("following", n))
-                x[:n] = following
+        r.call(self.carry, x, p, u)
         for i in r.loop(n):
             value = r.let("value", x[i] + table("offset", dynamics.offset)[i] if dynamics.offset.any() else x[i])
             with r.when(value.within(self.bounds[0, i], self.bounds[1, i])):

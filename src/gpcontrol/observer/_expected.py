@@ -30,7 +30,7 @@ class Expected(NamedTuple):
     """`step` is the function `(x, u, p) -> x⁺`, and `variance` (n_states,) that of the real step about it.
 
     `parameter_variance` (n_drawn,) is that of each drawn parameter. `step` is the plant's plus `offset` (n_states,),
-    and plus a copy of a GP's mean if it `has_gp`.
+    and plus a copy of a GP's mean if it `has_gp`. `addition` is the function `(x, u) ->` the sum of those two.
     """
 
     step: ca.Function
@@ -38,6 +38,7 @@ class Expected(NamedTuple):
     parameter_variance: Array
     offset: Array
     has_gp: bool
+    addition: ca.Function
 
 
 def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
@@ -56,7 +57,7 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         parameter_variance = realisations.parameters.var(axis=0)
 
     x, u, p = plant.function.sx_in()
-    following, variance, has_gp = never_undefined(plant.function)(x, u, p) + offset, variance + spread, False
+    added, variance, has_gp = ca.SX(offset), variance + spread, False
     for i, kernel in enumerate(model.kernels):
         if kernel is None:
             continue
@@ -68,10 +69,11 @@ def expected(model: UncertainPlant, known: Collection[str]) -> Expected:
         mean, doubt = _conditioned(kernel, anchors, values, noise, points)
         centres, weights, miss = _copy(kernel, points, mean, _MISS**2 * (variance[i] + doubt))
         for centre, weight in zip(centres, weights, strict=True):
-            following[i] += weight * kernel.expression(ca.vertcat(x, u), ca.SX(centre))
+            added[i] += weight * kernel.expression(ca.vertcat(x, u), ca.SX(centre))
         variance[i] += doubt + miss
         has_gp |= bool(len(centres))
-    return Expected(ca.Function("expected", [x, u, p], [following]), variance, parameter_variance, offset, has_gp)
+    step = ca.Function("expected", [x, u, p], [never_undefined(plant.function)(x, u, p) + added])
+    return Expected(step, variance, parameter_variance, offset, has_gp, ca.Function("addition", [x, u], [added]))
 
 
 def never_undefined(step: ca.Function) -> ca.Function:

@@ -37,8 +37,8 @@ class Routines:
 
     def __init__(self, observer: Filter, *, faults: bool = True) -> None:
         self._observer, self._faults = observer, faults
-        self._stepper = Stepper(observer.dynamics, observer.box, observer.signature.dt, continued=faults)
-        self.predict = self._stepper.predict
+        self.stepper = Stepper(observer.dynamics, observer.box, observer.signature.dt, continued=faults)
+        self.predict = self.stepper.predict
         self._sizes = len(observer.box), len(observer.gain.initial), RECORD * len(observer.outputs), 1
         self._size = sum(self._sizes)
 
@@ -55,7 +55,7 @@ class Routines:
         before = r.local("before", len(observer.box))
         before[:] = belief.estimate
         r.call(self.predict, belief.estimate, p, u)
-        observer.gain.advance(r, belief.gain, lambda m: self._stepper.transition(r, m, before, belief.estimate, p, u))
+        observer.gain.advance(r, belief.gain, lambda m: self.stepper.transition(r, m, before, belief.estimate, p, u))
         return r
 
     @functools.cached_property
@@ -93,7 +93,7 @@ class Routines:
                     weight = r.let("weight", innovation / gain.absorb(r, belief.gain, work, k, facts.noise))
                     for i in r.loop(n):
                         change[i] += weight * work[i]
-        radius, bounds = table("radius", observer.box.radius), self._stepper.bounds
+        radius, bounds = table("radius", observer.box.radius), self.stepper.bounds
         for i in r.loop(n):
             belief.estimate[i] = (belief.estimate[i] + radius[i] * change[i]).clamped(bounds[0, i], bounds[1, i])
         return r.returns(self._status(r, statuses, belief.wait)) if self._faults else r

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr import call, evaluate, from_graph, holds_symbols, to_graph, trace
+from gpcontrol.expr import LoopedStep, call, evaluate, from_graph, holds_symbols, to_graph, trace
 from gpcontrol.plant._equilibrium import open_loop_rest
 from gpcontrol.plant._ode import MOST_COLLOCATED, Ode, discretise
 from gpcontrol.plant._outputs import Outputs, Sensing
@@ -216,6 +216,13 @@ class Plant:
     def step(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
         """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
         return self._call(self.function, x, u, p)[0]
+
+    def looped_step(self, edited: Callable[[ca.Function], ca.Function] = lambda same: same) -> LoopedStep:
+        """`function` as loops around its equations, for compiled simulations. The equations may be `edited` first."""
+        ode = self.ode
+        rk4 = ode is not None and ode.method == "rk4"
+        equations = self.function if ode is None else ode.rhs if rk4 else ode.substep
+        return LoopedStep("plant_step", edited(equations), self.dt, 1 if ode is None else ode.substeps, rk4=rk4)
 
     @property
     def between(self) -> ca.Function | None:

@@ -19,6 +19,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING
 from gpcontrol.training.network._network import LANES, ROWS, Network
 from gpcontrol.training.network._training_loop import TrainingLoop
+from gpcontrol.trials import Starts
 
 MOST_UNITS = 320
 
@@ -28,6 +29,7 @@ typedef struct {
     const real *starts, *noise, *components, *nudge;
     int count, steps, tracks, period, offset, nudged, every;
 } batch;
+void start_runs(int count, const real *draws, real *begun);
 void imitate(const network *net, int count, const real *examples, real *gradient);
 void simulate(const network *net, const batch *runs, real *tape, real *outcomes, real *visited);
 void descend(const network *net, const batch *runs, real *tape, int learnt, real least_cost, real penalty, real longest,
@@ -104,11 +106,11 @@ class Engine:
         self.loop, self.precision, self._spread, self.grace = loop, precision, spread, grace
         real, components = native.C_TYPES[precision], loop.components
         self._components = np.pad(components, ((0, ROWS), (0, not components.size))).astype(precision)
-        functions = [
+        functions = [callee.source(precision=precision, lanes=LANES, slopes=True) for callee in loop.callees]
+        functions += [
             # Each is called from several places, and one copy compiles sooner.
-            "__attribute__((noinline)) "
-            + expr.c_in_pieces(expr.to_graph(function), function.name(), precision=precision, lanes=LANES)
-            for function in loop.functions
+            "__attribute__((noinline)) " + expr.c_in_pieces(graph, name, precision=precision, lanes=LANES)
+            for name, graph in loop.graphs.items()
         ]
         self.source = native.render(
             "gpcontrol.training.network",
@@ -131,6 +133,13 @@ class Engine:
         )
         noise = loop.draw_noise(rng, _PERIOD, _TRACKS * LANES).reshape(_PERIOD, _TRACKS, LANES, loop.noises)
         self._noise = np.ascontiguousarray(noise.transpose(1, 0, 3, 2), precision)
+
+    def rows(self, starts: Starts, rng: np.random.Generator) -> Array:
+        """The runs from these starts."""
+        draws, pointer = self._in_lanes(self.loop.draws(starts, rng)), self._library.pointer
+        begun = np.empty((len(draws), self.loop.urgency), self.precision)
+        self._library.lib.start_runs(len(draws), pointer(draws), pointer(begun))
+        return self.loop.rows(starts, begun[: len(starts)])
 
     def imitate(self, network: Network, examples: Array) -> Array:
         """The gradient of the mean of `weight sqrt(error² + softness²)`, summed over the outputs.
@@ -179,9 +188,7 @@ class Engine:
         count, kept = len(starts), every and -(-steps // every)
 
         def part(first: int) -> tuple[Array, Array]:
-            rows, tape = starts[first : first + _SIMULATED], self._tape(network, steps, 1)
-            rows = np.pad(rows, ((0, -len(rows) % LANES), (0, 0))) if len(rows) % LANES else rows
-            rows = np.ascontiguousarray(rows, self.precision)
+            rows, tape = self._in_lanes(starts[first : first + _SIMULATED]), self._tape(network, steps, 1)
             outcomes = np.empty((len(rows), 8), self.precision)
             visited = np.empty((kept, len(rows), self.loop.states), self.precision)
             batch = self._batch(rows, steps, offset + first // LANES, nudge, every)
@@ -194,6 +201,11 @@ class Engine:
         worst_at, breaks, arrives, away, until = (column.astype(int) for column in counts)
         states = np.hstack(visited)[:, :count]
         return ScoredRuns(steps, stages, terminal, excess, worst_at, breaks, arrives, away, until, self.grace, states)
+
+    def _in_lanes(self, rows: Array) -> Array:
+        """The rows as the C takes them: in its precision, and filled up to a multiple of the lanes."""
+        rows = np.pad(rows, ((0, -len(rows) % LANES), (0, 0))) if len(rows) % LANES else rows
+        return np.ascontiguousarray(rows, self.precision)
 
     def _network(self, network: Network) -> Any:
         edges = np.cumsum([0, *network.units]).tolist()
@@ -210,7 +222,7 @@ class Engine:
         """Room for the schedules of runs of `steps` steps, and for `records` of them. No vector straddles two lines."""
         loop = self.loop
         schedules = (steps + loop.delay + 2) * len(loop.moving) + self._components.shape[1]
-        record = loop.states + loop.outputs + ROWS + loop.nodes + 1 + 2 * network.matrix.shape[1]
+        record = loop.states + loop.outputs + ROWS + loop.nodes + loop.kept + 2 + 2 * network.matrix.shape[1]
         tape = np.empty((schedules + records * record + 1) * LANES, self.precision)
         return tape[-tape.ctypes.data % 64 // tape.itemsize :]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import casadi as ca
 import numpy as np
 
+from gpcontrol import expr
 from gpcontrol.arrays import Array
 
 
@@ -56,14 +57,16 @@ class Step:
             arrivals=(before, after),
             **dict(zip(plain, fields, strict=True)),
         )
-        return step, ca.vertcat(ca.SX(0, 1), *values)
+        # Where a call takes a constant that was already named, CasADi gives that name as the value.
+        named, constants = (ca.vertcat(ca.SX(0, 1), *each) for each in (symbols, values))
+        return step, ca.substitute(constants, named, constants)
 
-    def functions(self, input_radius: Array, leak: float) -> tuple[ca.Function, ...]:
+    def graphs(self, input_radius: Array, leak: float) -> dict[str, expr.Graph]:
         """With `step` for the symbols, and `weights` for those of the cost, of the margins and of the goal:
 
         - `refine(step)`, the better nodes, if there are any;
-        - `advance(step)`, the next state and `(cost, excess over the limits, distance from the goal)`;
-        - `adjoint(step, slopes in the next state, weights)`, the slopes in the state and in the outputs;
+        - `advance(step)`, the next state, `(cost, excess over the limits, distance from the goal)`, and values to keep;
+        - `adjoint(step, slopes in the next state, weights, kept values)`, the slopes in the state and in the outputs;
         - `finish(state, constants, schedule)`, the terminal cost;
         - `finish_adjoint(state, constants, schedule, weights)`, the slopes in the last state.
         """
@@ -79,18 +82,35 @@ class Step:
         leaked = ca.if_else(in_input * (self.wanted - self.allowed) > 0, leak * in_input * input_radius, 0)
         ending = weights[0] * self.terminal + weights[2] * ca.sum1(ca.log1p(_ramp(self.arrivals[0])))
         last = [state, constants, schedule]
-        return (
-            *([self._function("refine", self.symbols, self.nodes)] if self.nodes.numel() else []),
-            self._function("advance", self.symbols, self.next_state, seen),
-            self._function("adjoint", [*self.symbols, later, weights], slopes + ca.vertcat(direct, leaked)),
-            self._function("finish", last, self.terminal),
-            self._function("finish_adjoint", [*last, weights], ca.gradient(ending, sloped)),
-        )
+        arguments, backwards = [*self.symbols, later, weights], slopes + ca.vertcat(direct, leaked)
+        advance, adjoint = _apart(self._graph(arguments, self.next_state, seen, backwards), len(self.symbols))
+        return ({"refine": self._graph(self.symbols, self.nodes)} if self.nodes.numel() else {}) | {
+            "advance": advance,
+            "adjoint": adjoint,
+            "finish": self._graph(last, self.terminal),
+            "finish_adjoint": self._graph([*last, weights], ca.gradient(ending, sloped)),
+        }
 
-    def _function(self, name: str, arguments: list[ca.SX], *results: ca.SX) -> ca.Function:
+    def _graph(self, arguments: list[ca.SX], *results: ca.SX) -> expr.Graph:
         held = ca.substitute(self.held[1], self.u, self.allowed)
         filled = ca.substitute(list(results), [self.u, self.held[0]], [self.allowed, held])
-        return ca.Function(name, arguments, [ca.densify(result) for result in ca.cse(filled)])
+        return expr.to_graph(ca.Function("step", arguments, [ca.densify(each) for each in ca.cse(filled)]), calls=True)
+
+
+def _apart(graph: expr.Graph, forward_inputs: int) -> tuple[expr.Graph, expr.Graph]:
+    """The forward and the backward pass of a graph whose last output is the backward one.
+
+    The backward pass computes again what it needs of the other, except for calls and functions such as the sine. The
+    forward pass gives the results of those as a last output, and the backward pass takes them as a last input.
+    """
+    nodes, (*ahead, back) = graph["nodes"], graph["outputs"]
+    inputs = [[-1] * size for size in graph["inputs"]]
+    for k, node in enumerate(nodes):
+        if node[0] == "input":
+            inputs[node[1]][node[2]] = k
+    dear = {k for k in expr.needed(graph, [k for output in ahead for k in output]) if expr.is_dear(nodes[k])}
+    kept = [k for k in expr.needed(graph, back, dear) if k in dear]
+    return expr.part_of(graph, inputs[:forward_inputs], [*ahead, kept]), expr.part_of(graph, [*inputs, kept], [back])
 
 
 def _ramp(t: ca.SX) -> ca.SX:

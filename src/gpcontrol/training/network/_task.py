@@ -71,7 +71,7 @@ class Task:
 
     def rows(self, starts: Starts, rng: np.random.Generator) -> Array:
         """The runs from these starts."""
-        return self.engine.loop.rows(starts, rng, self.engine.precision)
+        return self.engine.rows(starts, rng)
 
     def rows_at(self, arguments: Array, rng: np.random.Generator) -> Array:
         """Runs from `arguments` (n, n_args), whose parameters follow their preview and then stand still."""

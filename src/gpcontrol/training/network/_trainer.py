@@ -86,7 +86,7 @@ class NetworkTrainer:
         if teacher.mission_steps:  # An argument does not say how its mission goes on.
             known = setup.draw(rng, 2 * settings.followed)
             known = known[labeller(known.arguments).outcomes == Outcome.SOLVED]
-        task = Task.first(settings, engine, engine.loop.rows(known, rng), feasible_share, everywhere)
+        task = Task.first(settings, engine, engine.rows(known, rng), feasible_share, everywhere)
         gain = gain_at_rest(labeller, aims.normalisation, starts, settings, rng) if aims.normalisation.anchored else []
         self._stages, self._planned = Stages(labeller, gain, rng), PlannedCosts.of(task, self._plans, rng)
         self._comparable = teacher.objective is not None and setup.observer is None and not teacher.disturbance.any()

@@ -22,7 +22,7 @@ import numpy as np
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.loop import Period
-from gpcontrol.observer import expected
+from gpcontrol.observer import expected, never_undefined
 from gpcontrol.training.network._aims import Aims
 from gpcontrol.training.network._implicit import ImplicitStep
 from gpcontrol.training.network._plans import Plans
@@ -42,8 +42,10 @@ class TrainingLoop:
     reached, so a run can be taken up again from any state that it has visited.
 
     Attributes:
-        functions: What the engine compiles. `Step.functions` describes them.
-        states, sloped, constants, noises, nodes: The sizes of their arguments.
+        graphs: What the engine compiles, by name. `Step.graphs` describes all but `begin`, which makes the first
+            state and the constants from a row of `draws`.
+        callees: What those graphs call.
+        states, sloped, constants, noises, nodes, kept: The sizes of their arguments.
         iterations: How often the nodes are refined.
         moving, length: The places among `setup.names` of the parameters that move, and the rows of their schedule.
         anchor_moves: Whether the law's parameters change during a run, and with them its value at rest.
@@ -56,6 +58,7 @@ class TrainingLoop:
         self.features, self.outputs = len(aims.normalisation.scale), len(plant.inputs)
         self._observer = None if setup.observer is None else setup.observer.healthy()
         self._mean = expected(model, model.drawn)
+        self._plant_step = plant.looped_step(never_undefined)
         self._lasting = np.sqrt(np.maximum(self._mean.variance - model.noise_std**2, 0))
 
         self.moving, self.length = list[int](), 0
@@ -78,8 +81,9 @@ class TrainingLoop:
         self.constants, self.nodes = fixed.numel(), 0 if implicit is None else implicit.nodes.numel()
         self.iterations = 0 if implicit is None else implicit.iterations(teacher.signature, *plans.visited)
         self.sloped = step.sloped
-        self.functions = step.functions(plant.inputs.radius, settings.leak)
-        self._begin = self._beginning(fixed)
+        self.graphs = step.graphs(plant.inputs.radius, settings.leak) | {"begin": self._beginning(fixed)}
+        self.kept = len(self.graphs["advance"]["outputs"][-1])
+        self.callees = [] if implicit else [self._plant_step, *(self._observer.callees if self._observer else ())]
 
     def _state_units(self) -> dict[str, Array]:
         """The parts of the state, each with the size of its entries. The engine holds them in these units."""
@@ -118,6 +122,9 @@ class TrainingLoop:
         fresh = ca.vertcat(*(fresh[k] if every > 1 else 1 for k, every in enumerate(plant.sample_every)))
         return upset + self._drawn[1] * ca.sparsify(ca.DM(self._lasting > 0)), error + self._drawn[2], fresh
 
+    def _mean_step(self, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
+        return self._plant_step(x, u, p) + self._mean.addition(x, u)
+
     def _step(self, implicit: ImplicitStep | None) -> Step:
         setup, aims, observer = self.setup, self.aims, self._observer
         plant, signature, names = setup.model.plant, setup.teacher.signature, setup.teacher.signature.parameters.names
@@ -131,7 +138,7 @@ class TrainingLoop:
         wanted = now["steady"] + outputs * plant.inputs.radius
         allowed = aims.saturation.applied(wanted, *seen, ca.vertcat(now["acted"], now["waiting"])[-self.outputs :])
 
-        period = Period(plant, self._mean.step if implicit is None else implicit)
+        period = Period(plant, implicit or self._mean_step)
         action = period.act(now["x"], now["acted"], now["waiting"], u, p)
         fence = self._settings.fence * plant.states.radius  # A state that is NaN lands on it too, and breaks a limit.
         x = ca.fmin(ca.fmax(action.following + upset, plant.states.centre - fence), plant.states.centre + fence)
@@ -139,13 +146,12 @@ class TrainingLoop:
 
         held, memory = (_NONE, _NONE) if implicit is None else implicit.held, _NONE
         if observer is not None and setup.observer is not None:
-            told, values = (
-                self._parameters(setup.observer.parameters.names, 0),
-                ca.vertcat(now["memory"], action.acting),
+            told = self._parameters(setup.observer.parameters.names, 0)
+            estimate, gain = ca.vertsplit(
+                observer.advance(now["memory"], told, action.acting), [0, observer.entries, len(observer.memory)]
             )
-            held = ca.SX.sym("held", values.numel()), values
-            memory = observer.advance(held[0][: -self.outputs], told, held[0][-self.outputs :])
-            memory[: observer.entries] = observer.advance(now["memory"], told, action.acting)[: observer.entries]
+            held = ca.SX.sym("held", gain.numel()), gain
+            memory = ca.vertcat(estimate, held[0])
             memory = observer.correct(memory, arrival.readings, action.acting, fresh)
 
         argument = signature.argument(now["x"], self._parameters(names, 0), now["acted"])
@@ -197,7 +203,7 @@ class TrainingLoop:
         }
         return ca.vertcat(*(parts[name] / units for name, units in self._units.items() if len(units)))
 
-    def _beginning(self, constants: ca.SX) -> ca.Function:
+    def _beginning(self, constants: ca.SX) -> expr.Graph:
         """From a start, the input before it, what was drawn, the schedule and noise, to the state and the constants."""
         plant = self.setup.model.plant
         x, before, memory = ca.SX.sym("x", len(plant.states)), ca.SX.sym("before", self.outputs), _NONE
@@ -207,26 +213,27 @@ class TrainingLoop:
             ]
             memory = self._observer.correct(self._observer.memory, readings, before, np.ones(readings.numel()))
         first = ca.vertcat(self._state(x, before, ca.repmat(before, self.delay), memory, 0), constants)
-        return ca.Function("begin", [x, before, *self._drawn, ca.vec(self._schedule), self._noise], [ca.densify(first)])
+        draws = ca.vertcat(x, before, *self._drawn, ca.vec(self._schedule), self._noise)
+        return expr.to_graph(ca.Function("begin", [draws], [ca.densify(first)]), calls=True)
 
     @property
     def urgency(self) -> int:
         """Its column in a row. The clock's is the next."""
         return self.states + self.constants
 
-    def rows(self, starts: Starts, rng: np.random.Generator, precision: str = "float64") -> Array:
-        """The runs from these starts."""
+    def draws(self, starts: Starts, rng: np.random.Generator) -> Array:
+        """What `begin` takes for each of these starts."""
         signature, count = self.setup.teacher.signature, len(starts)
         first = signature.blocks(starts.arguments)
         before = first.previous if signature.previous else np.tile(self.setup.model.plant.idle_input, (count, 1))
         offsets = self._lasting * rng.standard_normal((count, len(self._lasting)))
         opening = starts.over(self.delay + 2)[:, :, self.moving].reshape(count, self._schedule.numel())
-        drawn, noise = (
-            (starts.parameters, offsets, starts.realisations.sensor_offset),
-            self.draw_noise(rng, 1, count)[0],
-        )
-        (begun,) = expr.evaluate(self._begin, first.states, before, *drawn, opening, noise)
-        rows = np.zeros((count, self.urgency + 2 + self.length * len(self.moving)), precision)
+        drawn = starts.parameters, offsets, starts.realisations.sensor_offset
+        return np.hstack([first.states, before, *drawn, opening, self.draw_noise(rng, 1, count)[0]])
+
+    def rows(self, starts: Starts, begun: Array) -> Array:
+        """The runs from these starts, for which `begin` gave `begun`."""
+        rows = np.zeros((len(starts), self.urgency + 2 + self.length * len(self.moving)), begun.dtype)
         rows[:, : self.urgency] = begun
         if (schedule := starts.schedule) is None or schedule.shape[1] != self.length:
             schedule = starts.over(self.length)
