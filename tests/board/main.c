@@ -74,4 +74,4 @@ void _start(void)
     run();
 }
 
-__attribute__((section(".vectors"), used)) static const void *const vectors[] = {(void *)0x20010000, (void *)_start};
+__attribute__((section(".vectors"), used)) static const void *const vectors[] = {(void *)0x20040000, (void *)_start};

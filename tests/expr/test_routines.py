@@ -82,7 +82,7 @@ def test_an_index_that_is_computed_picks_and_changes_one_row():
     row[:] = [gain * entry for entry in row]
     r = expr.Routine("pick")
     which, rows, picked = r.input("which", 1), r.inout("rows", (3, 2)), r.output("picked", 1)
-    index = r.let("index", which[0].as_index(3))
+    index = r.let("index", expr.where(which[0] >= 2, 2, expr.where(which[0] >= 1, 1, 0)))
     r.call(double, rows.row(index), 2)
     picked[0] = expr.table("numbers", [5.0, 6.0, 7.0])[expr.table("order", [2, 0, 1])[index]]
     in_c, as_graph = compiled(r), expr.from_graph(expr.unrolled(r))

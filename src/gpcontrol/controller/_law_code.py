@@ -25,7 +25,7 @@ class LawCode(NamedTuple):
     Attributes:
         law: From the argument to the input before its limits. If it returns false, the argument was unfamiliar.
         rest: From the parameters to the state and the input that a ridge law is centred on.
-        network: From the features of a ridge law to its output.
+        network: From the features of a ridge law to its output, and then to that at the steady state if it is anchored.
         points: For each input of a kernel law. It is None where there are no points, or the user gave the kernel.
     """
 

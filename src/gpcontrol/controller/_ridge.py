@@ -49,6 +49,7 @@ class RidgeLaw:
         layers: The hidden layers, then the output in the inputs' units. Each has a row for each of its results, and a
             column for each entry of `z`, for the constant 1, and for each earlier unit.
         projection: What the law reads of the preview. Without one it reads none of it.
+        grouped: Whether the C adds its products in groups. A file that does not say so has the order of format 2.
     """
 
     signature: Signature
@@ -57,6 +58,7 @@ class RidgeLaw:
     layers: tuple[Array, ...]
     anchored: bool
     projection: Projection | None = None
+    grouped: bool = True
 
     @property
     def units(self) -> tuple[int, ...]:
@@ -105,19 +107,21 @@ class RidgeLaw:
         rest = self.rest
         if isinstance(rest, Polynomial):
             rest = {"powers": rest.powers.tolist(), "coefficients": rest.coefficients.tolist()}
-        return {
+        content = {
             "rest": rest,
             "scale": self.scale.tolist(),
             "layers": [layer.tolist() for layer in self.layers],
             "anchored": self.anchored,
-        } | ({"projection": self.projection.to_json()} if self.projection else {})
+        }
+        content |= {"projection": self.projection.to_json()} if self.projection else {}
+        return content | ({"grouped": True} if self.grouped else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], signature: Signature) -> RidgeLaw:
         layers = tuple(np.array(layer, dtype=float) for layer in content["layers"])
         projection = Projection.from_json(content["projection"], signature) if "projection" in content else None
         rest, scale = _read_rest(content["rest"], signature), np.array(content["scale"], dtype=float)
-        law = cls(signature, rest, scale, layers, bool(content["anchored"]), projection)
+        law = cls(signature, rest, scale, layers, bool(content["anchored"]), projection, bool(content.get("grouped")))
         d = len(signature.arguments) - len(signature.places["preview"]) + len(projection or ())
         rows = (*law.units, len(signature.inputs))
         shapes = [(count, d + 1 + sum(rows[:k])) for k, count in enumerate(rows)]

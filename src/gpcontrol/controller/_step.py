@@ -86,16 +86,17 @@ class StepCode:
 
     def _hold(self, r: Routine, x: View, a: View, status: Variable, finite: Variable) -> None:
         """`a` becomes `x` within the box."""
+        box = expr.table("box", self.box)
         if len(x) <= _COMPARED_SINGLY:
             a[:] = list(x)
             tests = [x[i].between(low, high) for i, (low, high) in enumerate(self.box.T)]
             with r.when(~expr.every(tests), shortcut=True):
-                for i, (low, high) in enumerate(self.box.T):
-                    a[i] = x[i].clamped(low, high)
+                for i in r.loop(len(x)):
+                    a[i] = x[i].clamped(box[0, i], box[1, i])
                     status.set(where(a[i] == x[i], status, 1))
-                finite.set(expr.every([entry.is_finite() for entry in x]))
+                    finite.set(finite & x[i].is_finite())
             return
-        box, moved = expr.table("box", self.box), r.variable("moved", 0)
+        moved = r.variable("moved", 0)
         for j in r.lanes(len(x)):
             a[j] = x[j].clamped(box[0, j], box[1, j])
             moved += where(a[j] == x[j], 0, 1)

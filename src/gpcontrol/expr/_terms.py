@@ -150,10 +150,6 @@ class Term:
     def as_real(self) -> Term:
         return Term("real", "real", term(self, "int"))
 
-    def as_index(self, count: int) -> Term:
-        """A real as an integer from 0 to `count - 1`: held within those, and rounded down."""
-        return Term("int", "int", self.clamped(0, count - 1))
-
     def parts(self) -> list[Term]:
         """This term and every term in it."""
         found = [self]

@@ -209,8 +209,6 @@ class Unroller:
                 return apply("and", apply(test, values[1], a), apply(test, a, b))
             case "real":
                 return a
-            case "int":
-                return apply("floor", a)
             case "quotient":
                 return apply("floor", apply("div", a, b))
             case "modulo":

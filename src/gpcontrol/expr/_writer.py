@@ -25,6 +25,7 @@ from gpcontrol.expr._routine import (
     Record,
     Routine,
     Statement,
+    nested,
     reached,
 )
 from gpcontrol.expr._terms import Kind, Storage, Term, View
@@ -35,6 +36,7 @@ _INFIX = {
 }  # fmt: skip
 _CHAINS = ("add", "mul", "and", "or")
 _WIDTH = 116
+_FEW_TURNS = 4  # Unrolled, so few take little more code, and let a small matrix stay in registers.
 
 
 def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewhere: Sequence[Routine] = ()) -> str:
@@ -76,6 +78,16 @@ def c_record(record: Record, name: str, precision: str) -> str:
         if size:
             lines.append(f"    {writer.type(kind)} {label}{'' if shape == () else f'[{size}]'};{remark}\n")
     return f"typedef struct {{\n{''.join(lines)}}} {name}_{record.name};\n"
+
+
+def _is_long(loop: Loop) -> bool:
+    """Whether it, or a loop in it, has many turns or a number that is not fixed."""
+    return any(
+        not each.start.operation == each.stop.operation == "constant"
+        or len(range(each.start.operands[0], each.stop.operands[0], each.step)) > _FEW_TURNS
+        for each in nested([loop])
+        if isinstance(each, Loop)
+    )
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -195,6 +207,8 @@ class _Writer:
         i, stop = loop.counter.name, self._operand(loop.stop)
         if loop.spare is not None:
             yield f"{indent}GPCONTROL_LANES"
+        elif _is_long(loop):
+            yield f"{indent}GPCONTROL_ROLLED"
         if loop.spare:
             stop = f"GPCONTROL_TURNS({stop}, {self._term(loop.stop + loop.spare)})"
         step = {1: f"++{i}", -1: f"--{i}"}.get(loop.step, f"{i} += {loop.step}")
@@ -225,7 +239,7 @@ class _Writer:
             return constant(operands[0], self.precision, lambda word: self._function("from_bits", word))
         if operation == "where":
             return "{} ? {} : {}".format(*map(self._operand, operands))
-        if operation in ("neg", "not", "real", "int"):
+        if operation in ("neg", "not", "real"):
             sign = {"neg": "-", "not": "!"}.get(operation, f"({self.type(term.kind)})")
             inner = self._operand(operands[0])
             return f"{sign}({inner})" if inner.startswith("-") else sign + inner

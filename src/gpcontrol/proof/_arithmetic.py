@@ -28,7 +28,7 @@ _KERNEL_ROUNDINGS = 16
 _FARTHEST = 40
 # Covers the products of roundings, and the rounding of the bounds themselves.
 _SECOND_ORDER = 1.01
-# An anchored network is called twice.
+# An anchored network is also evaluated at the steady state.
 _MOST_CALLS = 2
 
 
@@ -122,9 +122,11 @@ class _Reading:
         return prepare, expr.part_of(whole, [*arguments, kept, basis[: len(calls) * self._nu]], results), len(calls)
 
     def _network(self, z: Sequence[expr.Entry]) -> tuple[list[list[expr.Value]], None]:
-        first = len(self._calls) * self._nu
-        self._calls.append(list(map(self._builder.value, z)))
-        return [self._builder.inputs[1][first : first + self._nu]], None
+        law = self._formula.law
+        assert isinstance(law, RidgeLaw)
+        at_rest = [entry if kept else 0.0 for entry, kept in zip(z, law.is_parameter, strict=True)]
+        self._calls = [list(map(self._builder.value, case)) for case in (z, at_rest)[: 1 + law.anchored]]
+        return [self._builder.inputs[1][: len(self._calls) * self._nu]], None
 
     def _surface(self, k: int, additions: int, z: list[expr.Value], plane: list[expr.Entry]) -> tuple[list[Any], Any]:
         if self._calls not in ([], [z]):
