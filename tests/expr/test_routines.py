@@ -114,12 +114,12 @@ def test_an_integrator_is_of_fourth_order_and_its_code_does_not_grow_with_its_su
     x, rate = ca.SX.sym("x", 2), ca.SX.sym("rate")
     turning = expr.to_graph(ca.Function("f", [x, rate], [rate * ca.vertcat(-x[1], x[0])]))
     errors, sizes = [], []
-    for substeps in (4, 40):
+    for substeps in (5, 50):
         routine, state = expr.Integrator(turning, 0.5, substeps, rk4=True).routine("turn"), np.array([1.0, 0.0])
         compiled(routine)(state, np.array([2.0]))
         errors.append(np.linalg.norm(state - [np.cos(1), np.sin(1)]))
         sizes.append(len(expr.c_source([routine], "t", "float32")))
-    assert errors == pytest.approx([4.0**-4 / 120, 40.0**-4 / 120], rel=0.02)
+    assert errors == pytest.approx([5.0**-4 / 120, 50.0**-4 / 120], rel=0.02)
     assert sizes[1] < 1.01 * sizes[0]
 
 
