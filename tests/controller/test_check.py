@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from formulas import complete, controller_of, crane, format_1, with_check
+from printed import flowing
 
 import gpcontrol as gpc
 
@@ -89,7 +90,7 @@ def test_a_stored_check_gives_the_codes_of_its_release():
 def test_a_stored_certificate_prints_and_is_verified_as_it_was_claimed():
     controller = gpc.load(path := Path(__file__).with_name("format-2-checked.gpc"))
     assert controller.certificate.to_json().keys() == json.loads(path.read_text())["content"]["certificate"].keys()
-    assert "when it was given their true state" in str(controller.certificate)
+    assert "given their true state" in flowing(controller.certificate)
     plant = gpc.UncertainPlant.from_json(controller.problem["model"]).plant
 
     def law(a):

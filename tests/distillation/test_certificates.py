@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from printed import flowing
 from scipy import stats
 from teachers import QUICK, attempt, lag, teacher, wavy
 
@@ -212,14 +214,16 @@ def test_the_resting_point_and_the_feasible_share_are_in_the_certificate_and_the
     written = json.loads(files["certificate.json"])
     assert written["feasible_share"] == controller.certificate.feasible_share == pytest.approx(0.1, abs=0.015)
     assert written["rest"] == pytest.approx({"x": 0.1})
-    header = files["controller.h"].replace("\n *", "")
-    assert f"about {100 * written['feasible_share']:.3g}% of that box. The resting point is x = 0.1." in header
+    header = flowing(files["controller.h"].replace("\n *", " "))
+    share = float(re.search(r"about ([\d.]+)% of the box", header)[1])
+    assert 0 <= 100 * written["feasible_share"] - share + 1e-9 < 0.1
+    assert re.search(r"Signal Start Limits Rest Goal x anywhere -1 to 1 0\.1 rest \+/- 0\.05 ", header)
 
 
 def test_a_file_without_the_feasible_share_claims_none():
     certificate = gpc.load(Path(__file__).with_name("format-1-default.gpc")).certificate
     assert certificate.feasible_share is certificate.rest is None
-    assert "of that box" not in str(certificate)
+    assert "of the box" not in flowing(certificate)
 
 
 def test_verify_states_the_goal_and_the_rest_that_it_tested():

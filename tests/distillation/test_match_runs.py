@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from printed import flowing
 from scipy import linalg
 from teachers import QUICK, attempt, lag, teacher, wavy
 
@@ -44,7 +45,7 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     controller = gpc.distill(mpc, **QUICK | {"max_solves": 3000})
     certificate = controller.certificate
     assert (certificate.certified, certificate.match, certificate.measured) == (True, "runs", True)
-    assert "own closed-loop runs" in certificate.paragraphs()[0]
+    assert "own closed-loop runs" in certificate.verdict
     assert abs(certificate.cost["excess"]) < 0.01
     assert 0 < certificate.cost["standard_error"] < 0.005
     starts = mpc.draw(np.random.default_rng(1), 300)
@@ -55,7 +56,7 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
 
     files = distillation_files(controller)
     assert json.loads(files["certificate.json"])["match"] == "runs"
-    assert "own closed-loop runs" in files["controller.h"].replace("\n *", "")
+    assert "own closed-loop runs" in flowing(files["controller.h"].replace("\n *", " "))
     assert "Margins" in files["report.html"]
 
 
@@ -113,7 +114,7 @@ def test_a_car_at_speed_certifies_with_a_goal_and_a_batch_with_none():
     controller = gpc.distill(car(), **QUICK)
     assert controller.certificate.rest is None
     assert follow(controller, ROAD, np.array([[-85, 0.1], [-85, 4.9]]), 100)[0][-1, :, 1] == pytest.approx(2, abs=0.05)
-    assert "does not end" not in str(gpc.distill(car(goal=False), steps=30, **QUICK).certificate)
+    assert "does not end" not in flowing(gpc.distill(car(goal=False), steps=30, **QUICK).certificate)
     with pytest.raises(gpc.Error, match="Pass steps="):
         gpc.distill(car(goal=False))
 
@@ -132,7 +133,7 @@ def test_a_quaternion_certifies_from_starts_on_its_circle():
     mpc = gpc.MPC(
         plant, horizon=10, cost=lambda q, u: 10 * q[1] ** 2 + u[0] ** 2, goal=lambda q: [abs(q[1]) - 0.02], start=circle
     )
-    assert "drawn by the teacher's start function" in str(gpc.distill(mpc, **QUICK).certificate)
+    assert "drawn by the teacher's start function" in flowing(gpc.distill(mpc, **QUICK).certificate)
 
 
 def test_the_result_does_not_depend_on_the_threads_and_a_second_call_trains_nothing(monkeypatch):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from handmade import attempts_on, certify, linear, linear_teacher, setup_of
+from printed import flowing
 from teachers import QUICK
 
 import gpcontrol as gpc
@@ -65,8 +66,9 @@ def test_the_certificate_of_a_mission(previewing, tmp_path):
     assert sum(1 - claim.confidence for claim in certificate.claims) <= 0.1
     # The sum of the squared inputs is k / (2 - k) times the squared jump.
     assert certificate.cost["excess"] == pytest.approx((0.6 / 1.4) / (0.5 / 1.5) - 1, rel=1e-3)
-    for words in ("more than 4 steps in a row", "teacher would fail too", "saw target 5 steps ahead", "worst error"):
-        assert words in str(certificate)
+    for words in ("more than 4 steps in a row", "teacher would fail too", "saw it 5 steps ahead", "worst error"):
+        assert words in flowing(certificate)
+    assert "They moved target." in str(certificate)
     files = distillation_files(controller)
     assert "[+" not in str(certificate) and "LIMIT_TARGET_" not in files["controller.h"]
     assert "beside" in files["report.html"]

@@ -1,21 +1,23 @@
 """Controllers that are certified on an uncertain plant, through their observer."""
 
 import ast
+import dataclasses
 import functools
 import re
 import shutil
+from pathlib import Path
 
 import cortex_m4
 import exported_loops
 import numpy as np
 import pytest
+from printed import flowing
 from scipy import stats
 from teachers import lag
 
 import gpcontrol as gpc
 from gpcontrol.certification import _facts
 from gpcontrol.cli._problem import load_problem
-from gpcontrol.controller._tested_on import model_paragraphs
 from gpcontrol.trials import TrialSetup
 
 QUICK = {"risk": 0.05, "confidence": 0.9, "workers": 1}
@@ -56,7 +58,7 @@ def test_the_true_rig_keeps_the_certificate_that_its_logs_led_to(tmp_path):
     rig = load_problem("rig").names
     controller, model = rig["controller"], rig["model"]
     assert model.trust == controller.certificate.model["trust"] == "passed"
-    assert model.verdict in str(controller.certificate)
+    assert model.verdict in flowing(controller.certificate)
     firmware, rng = exported_loops.Firmware(controller, tmp_path), np.random.default_rng(0)
     runs = exported_loops.rig(firmware, rng, 5000, controller.certificate.steps, rig["start"])
     assert_as_certified(controller, exported_loops.failed(controller, rig["mpc"], *runs))
@@ -90,14 +92,15 @@ def test_the_certificate_says_what_ran_and_verify_repeats_it(tmp_path):
     assert again.certified
     assert (again.model, again.goal) == (controller.certificate.model, controller.certificate.goal)
     for words in (
-        "shipped update",
-        "estimated load, supply",
-        "delay of 1",
-        "i in [-1, 2.5]",
-        "give or take",
+        "update from its init, observer and all",
+        "load, supply estimated",
+        "delay of 1 step",
+        "i 0 to 0.5 -1 to 2.5 0.75 rest +/- 0.0738",
+        "Goal margin",
+        "goal margin is added",
         "unchecked",
     ):
-        assert words in str(loaded.certificate)
+        assert words in flowing(loaded.certificate)
 
     model = load_problem("buck").names["model"]
     noisier = model.replace(noise_std=np.array([0.3, 0.3]))
@@ -185,6 +188,8 @@ def test_a_model_that_does_not_fit_is_refused(own, model, options, words):
 def test_a_certificate_says_when_the_gp_was_only_approximated():
     law = gpc.Teacher(lambda x: [-0.5 * x[0]], lag())
     bench = TrialSetup(law, gpc.UncertainPlant(law.plant, kernel=gpc.kernels.Matern(std=0.001), noise_std=0.001))
-    short, long = (model_paragraphs(_facts._setting(bench, steps)["model"])[0] for steps in (100, 2000))
+    stored = gpc.load(Path(__file__).with_name("format-1-default.gpc")).certificate
+    models = (_facts._setting(bench, steps)["model"] for steps in (100, 2000))
+    short, long = (flowing(dataclasses.replace(stored, model=model)) for model in models)
     assert "(a GP)" in short
     assert "random features" in long

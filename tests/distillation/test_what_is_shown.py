@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from handmade import certify, linear, linear_teacher, setup_of
+from printed import flowing
 from scipy import stats
 from teachers import QUICK
 
@@ -122,23 +123,23 @@ def test_the_overshoot_between_samples_is_measured():
     teacher = linear_teacher(plant, [0], goal=False, start={"reach": (-0.01, 0.01), "speed": (-5, 5)})
     certificate = certify(setup_of(teacher, steps=5), linear(teacher, [0]), 5).certificate
     assert certificate.between["overshoot"] == {"reach": pytest.approx(5 / (2 * np.pi) - 0.5, abs=0.01)}
-    assert "Between samples the ODE passed the limits of reach by up to 0." in str(certificate)
+    assert "Between samples the ODE passed the limits of reach by up to 0." in flowing(certificate)
 
 
-def test_the_first_line_gives_the_cost_and_a_backtest_that_did_not_pass():
+def test_the_verdict_gives_the_cost_and_a_backtest_that_did_not_pass():
     """Under u = -k x, the sum of x² is x₀² / (1 - (1 - k / 10)²): 4/3 for the teacher, and 25/9 for the controller."""
     teacher = linear_teacher(sealed(), [-5], cost=lambda x, u: x[0] ** 2, settle=0.001, **NEAR)
     model = gpc.UncertainPlant(sealed()).replace(trust="failed")
     controller = certify(setup_of(teacher, model), linear(teacher, [-2]), 40)
     assert controller.certificate.cost["excess"] == pytest.approx(25 / 12 - 1, rel=1e-3)
     for line in (
-        str(controller.certificate).partition("\n")[0],
+        flowing(str(controller.certificate).partition("\n\n")[0]),
         repr(controller),
         controller.c_files("c")["c.c"][:500],
     ):
         assert "108.3" in line and "FAILED its backtest" in line
     passed = dataclasses.replace(controller.certificate, model=controller.certificate.model | {"trust": "passed"})
-    assert "backtest" not in passed.paragraphs()[0] + passed.summary
+    assert "backtest" not in passed.verdict + passed.summary
 
 
 def test_max_excess_holds_a_controller_to_its_cost():
@@ -171,4 +172,4 @@ def test_the_certificate_says_where_the_plant_cannot_rest_as_asked():
         parameters={"seep": (-0.5, 0.5)},
     )
     mpc = gpc.MPC(plant, horizon=5, Q=1, R=0.1, equilibrium={"depth": 0.8})
-    assert "seep" in mpc.unreachable and mpc.unreachable in str(gpc.distill(mpc, **QUICK).certificate)
+    assert "seep" in mpc.unreachable and mpc.unreachable in flowing(gpc.distill(mpc, **QUICK).certificate)

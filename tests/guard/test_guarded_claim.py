@@ -5,6 +5,7 @@ from dataclasses import replace
 import guarded_loops
 import numpy as np
 import pytest
+from printed import flowing
 from scipy import stats
 
 import gpcontrol as gpc
@@ -108,4 +109,4 @@ def test_a_wall_that_jumps_unannounced_is_covered_if_that_leaves_room(nearest, c
     certificate = gpc.distill(mpc, guard=True, risk=0.05, confidence=0.9, workers=1).certificate
     assert certificate.guard["changes"] == covered
     assert (certificate.guard["margins"]["constraint 0"] > 0.15) == covered
-    assert ("a parameter or a load that changes unannounced" in str(certificate)) != covered
+    assert ("a parameter or a load that changes unannounced" in flowing(certificate)) != covered

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from identification.rigs import altered
+from printed import flowing
 from scipy import signal
 
 import gpcontrol as gpc
@@ -101,9 +102,9 @@ def test_starts_have_stood_still_unless_they_name_a_past_value(lagged, tmp_path)
 def test_a_controller_says_what_was_drawn_and_its_first_reading_tells_of_the_past_too(lagged):
     mpc = gpc.MPC(lagged.mean_plant, horizon=5, Q={"y": 1}, R=[1])
     controller = gpc.distill(mpc, model=lagged, risk=0.05, confidence=0.9, workers=1)
-    assert "has stood still" in str(controller.certificate)
-    assert "start function" not in str(controller.certificate)
-    assert "only stable linear terms" in str(controller.certificate)
+    assert "has stood still" in flowing(controller.certificate)
+    assert "start function" not in flowing(controller.certificate)
+    assert "only stable linear terms" in flowing(controller.certificate)
     run = controller.start()
     run([-2.0])
     assert run.argument[:2] == pytest.approx([-2, -2], abs=0.1)

@@ -29,6 +29,7 @@ def facts(setup: TrialSetup, pool: LabelPool, results: TrialResults | None, step
         "grace": grace if setup.has_grace or teacher.watched else None,
         "missions": moves if teacher.mission_steps or signature.preview else None,
         "watched": {name: {kind: bounds.get(f"{kind} of {name}") for kind in KINDS} for name in teacher.watched},
+        "goal_parts": teacher.goal_parts._asdict() if teacher.goal else None,
         "custom_start": teacher.custom_start,
         "standing_start": teacher.standing_start,
         "feasible_share": pool.feasible_share,

@@ -53,7 +53,7 @@ class Controller:
         evidence: Any = None,
     ) -> None:
         self.formula = formula
-        self.certificate = certificate
+        self.certificate = certificate.about(formula.signature)
         self.signature = formula.signature
         self.precision = formula.precision
         self.observer = formula.observer
@@ -185,7 +185,7 @@ class Controller:
         """The text of each file that `export_c` writes, by file name."""
         from gpcontrol import export
 
-        return export.c_files(self.formula, name, str(self.certificate), self.vectors)
+        return export.c_files(self.formula, name, self.certificate, self.vectors)
 
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
         """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
@@ -202,7 +202,7 @@ class Controller:
         if path.suffix.lower() != ".fmu":
             raise Error(f"An FMU's file must end in .fmu, as {path / (name + '.fmu')} would, but got {path}.")
         storage.check_folder(path.parent, [path.name], owner=owner)
-        files = {path.name: export.fmu(self.formula, name, str(self.certificate), self.c_files(name))}
+        files = {path.name: export.fmu(self.formula, name, self.certificate, self.c_files(name))}
         return storage.publish(path.parent, files, owner=owner, passed=self.certificate.certified)[0]
 
     def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpcontrol import expr, native
-from gpcontrol.controller import Formula, StepCode, c_context, entry_points
+from gpcontrol.controller import Certificate, Formula, StepCode, c_context, entry_points
 from gpcontrol.export._footprint import budgets
 from gpcontrol.export._names import check_name
 
@@ -13,10 +13,10 @@ def c_file_names(name: str) -> list[str]:
     return [name + ending for ending in (".c", ".h", "_selftest.c", "_model.c", "_check_selftest.c")]
 
 
-def c_files(formula: Formula, name: str, certificate: str, vectors: dict[str, Any]) -> dict[str, str]:
-    """What is exported, by file name. `certificate` is text whose first line is the verdict."""
+def c_files(formula: Formula, name: str, certificate: Certificate, vectors: dict[str, Any]) -> dict[str, str]:
+    """What is exported, by file name."""
     entries, precision = entry_points(formula), formula.precision
-    shared = {"certificate": certificate, "verdict": certificate.partition("\n")[0], **vectors}
+    shared = {"certificate": str(certificate), "verdict": certificate.verdict, **vectors}
     # Whatever needs the plant's model has a file of its own, so that the step needs no other.
     alone = [entries[entry] for entry in ("step", *(("init", "resume", "update") if formula.observer is None else ()))]
     modelled = [routine for routine in entries.values() if routine not in alone]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from gpcontrol import native, storage
-from gpcontrol.controller import Formula, Intervention
+from gpcontrol.controller import Certificate, Formula, Intervention
 from gpcontrol.export._c_files import rendered
 from gpcontrol.export._footprint import firmware
 from gpcontrol.plant import Signals
@@ -77,7 +77,7 @@ class _Layout:
             self.booleans.append(_Variable("guarded", "input", "Whether the guard runs, and not the law alone", "true"))
 
 
-def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) -> bytes:
+def fmu(formula: Formula, name: str, certificate: Certificate, files: dict[str, str]) -> bytes:
     """From the `files` of the C export."""
     layout = _Layout(formula)
     sources = firmware(name, files)
@@ -87,10 +87,12 @@ def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) ->
     shared = sources | {f"{name}_fmu.c": "#define FMI2_OVERRIDE_FUNCTION_PREFIX\n" + sources[f"{name}_fmu.c"]}
     with ThreadPoolExecutor() as threads:
         built = dict(zip(targets, threads.map(lambda t: native.cross_compile(shared, name, t), targets), strict=True))
-    page = f'<!DOCTYPE html>\n<meta charset="utf-8"><title>{name}</title>\n<pre>{html.escape(certificate)}</pre>\n'
+    page = f'<!DOCTYPE html>\n<meta charset="utf-8"><title>{name}</title>\n<pre>{html.escape(str(certificate))}</pre>\n'
     entries = {
-        "modelDescription.xml": _description(layout, formula.signature.dt, name, guid, certificate, list(sources)),
-        "documentation/certificate.txt": certificate.encode(),
+        "modelDescription.xml": _description(
+            layout, formula.signature.dt, name, guid, certificate.verdict, list(sources)
+        ),
+        "documentation/certificate.txt": str(certificate).encode(),
         "documentation/index.html": page.encode(),
         **{f"sources/{file}": text.encode() for file, text in sources.items()},
         f"binaries/linux64/{name}.so": built[_LINUX],
@@ -105,11 +107,11 @@ def fmu(formula: Formula, name: str, certificate: str, files: dict[str, str]) ->
     return buffer.getvalue()
 
 
-def _description(layout: _Layout, dt: float, name: str, guid: str, certificate: str, sources: list[str]) -> bytes:
+def _description(layout: _Layout, dt: float, name: str, guid: str, verdict: str, sources: list[str]) -> bytes:
     def add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
         return ElementTree.SubElement(parent, tag, {key: _printable(str(value)) for key, value in attributes.items()})
 
-    about = {"modelName": name, "guid": guid, "description": _printable(certificate.partition("\n")[0])}
+    about = {"modelName": name, "guid": guid, "description": _printable(verdict)}
     root = ElementTree.Element("fmiModelDescription", {"fmiVersion": "2.0", "generationTool": "gpcontrol"} | about)
     abilities = {"canHandleVariableCommunicationStepSize": "true", "canGetAndSetFMUstate": "true"}
     listed = add(add(root, "CoSimulation", modelIdentifier=name, **abilities), "SourceFiles")

@@ -19,7 +19,7 @@ from gpcontrol.mpc._predictive import Predictive
 from gpcontrol.mpc._problem import ControlProblem
 from gpcontrol.mpc._steady import SteadyState
 from gpcontrol.plant import Limits, Plant, weights
-from gpcontrol.teachers import COSTLY, Draw, DrawMissions, Goal, Pins, Resting, Watch, fitted_rest
+from gpcontrol.teachers import COSTLY, Draw, DrawMissions, Goal, GoalParts, Pins, Resting, Watch, fitted_rest
 
 # By default, a state has settled when it is this near to where it will rest, in half-ranges.
 _NEAR = 0.05
@@ -170,16 +170,10 @@ class MPC(Predictive):
         return ca.vertcat(super()._near_rest(argument, rest), *settled)
 
     @property
-    def _goal_at_rest(self) -> str:
-        states, free = self.plant.states, self.free_states
-        sizes = {states.names[i]: distance * states.radius[i] for i, distance in self._distances.items()}
-        parts = [] if self._problem.terminal.region is None else [super()._goal_at_rest]
-        if placed := {name: size for name, size in sizes.items() if name not in free}:
-            parts.append(self._goal_near_rest(placed))
-        if free:
-            within = ", ".join(f"{sizes[name]:.3g} in {name}" for name in free)
-            parts.append(f"within {within} of where the loop would come to rest, which depends on the start")
-        return ", and ".join(parts)
+    def _goal_at_rest(self) -> GoalParts:
+        states = self.plant.states
+        sizes = {states.names[i]: float(distance * states.radius[i]) for i, distance in self._distances.items()}
+        return GoalParts("" if self._problem.terminal.region is None else super()._goal_at_rest.region, sizes)
 
     def _terminal(self, given: Any, level: float | None) -> Terminal:
         system, cost, states = self._system, self._cost, self.plant.states

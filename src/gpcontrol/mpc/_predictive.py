@@ -23,7 +23,7 @@ from gpcontrol.mpc._steady import NoSteadyState, SteadyState
 from gpcontrol.mpc._system import System
 from gpcontrol.mpc.solvers import SLACK
 from gpcontrol.plant import Signals, physical, scaled
-from gpcontrol.teachers import AbstractTeacher, Labels, Missions, Objective, Outcome, Resting
+from gpcontrol.teachers import AbstractTeacher, GoalParts, Labels, Missions, Objective, Outcome, Resting
 
 # A default goal that a disturbance widens past this, in half-ranges, would mean nothing.
 _WIDEST = 0.5
@@ -206,10 +206,9 @@ class Predictive(AbstractTeacher):
         return ca.SX(0, 1) if region is None else region(z, p, steady[: self._system.nz]) / self._level - 1
 
     @property
-    def _goal_at_rest(self) -> str:
-        if (level := self._level) > 1:
-            return f"in the terminal set enlarged to {level:.3g} times its level, as the disturbance allows no nearer"
-        return "in the terminal set"
+    def _goal_at_rest(self) -> GoalParts:
+        enlarged = f" enlarged to {self._level:.3g} times its level, as the disturbance allows no nearer"
+        return GoalParts("in the terminal set" + enlarged * bool(self._level > 1), {})
 
     def stage_cost(self, arguments: Array, inputs: Array) -> Array:
         z, p = self._system.from_arguments(arguments)

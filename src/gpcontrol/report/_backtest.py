@@ -11,10 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpcontrol.arrays import Array
+from gpcontrol.layout import Standing
 from gpcontrol.model import Backtest, Replay, UncertainPlant
 from gpcontrol.report._page import banner, page, picture, section, table
 
-_BANNERS = {"passed": "good", "failed": "bad", "inconclusive": "doubt"}
+_BANNERS: dict[str, Standing] = {"passed": "good", "failed": "bad", "inconclusive": "doubt"}
 _READINGS: dict[str, Any] = {"color": "black", "linewidth": 0.8, "marker": ".", "markersize": 1}
 
 

@@ -11,7 +11,7 @@ from gpcontrol.controller import Controller
 from gpcontrol.errors import Error
 from gpcontrol.report import _law_plots as plots
 from gpcontrol.report import _run_plots
-from gpcontrol.report._page import banner, page, picture, section, table
+from gpcontrol.report._page import page, picture, section, table
 
 
 def distillation_files(
@@ -30,8 +30,7 @@ def distillation_files(
 
 def _report(controller: Controller, evidence: Evidence, title: str) -> str:
     certificate = controller.certificate
-    verdict, *statements = certificate.paragraphs()
-    sections = [banner("good" if certificate.certified else "bad", verdict), section("Certificate", *statements)]
+    sections = [Markup(certificate.html())]
     if certificate.match == "inputs":
         sections.append(section("The law", *_law(controller, evidence)))
     if evidence.loops:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from gpcontrol import stats
 from gpcontrol.arrays import Array
 from gpcontrol.forecasting import Forecast, draw_forecast
+from gpcontrol.layout import Standing
 from gpcontrol.report._page import banner, page, picture, section, table
 
 _PAPER_ROLLOUTS, _PAPER_RADIUS = 100, 10.0
@@ -116,7 +117,7 @@ def _report(result: Forecast, name: str, band: stats.Ellipsoid | None) -> str:
     return page(f"Forecast: {name}", [*sections, section("How it was made", table(["Setting", "Value"], facts))])
 
 
-def _standing(result: Forecast) -> str:
+def _standing(result: Forecast) -> Standing:
     if result.model.trust == "failed" or not result.region.bounded:
         return "bad"
     return "good" if result.model.trust == "passed" and not result.outside_logs else "doubt"

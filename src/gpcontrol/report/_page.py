@@ -10,6 +10,8 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from gpcontrol import layout
+
 
 @functools.cache
 def _environment() -> jinja2.Environment:
@@ -27,18 +29,13 @@ def section(heading: str, *parts: Markup | str) -> Markup:
     return Markup("<section><h2>{}</h2>\n{}</section>").format(heading, body)
 
 
-def banner(kind: str, *paragraphs: str) -> Markup:
-    """The verdict at the top. `kind` is "good", "doubt" or "bad"."""
-    body = Markup("\n").join(Markup("<p>{}</p>").format(text) for text in paragraphs)
-    return Markup('<div class="banner {}">{}</div>').format(kind, body)
+def banner(standing: layout.Standing, *paragraphs: str) -> Markup:
+    """The verdict at the top."""
+    return Markup(layout.Banner(standing, paragraphs).html())
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
-    def line(cell: str, values: Sequence[Any]) -> Markup:
-        return Markup("<tr>{}</tr>").format(Markup().join(Markup("<{0}>{1}</{0}>").format(cell, v) for v in values))
-
-    body = Markup("\n").join(line("td", row) for row in rows)
-    return Markup('<div class="scroll"><table>{}\n{}</table></div>').format(line("th", columns), body)
+    return Markup(layout.Table(columns, [[str(cell) for cell in row] for row in rows]).html())
 
 
 def picture(figure: Figure, caption: str) -> Markup:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpcontrol.teachers._interrupts import interruptible
     from gpcontrol.teachers._resting import CHEAP, COSTLY, Pins, Resting, fitted_rest
     from gpcontrol.teachers._samples import SAMPLES, box_samples
-    from gpcontrol.teachers._task import Goal, Watch, traced_with_parameters
+    from gpcontrol.teachers._task import Goal, GoalParts, Watch, traced_with_parameters
     from gpcontrol.teachers._teacher import Teacher
 else:
     __getattr__ = lazy.exports(__name__)

@@ -27,7 +27,7 @@ from gpcontrol.model import UncertainPlant
 from gpcontrol.plant import Limits, Plant, Signals, Signature
 from gpcontrol.teachers._draws import Draw, DrawMissions, Draws, Missions
 from gpcontrol.teachers._resting import Resting
-from gpcontrol.teachers._task import Goal, Watch, traced_goal, traced_watch
+from gpcontrol.teachers._task import Goal, GoalParts, Watch, traced_goal, traced_watch
 
 MAX_HORIZON = 5000
 # The most entries of an argument with a preview.
@@ -236,14 +236,26 @@ class AbstractTeacher(ABC):
     @property
     def goal(self) -> str:
         """Where that is, in words that complete "the run ends ...". They are "" for a task with no end state."""
+        (region, distances), free = self.goal_parts, self.free_states
+        parts = [region] if region else []
+        if placed := {name: size for name, size in distances.items() if name not in free}:
+            parts.append(self._goal_near_rest(placed))
+        if free:
+            within = ", ".join(f"{distances[name]:.3g} in {name}" for name in free)
+            parts.append(f"within {within} of where the loop would come to rest, which depends on the start")
+        return ", and ".join(parts)
+
+    @property
+    def goal_parts(self) -> GoalParts:
+        """The same goal, with its distances as numbers."""
         if self._goal is None:
             return self._goal_at_rest
-        return "where each result of the goal function is at most 0" if self._goal.numel_out(0) else ""
+        return GoalParts("where each result of the goal function is at most 0" if self._goal.numel_out(0) else "", {})
 
     @property
     @abstractmethod
-    def _goal_at_rest(self) -> str:
-        """Those words where the user stated no goal, such as "in the terminal set"."""
+    def _goal_at_rest(self) -> GoalParts:
+        """Those parts where the user stated no goal."""
 
     def _goal_near_rest(self, distances: Mapping[str, float]) -> str:
         """The `goal` of ending within `distances` of the steady state, by the names of states, and where that is."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -15,6 +15,13 @@ Goal = Callable[..., Any] | Literal[False] | None
 Watch = Mapping[str, Callable[..., Any]]
 
 _TESTS = {"lt", "le", "eq", "ne", "not", "and", "or"}
+
+
+class GoalParts(NamedTuple):
+    """A goal: a `region` in words such as "in the terminal set", or "", and states' `distances` from their rest."""
+
+    region: str
+    distances: dict[str, float]
 
 
 def traced_goal(goal: Goal, plant: Plant) -> ca.Function:

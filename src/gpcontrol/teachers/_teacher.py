@@ -17,7 +17,7 @@ from gpcontrol.teachers._abstract import AbstractTeacher, Labels, Objective, Out
 from gpcontrol.teachers._draws import Draw, DrawMissions
 from gpcontrol.teachers._interrupts import interruptible
 from gpcontrol.teachers._resting import CHEAP, COSTLY, Pins, Resting, fitted_rest
-from gpcontrol.teachers._task import Goal, Watch, accepts
+from gpcontrol.teachers._task import Goal, GoalParts, Watch, accepts
 
 _AT_REST = 1e-6
 _SETTLING_STEPS = 1000
@@ -195,8 +195,8 @@ class Teacher(AbstractTeacher):
         return ca.fabs(self.signature.blocks(argument).states - rest[: len(self.plant.states)]) / self._settle - 1
 
     @property
-    def _goal_at_rest(self) -> str:
-        return self._goal_near_rest(dict(zip(self.plant.states.names, self._settle, strict=True)))
+    def _goal_at_rest(self) -> GoalParts:
+        return GoalParts("", dict(zip(self.plant.states.names, self._settle.tolist(), strict=True)))
 
     @functools.cached_property
     def objective(self) -> Objective | None:
