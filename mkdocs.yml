@@ -35,40 +35,38 @@ plugins:
             show_source: false
             show_root_heading: true
 nav:
-  - index.md
+  - Start here: index.md
   - Tutorials:
       - tutorials/distill.md
+      - tutorials/missions.md
       - tutorials/forecast.md
       - tutorials/logs-to-firmware.md
-      - tutorials/missions.md
   - How-to:
-      - how-to/acados.md
-      - how-to/backtests.md
-      - how-to/check.md
-      - how-to/fitting.md
-      - how-to/guard.md
-      - how-to/interop.md
-      - how-to/long-runs.md
-      - how-to/mpc.md
       - how-to/plants.md
-      - how-to/proof.md
+      - how-to/logs.md
+      - how-to/fitting.md
+      - how-to/backtests.md
+      - how-to/mpc.md
+      - how-to/missions.md
       - how-to/sensors.md
+      - how-to/interop.md
+      - how-to/acados.md
+      - how-to/proof.md
+      - how-to/check.md
+      - how-to/guard.md
+      - how-to/long-runs.md
   - Reference:
+      - reference/glossary.md
+      - reference/limits.md
       - reference/command.md
-      - reference/distill.md
-      - reference/files.md
       - reference/firmware.md
+      - reference/readings.md
       - reference/fmu.md
-      - reference/forecast.md
+      - reference/equations.md
       - reference/logs.md
-      - reference/missions.md
-  - Methods:
-      - methods/certificates.md
-      - methods/fitting.md
-      - methods/forecasts.md
-      - methods/guarantees.md
-      - methods/robust-design.md
-      - methods/training.md
+      - reference/forecast.md
+      - reference/adapters.md
+      - reference/files.md
   - Python interface:
       - reference/api/index.md
       - reference/api/plants.md
@@ -84,6 +82,17 @@ nav:
       - reference/api/learning.md
       - reference/api/kernels.md
       - reference/api/interop.md
+  - Methods:
+      - methods/guarantees.md
+      - methods/certificates.md
+      - methods/mpc.md
+      - methods/robust-design.md
+      - methods/training.md
+      - methods/observer.md
+      - methods/check.md
+      - methods/proof.md
+      - methods/forecasts.md
+      - methods/fitting.md
   - Project:
       - benchmarks.md
       - architecture.md
