@@ -119,7 +119,7 @@ class Simulator:
             functools.partial(function, self._job) for function in (lib.loop_begin, lib.loop_advance, lib.loop_run)
         )
         states, steps = plant.states, scenario.steps
-        points = _aligned((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
+        points = native.aligned_zeros((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
         points[: anchors.size * lanes] = np.repeat(anchors.ravel(), lanes)
         self._set(
             steps=steps,
@@ -141,7 +141,7 @@ class Simulator:
             constants=[group.constants for group in groups],
             factor=[group.factor for group in groups],
             points=points,
-            workspace=[_aligned(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
+            workspace=[native.aligned_zeros(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
             **{name: np.array(indices, np.int32) for name, indices in wiring._asdict().items()},
         )
         if (scoring := scenario.scoring) is not None:
@@ -241,10 +241,3 @@ def compiled_update(source: str) -> tuple[native.Library, int]:
     """A controller's library, and the address of its `update`."""
     library = native.load(source, f"{UPDATE};", flags=UPDATE_FLAGS)
     return library, int(library.ffi.cast("uintptr_t", library.lib.update))
-
-
-def _aligned(size: int) -> Array:
-    """Zeros that begin on a boundary of the C's vectors."""
-    room = np.zeros(size + LANES)
-    skip = -room.ctypes.data % (8 * LANES) // 8
-    return room[skip : skip + size]

@@ -3,6 +3,7 @@
 from gpcontrol.native._compiler import (
     Library,
     addresses,
+    aligned_zeros,
     compiler,
     cortex_m4_image,
     cross_compile,

@@ -21,6 +21,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpcontrol import storage
 from gpcontrol.errors import Error
 
@@ -28,6 +31,7 @@ _FLAGS = ("-O3", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-shar
 _ARRAY_TYPES = {("f", 8): "double[]", ("f", 4): "float[]", ("i", 4): "int[]", ("i", 8): "int64_t[]"}
 # What zig builds for itself, such as a runtime for each target, is one entry of the cache. Its objects are not kept.
 _ZIG_CACHE = f"{'0' * 32}.zig"
+_VECTOR_BYTES = 64
 _WINDOWS = os.name == "nt"
 # Longer than an ordinary compile, and short enough that nobody takes the wait for a hang.
 _QUIET_SECONDS = 10.0
@@ -43,6 +47,13 @@ class Library(NamedTuple):
     def pointer(self, array: Any) -> Any:
         """A C pointer to a contiguous NumPy array, which the caller keeps alive."""
         return self.ffi.from_buffer(_ARRAY_TYPES[array.dtype.kind, array.itemsize], array)
+
+
+def aligned_zeros(size: int) -> NDArray[np.float64]:
+    """Zeros that begin on a boundary of the C's widest vectors."""
+    room = np.zeros(size + _VECTOR_BYTES // 8)
+    skip = -room.ctypes.data % _VECTOR_BYTES // 8
+    return room[skip : skip + size]
 
 
 def compiler() -> list[str]:

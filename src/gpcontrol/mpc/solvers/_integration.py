@@ -16,7 +16,6 @@ from gpcontrol import native
 
 # For each point of an explicit method: how far along the last point's slope it lies, and the weight of its own.
 _TABLEAUS = {"euler": ([0.0], [1.0]), "rk4": ([0.0, 0.5, 0.5, 1.0], [1 / 6, 1 / 3, 1 / 3, 1 / 6])}
-LANES = 4
 
 
 @dataclass(frozen=True)
@@ -45,43 +44,33 @@ class Integration:
         slopes, block = (np.indices((rows, self.read)).reshape(2, -1) for rows in (self.states, self.read))
         return np.hstack([jacobian, slopes]), np.hstack([block, hessian[:, hessian.max(axis=0) >= self.read]])
 
-    def code(
-        self, index: int, values: ca.Function, curvatures: ca.Function, hessian_pattern: Any, *, huge: float
-    ) -> tuple[list[ca.Function], str]:
+    def code(self, index: int, curvatures: ca.Function, hessian_pattern: Any) -> tuple[list[ca.Function], str]:
         """The functions to generate, and the C that follows them and completes those of the stage at `index`.
 
-        The three arguments after that are as in `StageCode`, but with zeros in place of the integrated states.
+        The other arguments are as in `StageCode`, but with zeros in place of the integrated states.
         """
         x, w, p = self.slope.sx_in()
         slope = ca.densify(self.slope(x, w, p))
-        jacobian = ca.jacobian(slope, ca.vertcat(x, w))
-        results = {f"slope{index}": [slope], f"linearised{index}": [slope, ca.vertcat(*jacobian.nonzeros())]}
+        by_rows = ca.jacobian(slope, ca.vertcat(x, w)).T
+        entries = ca.vertcat(ca.SX(0, 1), *by_rows.nonzeros())
+        results = {f"slope{index}": [slope], f"linearised{index}": [slope, entries]}
         functions = [ca.Function(name, [x, w, p], outputs, {"cse": True}) for name, outputs in results.items()]
-        sizes = {
-            name: {"in": [f.nnz_in(i) for i in range(f.n_in())], "out": [f.nnz_out(i) for i in range(f.n_out())]}
-            for name, f in (("values", values), ("curvatures", curvatures), ("exact", curvatures))
-        }
         beyond, block = hessian_pattern.max(axis=0) >= self.read, self.read**2
         places = np.where(beyond, block + np.cumsum(beyond) - 1, hessian_pattern[0] * self.read + hessian_pattern[1])
-        for name in ("curvatures", "exact"):
-            sizes[name]["out"][1] = block + beyond.sum()
-            sizes[name]["out"][3] += self.states * self.read
-        (rows, columns), (reaches, weights) = jacobian.sparsity().get_triplet(), _TABLEAUS[self.method]
+        reaches, weights = _TABLEAUS[self.method]
         source = native.render(
             "gpcontrol.mpc.solvers",
             "integration.c.j2",
             index=index,
             states=self.states,
             read=self.read,
-            span=-(-self.read // LANES) * LANES,
+            width=w.numel(),
             substeps=self.substeps,
-            rows=rows,
-            columns=columns,
+            firsts=by_rows.colind(),
+            columns=[column - self.states * (column >= self.states) for column in by_rows.row()],
             places=places.tolist(),
             reaches=reaches,
             weights=weights,
             other_slopes=curvatures.nnz_out(3),
-            sizes=sizes,
-            huge=huge,
         )
-        return [values, curvatures, *functions], source
+        return functions, source

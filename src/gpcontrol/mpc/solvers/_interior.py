@@ -5,15 +5,15 @@ need, and says so when that is not enough. `templates/interior.c.j2` has the met
 """
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from gpcontrol import native
 from gpcontrol.arrays import Array
-from gpcontrol.mpc.solvers._integration import LANES
 from gpcontrol.mpc.solvers._program import Program
-from gpcontrol.mpc.solvers._stage_code import HUGE
+from gpcontrol.mpc.solvers._stage_code import HUGE, LANES, VECTOR_FLAGS
 
 # A start that takes more is better left to a thorough solver.
 _MOST_ITERATIONS = 100
@@ -24,8 +24,8 @@ _RELAXED = 1e-8
 @functools.cache
 def _solver(span: int) -> native.Library:
     """The solver for matrices whose lines have `span` numbers. Programs of about one width share it."""
-    source = native.render("gpcontrol.mpc.solvers", "interior.c.j2", span=span, huge=HUGE)
-    return native.load(source, native.render("gpcontrol.mpc.solvers", "interior.h"), libm=True)
+    source = native.render("gpcontrol.mpc.solvers", "interior.c.j2", span=span, lanes=LANES, huge=HUGE)
+    return native.load(source, native.render("gpcontrol.mpc.solvers", "interior.h"), libm=True, flags=VECTOR_FLAGS)
 
 
 class InteriorPoint:
@@ -35,38 +35,40 @@ class InteriorPoint:
     """
 
     def __init__(self, program: Program, *, exact: bool = False) -> None:
-        self._span = -(-(1 + max(stage.low.shape[1] for stage in program.stages)) // LANES) * LANES
+        self._span = _padded(1 + max(stage.low.shape[1] for stage in program.stages))
         self._library = library = _solver(self._span)
         self._held: list[Any] = []
-        steps, lines = _steps(program)
-        n, m = len(program.bounds["lbx"]), len(program.bounds["lbg"])
-        # A slack that is held to one value never moves, and needs no bounds.
-        bounded = np.isfinite([program.low, program.high]) & ((program.low < program.high) | (np.arange(n + m) < n))
-        at, upper = np.nonzero(bounded.T)
-        side = 1.0 - 2 * upper
-        stages = self._stages(program, exact)
+        (steps, lines), batches = _steps(program), _batches(program)
+        variables, rows, stride = len(program.bounds["lbx"]), len(program.bounds["lbg"]), program.parameter_shape[1]
+        n, m, bounds = _padded(variables), _padded(rows), _bounds(program)
+        entries = max(code.jacobian_pattern.shape[1] + code.hessian_pattern.shape[1] for code in program.code)
         sizes = {
             "point trial move gradient imbalance pull stiffness": n + m,
             "residual multiplier aimed": m,
-            "dual dual_move nearness": len(at),
+            "dual dual_move distance nearness": 2 * (n + m),
             "data": int(np.prod(program.parameter_shape)),
             "blocks": lines * self._span,
-            "entries": max(stage.entries for stage in stages),
+            "parameters": LANES * len(batches) * stride,
+            "work": LANES * (3 * self._span + rows + entries),
         }
-        arrays = {name: np.zeros(size) for names, size in sizes.items() for name in names.split()}
-        arrays |= {"at": at.astype(np.int32), "side": side, "low": program.low, "high": program.high}
-        arrays["limit"] = np.where(upper, program.high[at], program.low[at]) - side * _RELAXED
-        fields = {name: self._pointer(array) for name, array in arrays.items()}
-        fields |= {"stages": stages, "steps": library.ffi.cast("step *", self._pointer(steps))}
-        counts = {"n": n, "m": m, "count": len(steps), "bounds": len(at), "stride": program.parameter_shape[1]}
+        arrays = {name: native.aligned_zeros(size) for names, size in sizes.items() for name in names.split()}
+        fields = {name: self._pointer(array) for name, array in (arrays | bounds).items()}
+        fields |= {
+            "stages": self._stages(program, exact),
+            "steps": library.ffi.cast("step *", self._pointer(steps)),
+            "batches": library.ffi.cast("batch *", self._pointer(batches)),
+        }
+        counts = {"n": n, "m": m, "count": len(steps), "batch_count": len(batches), "stride": stride}
+        counts["bound_count"] = rows + int(np.count_nonzero(bounds["side"]))
         self._program, self._parameters = library.ffi.new("program *", fields | counts), program.parameters
-        self._variables, self._data = arrays["point"][:n], arrays["data"]
+        self._variables, self._data = arrays["point"][:variables], arrays["data"]
 
     def __call__(self, guess: Array, data: Array, settings: tuple[float, ...]) -> Array | None:
         """The solution, whose constraints hold to 5e-8, or None if it did not converge."""
         self._variables[:] = guess
         self._parameters(data, settings, self._data)
-        return self._variables.copy() if self._library.lib.solve(self._program, _MOST_ITERATIONS) else None
+        self.iterations = self._library.lib.solve(self._program, _MOST_ITERATIONS)
+        return self._variables.copy() if self.iterations else None
 
     def _pointer(self, array: Any) -> Any:
         self._held.append(pointer := self._library.pointer(array))
@@ -77,14 +79,39 @@ class InteriorPoint:
         ffi, stages = self._library.ffi, []
         for stage, code in zip(program.stages, program.code, strict=True):
             assert code.library is not None
-            pair = [code.values.name(), (code.exact if exact else code.curvatures).name()]
+            pair = [f"{f.name()}_of_lanes" for f in (code.values, code.exact if exact else code.curvatures)]
             functions = native.addresses(code.library, pair)
             (i, j), (k, m) = code.jacobian_pattern, code.hessian_pattern
             places = np.append((1 + stage.low.shape[1] + i) * self._span + 1 + j, (1 + k) * self._span + 1 + m)
+            kept = np.flatnonzero(np.append(np.ones(len(i)), k >= m))
+            pairs = np.column_stack([kept, places[kept]]).astype(np.int32)
             routines = [ffi.cast("routine", functions[name]) for name in pair]
-            stages.append([*routines, len(i), len(places), self._pointer(places.astype(np.int32))])
+            stages.append([*routines, len(i), len(kept), self._pointer(pairs)])
         self._held.append(table := ffi.new("stage[]", stages))
         return table
+
+
+def _padded(size: int) -> int:
+    return -(-size // LANES) * LANES
+
+
+def _bounds(program: Program) -> dict[str, Array]:
+    """The C's `low`, `high`, `side` and `limit`. The padding is held at zero."""
+    n, m = len(program.bounds["lbx"]), len(program.bounds["lbg"])
+    real = np.append(np.arange(_padded(n)) < n, np.arange(_padded(m)) < m)
+    limits = np.zeros((2, len(real)))
+    limits[:, real] = program.low, program.high
+    # A slack that is held to one value never moves, and needs no bounds.
+    bounded = np.isfinite(limits) & ((limits[0] < limits[1]) | (np.arange(len(real)) < n))
+    side = bounded * np.array([[1.0], [-1.0]])
+    return {"low": limits[0], "high": limits[1], "side": side, "limit": np.where(bounded, limits, 0) - side * _RELAXED}
+
+
+def _batches(program: Program) -> Any:
+    """A row with the fields of the C's `batch` for each."""
+    ends = np.cumsum([0, *(len(stage.low) for stage in program.stages)]).tolist()
+    rows = [[k, min(LANES, end - k)] for first, end in itertools.pairwise(ends) for k in range(first, end, LANES)]
+    return np.array(rows, np.int32)
 
 
 def _steps(program: Program) -> tuple[Any, int]:
@@ -94,4 +121,5 @@ def _steps(program: Program) -> tuple[Any, int]:
     table[0, 2] = 0  # Nothing comes before the first step, so all its variables are free.
     width, height = table[:, 1], table[:, 4]
     sizes = np.column_stack([width, height, 2 * (1 + width + height)])
-    return np.hstack([table, np.cumsum(sizes, axis=0) - sizes]).astype(np.int32), int(sizes[:, 2].sum())
+    # A product reads a few lines past its matrices, and drops what it makes of them.
+    return np.hstack([table, np.cumsum(sizes, axis=0) - sizes]).astype(np.int32), int(sizes[:, 2].sum()) + LANES

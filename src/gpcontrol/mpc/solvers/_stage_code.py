@@ -1,7 +1,8 @@
 """The values and derivatives of a program's stages, as machine code.
 
 Differentiating one stage and calling it along the horizon keeps the code small, so that it is built and compiled in
-about the same time for any horizon.
+about the same time for any horizon. The steps of a stage do not depend on each other, so the code computes several at
+once, as the lanes of a vector.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from gpcontrol import native
+from gpcontrol import expr, native
 from gpcontrol.mpc.solvers._integration import Integration
 
 # Stands in for a value that is not finite. Fatrop never returns once a NaN reaches its linear algebra.
@@ -19,8 +20,8 @@ HUGE = 1e12
 # Operations in one step's function. Past the first, only the quicker optimisations are worth their time. Past the
 # second the compiler would need gigabytes, so the function is interpreted, which is some fifteen times slower.
 _MOST_OPTIMISED, _MOST_COMPILED = 20_000, 200_000
-# CasADi stores each result behind a test. An optimiser takes minutes over more of those, as in a large dense Hessian.
-_MOST_STORED = 2000
+LANES = 8
+VECTOR_FLAGS = ["-O2", "-fno-trapping-math"]
 
 
 class StageCode(NamedTuple):
@@ -45,38 +46,59 @@ class StageCode(NamedTuple):
 
 def stage_code(values: Sequence[ca.Function], integrations: Sequence[Integration | None]) -> list[StageCode]:
     """The code for each stage's cost and constraints. All of it is compiled, or none."""
-    stages, parts = [], []
-    for index, (function, integration) in enumerate(zip(values, integrations, strict=True)):
-        stages.append(stage := _differentiated(function, index, integration))
-        if integration is None:
-            parts.append(([stage.values, stage.curvatures], ""))
-        else:
-            parts.append(integration.code(index, stage.values, stage.curvatures, stage.hessian_pattern, huge=HUGE))
-    operations = [max(function.n_instructions() for function in functions) for functions, _ in parts]
-    if max(operations) > _MOST_COMPILED and not any(integrations):
-        return stages
-    worthwhile = [bool(loop) or functions[1].nnz_out() <= _MOST_STORED for functions, loop in parts]
-    for optimised in set(worthwhile):
-        chosen = [index for index, flag in enumerate(worthwhile) if flag == optimised]
-        functions, loops = [f for i in chosen for f in parts[i][0]], "".join(parts[i][1] for i in chosen)
-        path = _library(functions, _level(max(operations[i] for i in chosen)) if optimised else "-O0", loops)
-        for index in chosen:
-            stages[index] = _loaded(stages[index], index, integrations[index], path)
-    return stages
+    stages = [_differentiated(f, index, integrations[index]) for index, f in enumerate(values)]
+    if max(stage.curvatures.n_instructions() for stage in stages) > _MOST_COMPILED and not any(integrations):
+        return [_interpreted(stage) for stage in stages]
+    parts, routines = [], {}
+    for index, (stage, integration) in enumerate(zip(stages, integrations, strict=True)):
+        parts += [_c(function, f"{function.name()}_") for function in (stage.values, stage.curvatures)]
+        if integration is not None:
+            functions, loop = integration.code(index, stage.curvatures, stage.hessian_pattern)
+            parts += [*(_c(function, function.name()) for function in functions), loop]
+            jacobian, hessian = integration.patterns(stage.jacobian_pattern, stage.hessian_pattern)
+            stages[index] = stage._replace(jacobian_pattern=jacobian, hessian_pattern=hessian)
+        routines |= _routines(stages[index], _names(index, integration))
+    counted = [name for index, each in enumerate(integrations) if each is not None for name in _names(index, each)]
+    context = {"functions": parts, "routines": routines, "counted": counted, "lanes": LANES, "huge": HUGE}
+    source = expr.with_elementary(native.render("gpcontrol.mpc.solvers", "stages.c.j2", **context))
+    path = native.shared_library(source, flags=VECTOR_FLAGS)
+    loaded = [[ca.external(name, str(path)) for name in _names(*each)] for each in enumerate(integrations)]
+    return [
+        stage._replace(values=values, curvatures=curvatures, exact=exact, library=path)
+        for stage, (values, curvatures, exact) in zip(stages, loaded, strict=True)
+    ]
 
 
-def _loaded(stage: StageCode, index: int, integration: Integration | None, path: Path) -> StageCode:
-    names = "values", "curvatures", "curvatures" if integration is None else "exact"
-    values, curvatures, exact = (ca.external(f"{name}{index}", str(path)) for name in names)
-    patterns = stage.jacobian_pattern, stage.hessian_pattern
-    return StageCode(values, curvatures, exact, *(integration.patterns(*patterns) if integration else patterns), path)
+def _c(function: ca.Function, name: str) -> str:
+    return expr.c_in_pieces(expr.to_graph(function), name, lanes=LANES)
+
+
+def _names(index: int, integration: Integration | None) -> list[str]:
+    """Those of a stage's `values`, `curvatures` and `exact` in the library."""
+    return [f"{name}{index}" for name in ("values", "curvatures", "curvatures" if integration is None else "exact")]
+
+
+def _routines(stage: StageCode, names: list[str]) -> dict[str, tuple[list[int], list[int], float]]:
+    """For each of the `names`, the sizes of its arguments and of its results, and what replaces one that is NaN."""
+    width, data, rows = stage.values.nnz_in(0), stage.values.nnz_in(1), stage.values.nnz_out(1)
+    results = [width, stage.hessian_pattern.shape[1], width, stage.jacobian_pattern.shape[1]]
+    derivatives = dict.fromkeys(names[1:], ([width, data, 1, rows], results, 0.0))
+    return {names[0]: ([width, data], [1, rows], HUGE)} | derivatives
+
+
+def _interpreted(stage: StageCode) -> StageCode:
+    values, curvatures = _finite(stage.values, HUGE), _finite(stage.curvatures, 0)
+    return stage._replace(values=values, curvatures=curvatures, exact=curvatures)
 
 
 def compiled(function: ca.Function, operations: int) -> ca.Function:
     """The same function in machine code, unless the largest of its parts has too many `operations`."""
     if operations > _MOST_COMPILED:
         return function
-    return ca.external(function.name(), str(_library([function], _level(operations))))
+    generator = ca.CodeGenerator("simulation")
+    generator.add(function)
+    flags = ["-O2" if operations <= _MOST_OPTIMISED else "-O1", "-fno-inline"]  # Inlining only slows the compiler.
+    return ca.external(function.name(), str(native.shared_library(generator.dump(), libm=True, flags=flags)))
 
 
 def _differentiated(values: ca.Function, index: int, integration: Integration | None) -> StageCode:
@@ -89,10 +111,10 @@ def _differentiated(values: ca.Function, index: int, integration: Integration | 
     jacobian = ca.jacobian(rows, w)
     hessian, lagrangian = ca.hessian(weight * cost + ca.dot(multipliers, rows), w)
     derivatives = [lagrangian, _nonzeros(hessian), ca.gradient(cost, w), _nonzeros(jacobian)]
-    derivatives = [_finite(part, 0) for part in derivatives]
+    derivatives = [ca.densify(part) for part in derivatives]
     curvatures = ca.Function(f"{other}curvatures{index}", [w, p, weight, multipliers], derivatives, {"cse": True})
     return StageCode(
-        ca.Function(f"{other}values{index}", [w, p], [_finite(cost, HUGE), _finite(rows, HUGE)], {"cse": True}),
+        ca.Function(f"{other}values{index}", [w, p], [ca.densify(cost), ca.densify(rows)], {"cse": True}),
         curvatures,
         curvatures,
         *(np.array(matrix.sparsity().get_triplet(), dtype=int) for matrix in (jacobian, hessian)),
@@ -103,19 +125,7 @@ def _nonzeros(matrix: ca.SX) -> ca.SX:
     return ca.vertcat(ca.SX(0, 1), *matrix.nonzeros())
 
 
-def _finite(values: ca.SX, otherwise: float) -> ca.SX:
-    values = ca.densify(values)
-    return ca.if_else(ca.fabs(values) < HUGE, values, otherwise) if values.numel() else values
-
-
-def _level(operations: int) -> str:
-    return "-O2" if operations <= _MOST_OPTIMISED else "-O1"
-
-
-def _library(functions: Sequence[ca.Function], level: str, loops: str = "") -> Path:
-    generator = ca.CodeGenerator("stages")
-    for function in functions:
-        generator.add(function)
-    # Inlining only slows the compiler, and at -O0 zig would add checks that need a library of their own.
-    flags = [level, "-fno-inline", "-fno-sanitize=undefined"]
-    return native.shared_library(generator.dump() + loops, libm=True, flags=flags)
+def _finite(function: ca.Function, otherwise: float) -> ca.Function:
+    arguments = function.sx_in()
+    results = [ca.if_else(ca.fabs(r) < HUGE, r, otherwise) if r.numel() else r for r in function.call(arguments)]
+    return ca.Function(function.name(), arguments, results)
