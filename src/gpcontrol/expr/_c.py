@@ -42,14 +42,19 @@ __attribute__((optnone, noinline))
 __attribute__((optimize("O0")))
 #endif
 """
-# Left alone, Clang unrolls a short loop first and then fails to vectorise it. Nor can it tell, among many stores, that
-# the lanes never meet.
-_EACH_LANE = """#if defined(__clang__)
-#pragma clang loop unroll(disable) vectorize(assume_safety)
-#endif
-    for (int lane = 0; lane < {lanes}; ++lane) {{
-{body}    }}
-"""
+_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "sq", "twice", "inv"}
+_COMPARISONS = {name: _TESTS[name] for name in ("lt", "le", "eq", "ne", "not")}
+_COMPARISONS |= {"and": "({0} != {zero}) & ({1} != {zero})", "or": "({0} != {zero}) | ({1} != {zero})"}
+# The same bits as `OPERATIONS`, from vectors of type V whose comparisons give masks of type M. Any other operation is a
+# function with a loop over the lanes. One loop around a whole graph would take several times as long to compile.
+_ON_VECTORS = {
+    **{name: OPERATIONS[name] for name in _ARITHMETIC},
+    **{name: "(V)((" + test + ") & (M){one})" for name, test in _COMPARISONS.items()},
+    "if_else_zero": "(V)(({0} != {zero}) & (M){1})",
+    "fabs": "(V)((M){0} & ~(M)(-{zero}))",
+    "fmin": "(V)((M){1} ^ ((({0} < {1}) | ({1} != {1})) & ((M){0} ^ (M){1})))",
+    "fmax": "(V)((M){1} ^ ((({0} > {1}) | ({1} != {1})) & ((M){0} ^ (M){1})))",
+}
 
 
 def is_call(node: Sequence[Any]) -> bool:
@@ -78,36 +83,45 @@ def c_function(
     With several `lanes` it computes that many independent cases at once. Entry `i` of a lane then stands at
     `i * lanes + lane`, except in the arguments whose positions are in `shared`. Results must not overlap arguments.
     """
-    real = native.C_TYPES[precision]
+    real, vector = native.C_TYPES[precision], f"math_{precision}x{lanes}"
     words = {"zero": native.literal(0, precision), "one": native.literal(1, precision)}
+    used, helpers, operations = {node[0] for node in graph["nodes"]} & OPERATIONS.keys(), {}, OPERATIONS
+    if lanes > 1:
+        helpers = {op: OPERATIONS[op].format("a[lane]", "b[lane]") for op in sorted(used - _ON_VECTORS.keys())}
+        operations = _ON_VECTORS | {op: f"{vector}_{op}({{0}}, {{last}})" for op in helpers}
 
-    def place(index: int) -> str:
-        return f"{index * lanes} + lane" if lanes > 1 else str(index)
+    def same(number: str) -> str:
+        """In every lane."""
+        return f"({number} - (V){{0}})" if lanes > 1 else number
 
-    lines = []
+    lines = [f"typedef {vector} V;", f"typedef {vector}_mask M;"] if lanes > 1 else [f"typedef {real} V;"]
+    words = {word: same(number) for word, number in words.items()}
     for k, (operation, *operands) in enumerate(graph["nodes"]):
         if operation == "input":
             which, index = map(int, operands)
-            value = f"a{which}[{index if which in shared else place(index)}]"
+            value = same(f"a{which}[{index}]") if which in shared else f"((const V *)a{which})[{index}]"
         elif operation == "constant":
-            value = constant(float(operands[0]), precision, lambda word: f"math_from_bits({word})")
+            value = same(constant(float(operands[0]), precision, lambda word: f"math_from_bits({word})"))
         else:
-            value = OPERATIONS[operation].format(*(f"v{int(i)}" for i in operands), **words)
-        lines.append(f"const {real} v{k} = {value};")
+            names = [f"v{int(i)}" for i in operands]
+            value = operations[operation].format(*names, last=names[-1], **words)
+        lines.append(f"const V v{k} = {value};")
     for i, output in enumerate(graph["outputs"]):
-        lines += [f"r{i}[{place(j)}] = v{int(k)};" for j, k in enumerate(output)]
+        lines += [f"((V *)r{i})[{j}] = v{int(k)};" for j, k in enumerate(output)]
 
     pointer = "*restrict " if lanes > 1 else "*"
     arguments = [f"const {real} {pointer}a{i}" for i in range(len(graph["inputs"]))]
     arguments += [f"{real} {pointer}r{i}" for i in range(len(graph["outputs"]))]
     read = {node[1] for node in graph["nodes"] if node[0] == "input"}
-    unused = [f"a{i}" for i in range(len(graph["inputs"])) if i not in read]
-    unused += [f"r{i}" for i, output in enumerate(graph["outputs"]) if not output]
-    body = "".join(f"{'    ' * (1 + (lanes > 1))}{line}\n" for line in lines)
-    body = _EACH_LANE.format(lanes=lanes, body=body) if lanes > 1 else body
-    body += "".join(f"    (void){argument};\n" for argument in unused)
-    attributes = _UNOPTIMISED if len(graph["nodes"]) > _LONGEST_OPTIMISED else ""
-    return f"{attributes}static void {name}({', '.join(arguments)})\n{{\n{body}}}\n"
+    lines += [f"(void)a{i};" for i in range(len(graph["inputs"])) if i not in read]
+    lines += [f"(void)r{i};" for i, output in enumerate(graph["outputs"]) if not output]
+    head, body = f"static void {name}({', '.join(arguments)})", "".join(f"    {line}\n" for line in lines)
+    definition = f"{_UNOPTIMISED if len(graph['nodes']) > _LONGEST_OPTIMISED else ''}{head}\n{{\n{body}}}\n"
+    if lanes == 1:
+        return definition
+    # The declaration comes first, so that a caller may put an attribute before this text.
+    needs = native.render("gpcontrol.expr", "lanes.c.j2", real=real, vector=vector, lanes=lanes, helpers=helpers)
+    return f"{head};\n{needs}{definition}"
 
 
 def constant(value: float, precision: str, from_bits: Callable[[str], str]) -> str:
