@@ -8,7 +8,7 @@ from scipy import linalg
 import gpcontrol as gpc
 from gpcontrol.examples import drone
 from gpcontrol.mpc import QUIET_IPOPT, _problem
-from gpcontrol.mpc.solvers import Method, Solvers, _methods, _stage_code
+from gpcontrol.mpc.solvers import Method, Solvers, _methods
 from gpcontrol.teachers import Outcome
 
 
@@ -73,5 +73,4 @@ def test_each_solver_finds_the_same_plan_with_such_a_loop(method, monkeypatch):
 
     expected = plan(swinging("rk4"))
     monkeypatch.setattr(_problem, "_MOST_UNROLLED", 0)
-    monkeypatch.setattr(_stage_code, "_MOST_STORED", 0)  # The other stages then have a library of their own.
     np.testing.assert_allclose(plan(swinging("rk4")), expected, atol=1e-4)

@@ -119,7 +119,9 @@ class Simulator:
             functools.partial(function, self._job) for function in (lib.loop_begin, lib.loop_advance, lib.loop_run)
         )
         states, steps = plant.states, scenario.steps
-        points = native.aligned_zeros((len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes)
+        points = native.aligned_zeros(
+            (len(anchors) + (steps if sampler == "exact" and groups else 0)) * anchors.shape[1] * lanes
+        )
         points[: anchors.size * lanes] = np.repeat(anchors.ravel(), lanes)
         self._set(
             steps=steps,
