@@ -44,7 +44,7 @@ def test_distill_verify_and_export(run, tmp_path):
     assert status == 0
     assert out.startswith("Certified at risk 0.03")
     assert "solves" in err
-    assert re.search(r"pump_update takes at most .* stack.*\n(.*\n)*.* [\d,]+ bytes of flash", out)
+    assert re.search(r"Flash .* stack.* Operations.*\n.*\npump_update( +[\d,]+){3}\n", out)
     certificate = json.loads((tmp_path / "out/certificate.json").read_text())
     assert {"certified", "points", "solves", "precision"} <= set(certificate)
     assert set(certificate["claims"][0]) == {"name", "trials", "failures", "risk_bound", "confidence"}

@@ -57,6 +57,7 @@ def test_the_crazyflie_fits_on_one_page_with_every_condition():
         "at the sampling instants",
         "for the law alone on the teacher's exact model",
         "sensors that fail",
+        CRAZYFLIE.model["verdict"],
     ):
         assert words in flowing(CRAZYFLIE)
 

@@ -98,7 +98,7 @@ def test_the_certificate_says_what_ran_and_verify_repeats_it(tmp_path):
         "i 0 to 0.5 -1 to 2.5 0.75 rest +/- 0.0738",
         "Goal margin",
         "goal margin is added",
-        "unchecked",
+        "never been checked against data",
     ):
         assert words in flowing(loaded.certificate)
 

@@ -1,5 +1,6 @@
 """`gpcontrol distill`, `verify` and `export`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -54,7 +55,10 @@ def distill(
     destination = Output(output, loaded, "distill", names, f" --name {name}")
     flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
     interrupted = False
-    with parallel.connect(scheduler) as executor:
+    with parallel.connect(scheduler) as executor, ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(
+            getattr, report, "distillation_files"
+        )  # This imports Matplotlib while compilers and workers run.
         options = loaded.options(
             gpc.distill,
             gpc.forecast,
@@ -73,11 +77,12 @@ def distill(
             controller = gpc.distill(mpc, **options)
         except (gpc.CertificationError, gpc.Interrupted) as stop:
             controller, interrupted = stop.controller, isinstance(stop, gpc.Interrupted)
-    files = report.distillation_files(controller, name=name, title=loaded.name)
-    destination.deliver(files, controller.certificate, passed=controller.certificate.certified)
+        footprint = meanwhile.submit(Footprint.of, controller.formula, name, controller.c_files(name))
+        files = report.distillation_files(controller, name=name, title=loaded.name, footprint=footprint.result)
+    summary = f"{controller.certificate}\n\n{footprint.result().table.text()}"
+    destination.deliver(files, summary, passed=controller.certificate.certified)
     if interrupted:
         raise KeyboardInterrupt
-    typer.echo(f"\n{Footprint.of(controller.formula, name, files)}")
     _finish(controller.certificate)
 
 

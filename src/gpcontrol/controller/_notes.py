@@ -139,10 +139,7 @@ def _loads(c: Findings) -> Sentences:
 
 
 def _backtest(c: Findings) -> Sentences:
-    if not c.model:
-        return []
-    unchecked = "The model is unchecked against data. Fit it to logged runs to have it backtested."
-    return [unchecked if c.model["trust"] == "unchecked" else c.model["verdict"]]
+    return [c.model["verdict"]] if c.model else []
 
 
 def _takeover(c: Findings) -> Sentences:
@@ -150,7 +147,7 @@ def _takeover(c: Findings) -> Sentences:
         return []
     if c.takeovers is None:
         return ["A start drawn among those that the check accepts, whether or not the teacher is feasible there."]
-    held = "Then parameters followed their preview, if any, or stood still." if c.parameters_change else ""
+    held = "Then parameters stood still, or followed any preview." if c.parameters_change else ""
     if not c.takeovers["wait"]:
         return [
             "A state that the check accepts, drawn from the teacher's starts to anywhere within the limits, feasible "
@@ -158,9 +155,9 @@ def _takeover(c: Findings) -> Sentences:
             held,
         ]
     return [
-        "From the teacher's starts to anywhere within the limits, other controllers drove the plant for up to "
+        "From the teacher's starts to anywhere within the limits, other controllers drove for up to "
         f"{counted(c.takeovers['wait'], 'step')} while the observer listened.",
-        "The loop took over once its status was below 2 and the check accepted its estimate.",
+        "The loop took over once its status was below 2 and the check accepted.",
         held,
     ]
 
@@ -175,7 +172,11 @@ def _pilots(c: Findings) -> Sentences:
     wait, changes = c.guard["wait"], c.guard["changes"]
     starts = "at the teacher's starts" if changes else "from the teacher's starts to anywhere within the limits"
     first = f", at one of its first {wait + 1:,} steps and with a status below 2" if wait else ""
-    held = "Parameters followed their first preview, if any, or stood still." if c.has_parameters or c.model else ""
+    held = (
+        "Parameters followed their first preview if they had one, and otherwise stood still."
+        if c.has_parameters or c.model
+        else ""
+    )
     return [
         "In equal shares, hostile pilots proposed bang-bang inputs, pushed at one limit, aimed the law beyond a limit, "
         "searched for the worst input that is passed, and proposed erratic inputs.",

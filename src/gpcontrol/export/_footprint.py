@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from gpcontrol import expr, native
 from gpcontrol.controller import Formula, entry_points
 from gpcontrol.errors import Error
+from gpcontrol.layout import Table
 
 _CALLS = ("step", "update", "check", "guard")
+# These need `init` too.
+_REMEMBERING = ("update", "guard")
 # Of a section of an ELF file: the flag that it is loaded, and the type of one that has no bytes of its own.
 _LOADED, _NO_BYTES = 2, 8
 
@@ -21,31 +24,44 @@ def budgets(formula: Formula) -> dict[str, tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Footprint:
-    """`flash` is the bytes of the whole export but its self-tests, linked for a Cortex-M4F.
+    """What each call takes, and what they take together.
 
-    It is None where the code does not link by itself, as in float64, for which that processor needs a library.
+    Attributes:
+        flash: The bytes of each call with all that it needs, linked for a Cortex-M4F, and under "all" those of the
+            whole export but its self-tests. It is empty where the code does not link by itself, as in float64, for
+            which that processor needs a library.
+        budgets: See `budgets`.
     """
 
     name: str
-    flash: int | None
+    flash: dict[str, int]
     budgets: dict[str, tuple[int, int]]
 
     @classmethod
     def of(cls, formula: Formula, name: str, files: dict[str, str]) -> "Footprint":
         """From the `files` of the C export."""
-        flash, functions = None, [f"{name}_{entry}" for entry in entry_points(formula)]
+        entries, flash = list(entry_points(formula)), {}
+        groups = {call: [call, *["init"] * (call in _REMEMBERING)] for call in _CALLS if call in entries}
+        groups["all"] = entries
+        functions = [[f"{name}_{entry}" for entry in group] for group in groups.values()]
         with suppress(Error):
-            flash = _flash(native.cortex_m4_image(firmware(name, files), functions))
+            images = native.cortex_m4_images(firmware(name, files), functions)
+            flash = dict(zip(groups, map(_flash, images), strict=True))
         return cls(name, flash, budgets(formula))
 
-    def __str__(self) -> str:
-        lines = [
-            f"{self.name}_{call} takes at most {stack:,} bytes of stack and about {operations:,} operations."
-            for call, (stack, operations) in self.budgets.items()
+    @property
+    def table(self) -> Table:
+        """Calls share code, and one runs at a time. So the last row is no sum."""
+        stack, work = ({call: figures[k] for call, figures in self.budgets.items()} for k in (0, 1))
+        stack["all"] = max(stack.values())
+        figures = {"Flash on a Cortex-M4F, bytes": self.flash, "Most stack, bytes": stack, "Operations, roughly": work}
+        columns = {heading: column for heading, column in figures.items() if column}
+        labels = {call: f"{self.name}_{call}" for call in work} | {"all": "all together"}
+        rows = [
+            [label, *(f"{column[call]:,}" if call in column else "" for column in columns.values())]
+            for call, label in labels.items()
         ]
-        if self.flash is not None:
-            lines.append(f"Linked for a Cortex-M4F, all of it takes {self.flash:,} bytes of flash.")
-        return "\n".join(lines)
+        return Table(["Call", *columns], rows)
 
 
 def firmware(name: str, files: dict[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from gpcontrol.native._compiler import (
     addresses,
     aligned_zeros,
     compiler,
-    cortex_m4_image,
+    cortex_m4_images,
     cross_compile,
     load,
     shared_library,

@@ -16,8 +16,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,22 +147,34 @@ def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
     return _compile(files, [*_zig(), *flags], ["-nostdlib"], f"{name}.so")
 
 
-def cortex_m4_image(files: Mapping[str, str], functions: Sequence[str]) -> bytes:
-    """An ELF file for a Cortex-M4F that holds these functions of the files, and only what they need."""
+def cortex_m4_images(files: Mapping[str, str], groups: Sequence[Sequence[str]]) -> list[bytes]:
+    """For each group of the files' functions, an ELF file for a Cortex-M4F that holds only them and what they need."""
     target = ["-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp", "-O2", "-fno-math-errno", "-g0"]
-    roots = [f"-Wl,-e,{functions[0]}", *(f"-Wl,-u,{function}" for function in functions[1:])]
-    command = [*_zig(), *target, "-ffunction-sections", "-fdata-sections"]
-    return _compile(files, command, [*roots, "-Wl,--gc-sections", "-nostdlib"], "firmware.elf")
+    command, images = [*_zig(), *target, "-ffunction-sections", "-fdata-sections"], []
+    with _written(files) as (folder, code, environment):  # Zig compiles them once, and then finds its objects there.
+        for first, *others in groups:
+            roots = [f"-Wl,-e,{first}", *(f"-Wl,-u,{function}" for function in others)]
+            linking = [*roots, "-Wl,--gc-sections", "-nostdlib"]
+            images.append(_run([*command, *code, *linking], folder / f"{len(images)}.elf", environment).read_bytes())
+    return images
 
 
 def _compile(
     files: Mapping[str, str], command: list[str], linking: list[str], name: str, *, apart: bool = False
 ) -> bytes:
     """With `apart`, one file is compiled before it is linked, so that `linking` does not hide the library's headers."""
+    with _written(files) as (folder, code, environment):
+        if apart:
+            code = [str(_run([*command, "-c", *code], folder / "code.o", environment))]
+        return _run([*command, *code, *linking], folder / name, environment).read_bytes()
+
+
+@contextmanager
+def _written(files: Mapping[str, str]) -> Iterator[tuple[Path, list[str], dict[str, str]]]:
+    """A temporary folder that holds the files, the paths of their C, and the compiler's environment."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpcontrol-")))
         storage.write_files({folder / file: text.encode() for file, text in files.items()})
-        code, library = [str(folder / file) for file in files if file.endswith(".c")], folder / name
         environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")}
         if not environment.get("ZIG_GLOBAL_CACHE_DIR"):
             runtimes = storage.cache_folder() / "native" / _ZIG_CACHE
@@ -171,9 +183,7 @@ def _compile(
         notice = threading.Timer(_QUIET_SECONDS, lambda: print(_SLOW, file=sys.stderr, flush=True))
         notice.start()
         stack.callback(notice.cancel)
-        if apart:
-            code = [str(_run([*command, "-c", *code], folder / "code.o", environment))]
-        return _run([*command, *code, *linking], library, environment).read_bytes()
+        yield folder, [str(folder / file) for file in files if file.endswith(".c")], environment
 
 
 def _run(command: list[str], result: Path, environment: Mapping[str, str]) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import timeit
+from collections.abc import Callable
 
 import numpy as np
 from markupsafe import Markup
@@ -9,26 +10,34 @@ from markupsafe import Markup
 from gpcontrol.certification import Evidence
 from gpcontrol.controller import Controller
 from gpcontrol.errors import Error
+from gpcontrol.export import Footprint
 from gpcontrol.report import _law_plots as plots
 from gpcontrol.report import _run_plots
 from gpcontrol.report._page import page, picture, section, table
 
 
 def distillation_files(
-    controller: Controller, *, name: str = "controller", title: str = "controller"
+    controller: Controller,
+    *,
+    name: str = "controller",
+    title: str = "controller",
+    footprint: Callable[[], Footprint] | None = None,
 ) -> dict[str, str]:
-    """Each file's text, by its name. The controller must come from `distill`, since a saved one has no samples."""
+    """Each file's text, by its name. The controller must come from `distill`, since a saved one has no samples.
+
+    `footprint` is called once the pictures are drawn, so that another thread can link the code meanwhile.
+    """
     if controller.evidence is None:
         raise Error("A loaded controller has no samples to report on. Distil it again: its solves are stored.")
     certificate = {"name": name, **controller.certificate.to_json(), "text": str(controller.certificate)}
     return controller.c_files(name) | {
         f"{name}.gpc": controller.document(),
         "certificate.json": json.dumps(certificate, indent=2, allow_nan=False) + "\n",
-        "report.html": _report(controller, controller.evidence, title),
+        "report.html": _report(controller, controller.evidence, title, footprint),
     }
 
 
-def _report(controller: Controller, evidence: Evidence, title: str) -> str:
+def _report(controller: Controller, evidence: Evidence, title: str, footprint: Callable[[], Footprint] | None) -> str:
     certificate = controller.certificate
     sections = [Markup(certificate.html())]
     if certificate.match == "inputs":
@@ -43,6 +52,9 @@ def _report(controller: Controller, evidence: Evidence, title: str) -> str:
         margins = [(limit, f"{margin:.3g}") for limit, margin in certificate.guard["margins"].items()]
         sections.append(section("The guard", caption, table(["Limit", "Margin"], margins)))
     sections.append(section("Time and cost", *_time_and_cost(controller, evidence)))
+    if footprint is not None:
+        shared = "The calls share code and run one at a time, so together they take less than their sum."
+        sections.append(section("On a microcontroller", Markup(footprint().table.html()), shared))
     if evidence.teacher.conditions:
         rows = [
             (c.name, "holds" if c.holds else "FAILS", f"{c.margin:.1%}", c.method) for c in evidence.teacher.conditions
