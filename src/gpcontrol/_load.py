@@ -13,7 +13,24 @@ if TYPE_CHECKING:
 
 
 def load(path: storage.PathLike) -> Controller | UncertainPlant | Proof:
-    """The `Controller`, fitted `UncertainPlant` or `Proof` in a file. Files hold numbers and text: no code is run."""
+    """Read a controller, a model or a proof that `save` or the command wrote.
+
+    A file holds numbers and text, and loading it runs no code from it.
+
+    Args:
+        path: The `.gpc` file.
+
+    Returns:
+        The `Controller`, `UncertainPlant` or `Proof` that the file holds.
+
+    Raises:
+        Error: The file is missing, is damaged or edited, or comes from a later version of gpcontrol.
+
+    Example:
+        >>> controller.save("tank.gpc")
+        >>> gpc.load("tank.gpc").certificate.certified
+        True
+    """
     kind = storage.document_kind(path)
     if kind == "proof":
         from gpcontrol.proof import Proof

@@ -2,4 +2,4 @@
 
 
 class Error(Exception):
-    """Bad input or an unmet request. The message names the cause and, where there is one, the remedy."""
+    """Bad input, or a request that cannot be met. The message names the cause and, where there is one, the remedy."""

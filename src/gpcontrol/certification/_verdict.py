@@ -35,11 +35,19 @@ class _Unfinished(BaseException):
 
 
 class CertificationError(_Unfinished, Error):
-    """No controller passed within the budget. `controller` is the best attempt, marked uncertified."""
+    """No controller passed its tests. This is an `Error`, and its message says what failed and what may help.
+
+    Attributes:
+        controller: The best attempt, whose certificate says that it is not certified.
+    """
 
 
 class Interrupted(_Unfinished, KeyboardInterrupt):
-    """Ctrl-C stopped a distillation. `controller` is the best attempt so far, uncertified unless it had passed."""
+    """Ctrl-C stopped a distillation. This is a `KeyboardInterrupt`.
+
+    Attributes:
+        controller: The best attempt so far. It is not certified, unless it had already passed.
+    """
 
 
 class Verdict:

@@ -164,14 +164,34 @@ def verify(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Certificate:
-    """Test the controller's claims on fresh samples, and return a new certificate. The controller keeps its own.
+    """Test a controller's claims again, on fresh samples.
 
-    `risk` and `confidence` default to the controller's, and `check_risk` keeps its ratio to `risk`. Without a `seed`,
-    each call draws other samples. No seed repeats the samples of `distill`. A controller that was certified on a model
-    is tested on that model, which its file holds, or on another `model`, such as a later fit.
+    The test has room for ten failures, so it takes more solves than the first one did. The grace and the watched bounds
+    are tested as they stand, and the cost is not measured again.
+
+    Args:
+        controller: A controller from `distill` or `load`.
+        teacher: The teacher that it was distilled from. Its signals, limits, tolerance, disturbance and starts are
+            compared with those on record, and so are its dynamics, constraints, goal and law at about 150 states.
+        model: An `UncertainPlant` to test on, such as a later fit. By default it is the one that the controller was
+            certified on, if any, which its file holds.
+        risk: As for `distill`. By default it is that of the controller's certificate.
+        check_risk: As for `distill`. By default it keeps its ratio to `risk`.
+        confidence: As for `distill`. By default it is that of the controller's certificate.
+        seed: The seed of the samples. By default each call draws other ones. No seed repeats the samples of `distill`.
+        workers: As for `distill`.
+        executor: As for `distill`.
+        progress: As for `distill`.
+
+    Returns:
+        A new certificate, whose `certified` says whether the claims were confirmed. The controller keeps its own.
 
     Raises:
         Error: `teacher` is not the problem that the controller was made for.
+
+    Example:
+        >>> gpc.verify(controller, mpc, seed=1, workers=1).certified
+        True
     """
     check_teacher(teacher)
     if not isinstance(controller, Controller):

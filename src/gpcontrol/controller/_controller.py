@@ -33,14 +33,14 @@ _OTHER_BITS = (
 
 
 class Controller:
-    """What `distill` returns and `load` reads. Calling it runs the same C that `export_c` writes.
+    """A small certified controller, as `distill` returns it and `load` reads it. It runs the C that it exports.
 
     Attributes:
-        certificate: What was tested, and what follows from it.
+        certificate: The `Certificate`, which says what was tested and what follows from it.
         signature: The layout of the argument.
-        precision: "float32" or "float64".
-        observer: What estimates the argument from the readings in `start()`, or None if they are the states.
-        evidence: The samples and runs behind the report. It is not saved, so it is None after `load`.
+        precision: The arithmetic of the C code, `"float32"` or `"float64"`.
+        observer: What estimates the argument from the readings in a run. It is None if the readings are the states.
+        evidence: The samples and runs behind the report. They are not saved, so this is None after `load`.
     """
 
     def __init__(
@@ -76,11 +76,24 @@ class Controller:
         return lib.one, functools.partial(ffi._backend.from_buffer, ffi.typeof("char[]")), len(self.signature.inputs)
 
     def __call__(self, x: Values) -> Array:
-        """The input (n_inputs,) for one argument (n_args,), or inputs (n, n_inputs) for a batch (n, n_args).
+        """Compute the input from an argument, as `NAME_step` does. For the whole loop with its observer, use `start`.
 
-        A mapping, a Series or a DataFrame is read by name. In a mapping, a parameter with a preview may be its values
-        from now on: the last is held, and extra ones are ignored.
         Outside the box that was sampled, the input is that of the nearest point of the box.
+
+        Args:
+            x: One argument `(n_args,)` or a batch `(n, n_args)`, in order or by name. In a dict, a parameter with a
+                preview is a number, or a sequence of its values from now on: the last is held, and extra ones are
+                ignored.
+
+        Returns:
+            The input `(n_inputs,)`, or `(n, n_inputs)` for a batch.
+
+        Raises:
+            Error: The argument has the wrong shape, or is not finite.
+
+        Example:
+            >>> controller({"level": 1.0}).round(2)
+            array([0.5])
         """
         one, pointer, count = self._binding
         u = empty(count)
@@ -124,9 +137,17 @@ class Controller:
     def check(self, x: Values) -> bool | NDArray[np.bool_]: ...
 
     def check(self, x: Values) -> bool | NDArray[np.bool_]:
-        """Whether the run from `x` on the model keeps every limit and arrives, as `NAME_check` finds by looking ahead.
+        """Look ahead on the model, as `NAME_check` does, to see whether the controller can take over from here.
 
-        It is a bool for one argument (n_args,), and an array (n,) of them for a batch (n, n_args).
+        Args:
+            x: One argument or a batch, as for a call of the controller.
+
+        Returns:
+            Whether the run from `x` keeps every limit and arrives. It is an array `(n,)` for a batch.
+
+        Example:
+            >>> controller.check([2.0]), controller.check([3.5])
+            (True, False)
         """
         look_ahead, arguments = self._look_ahead, self._arguments(x)
         accepted = look_ahead(np.atleast_2d(arguments)) == 0
@@ -139,17 +160,35 @@ class Controller:
     def outlook(self, x: Values) -> str | list[str]: ...
 
     def outlook(self, x: Values) -> str | list[str]:
-        """What `check` finds, in words such as "the limits of angle would break". For a batch it is a list."""
+        """Say in words what `check` finds.
+
+        Args:
+            x: One argument or a batch, as for a call of the controller.
+
+        Returns:
+            Text such as "the limits of angle would break", or a list of texts for a batch.
+        """
         arguments = self._arguments(x)
         words = list(self._look_ahead.check.verdicts.values())
         found = [words[code] for code in self._look_ahead(np.atleast_2d(arguments))]
         return found if arguments.ndim == 2 else found[0]
 
     def start(self, *, previous_input: Values | None = None) -> Run:
-        """A fresh run of the shipped loop. Call it once a period with the readings: `run(y)`, or `run(y, p)`.
+        """Begin a run of the firmware's whole loop, with its observer, its memory of inputs and its status.
 
-        With `previous_input` it is `NAME_resume`: the plant is running under that input, which is also on its way over
-        any delay. Otherwise it is `NAME_init`, for which that is the input nearest to zero.
+        Args:
+            previous_input: The input `(n_inputs,)` under which the plant is already running, as for `NAME_resume`. That
+                input is also on its way over any delay. By default it is the input nearest to zero, as for `NAME_init`.
+
+        Returns:
+            The run. Call it once in each period with the readings, as `run(y)` or `run(y, p)`.
+
+        Example:
+            >>> run, x = controller.start(), [2.5]
+            >>> for _ in range(40):
+            ...     x = plant.step(x, run(x))
+            >>> x.round(1), run.status
+            (array([1.]), 0)
         """
         run = self.compiled.start()
         if previous_input is not None:
@@ -157,9 +196,13 @@ class Controller:
         return run
 
     def guarding(self, policy: Any) -> Guarding:
-        """A controller for `forecast`, in which `policy` proposes each input and `NAME_guard` decides.
+        """Put another controller behind this one's guard, for a forecast. It needs `distill(..., guard=True)`.
 
-        `policy` is anything that `forecast` takes as a controller. With an observer, it reads the estimate.
+        Args:
+            policy: Anything that `forecast` takes as a controller. With an observer, it reads the estimate.
+
+        Returns:
+            A controller for `forecast`, in which `policy` proposes each input and `NAME_guard` decides.
         """
         return Guarding(self.compiled.guard, self.certificate, policy)
 
@@ -169,7 +212,7 @@ class Controller:
 
     @property
     def points(self) -> Array:
-        """The points (m, n_args) of every input's kernel, in the user's units. Ridge functions have none."""
+        """The kernel points of all inputs, `(m, n_args)`, in your units. A controller that matches runs has none."""
         law = self.formula.law
         if not isinstance(law, KernelLaw):
             return np.empty((0, len(self.formula.box)))
@@ -215,7 +258,11 @@ class Controller:
         return storage.document_text(KIND, self.formula.version, self._content())
 
     def save(self, path: storage.PathLike) -> None:
-        """Write a `.gpc` file, which `gpcontrol.load` reads."""
+        """Write the controller and its certificate to a file. `gpc.load` reads it back.
+
+        Args:
+            path: The `.gpc` file. A controller that is not certified never replaces one that is.
+        """
         storage.write_document(path, KIND, self.formula.version, self._content())
 
     def _content(self) -> dict[str, Any]:

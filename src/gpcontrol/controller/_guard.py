@@ -23,7 +23,16 @@ from gpcontrol.controller._check import STAGES, Check
 
 
 class Intervention(enum.IntEnum):
-    """What the guard did with a proposal. It is false only if the proposal was passed as it was."""
+    """What the guard did with a proposed input. It is false only if the proposal was passed as it was.
+
+    Attributes:
+        PASSED: The proposal was safe, and was passed.
+        CLAMPED: The proposal was held within the input's own limits, rate limits and constraints, and was then safe.
+        CHANGED: The proposal was not safe. The plant gets a safe input near it, or else the law's.
+        NO_PROPOSAL: The proposal was not finite. The plant gets the law's input.
+        REFUSED: The check refuses the present state. The plant gets the law's input, which may not save it.
+        UNSOUND: The status is 2 or more. The plant gets the law's input, which may not save it.
+    """
 
     PASSED = 0
     CLAMPED = 1

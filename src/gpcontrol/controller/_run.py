@@ -31,13 +31,13 @@ class Compiled(Protocol):
 
 
 class Run:
-    """One `NAME_state` of the exported C. Each call is a `NAME_update`, and returns the input (n_inputs,).
+    """One run of the firmware's loop, as `controller.start()` returns it. It is one `NAME_state` of the exported C.
 
     A copy, deep or not, and a pickled run go on from the same state, each by itself.
 
     Attributes:
-        status: What the last update returned. The loop is sound if it is 0 or 1.
-        memory: The whole state, as one vector.
+        status: What the last period's `NAME_update` returned. The loop is sound if it is 0 or 1.
+        memory: The whole state of the run, as one vector.
     """
 
     def __init__(self, compiled: Compiled) -> None:
@@ -52,7 +52,7 @@ class Run:
 
     @property
     def input(self) -> Array:
-        """The last input (n_inputs,). If the plant got another, as under manual control, set this to it."""
+        """The last input, `(n_inputs,)`. If the plant got another one, as under manual control, set this to it."""
         return self.memory[: len(self._signals.inputs)].copy()
 
     @input.setter
@@ -61,11 +61,20 @@ class Run:
 
     @property
     def argument(self) -> Array:
-        """What the law was given last (n_args,), which is what `Controller.check` takes."""
+        """The argument `(n_args,)` that the law was given last, with any observer's estimate. `check` takes it."""
         return self.memory[len(self._signals.inputs) :][: self._arguments].copy()
 
     def __call__(self, y: Values, p: Values | None = None) -> Array:
-        """`y` are the readings, and `p` the parameters. By name, one with a preview may be its values from now on."""
+        """Run one period, as `NAME_update` does.
+
+        Args:
+            y: The readings, `(n_outputs,)` or by name. Pass NaN for one that is lost.
+            p: The parameters that you set, each followed by its preview, or a dict by name. In a dict, a parameter with
+                a preview is a number, or a sequence of its values from now on. Leave them out if there are none.
+
+        Returns:
+            The input to apply, `(n_inputs,)`. It is within its limits, whatever the `status`.
+        """
         (readings, parameters, u), library = self._buffers, self._library
         readings[:] = _values("The readings", y, self._names[0])
         if p is not None or len(parameters):
@@ -76,10 +85,19 @@ class Run:
         return u.copy()
 
     def guard(self, y: Values, wanted: Values, p: Values | None = None) -> Array:
-        """One `NAME_guard`, in place of an update: the input `wanted` if that is safe, and otherwise a safe one.
+        """Run one period in which another controller proposes the input, as `NAME_guard` does.
 
-        The C rounds `wanted` to the controller's precision, and judges that. An input that is passed is returned as it
-        was given.
+        Call it in place of `run(y, p)`. It needs a controller from `distill(..., guard=True)`.
+
+        Args:
+            y: The readings, as for a call of the run.
+            wanted: The input that the other controller proposes, `(n_inputs,)` or by name. The C rounds it to the
+                controller's precision, and judges that.
+            p: The parameters, as for a call of the run.
+
+        Returns:
+            The input to apply, `(n_inputs,)`. It is `wanted` as you gave it if that is safe, and otherwise `intervened`
+            says what it is.
         """
         guard, given = self._compiled.guard, () if p is None else self._signals.read("The parameters", p, given=True)
         readings, parameters = (
@@ -94,7 +112,7 @@ class Run:
 
     @property
     def intervened(self) -> Intervention:
-        """What the last `guard` did. It is false only if the input wanted was passed as it was."""
+        """The `Intervention` of the last `guard`. It is false only if the input wanted was passed as it was."""
         return Intervention(0 if self._compiled.formula.guard is None else int(self.memory[-1]))
 
     def __reduce__(self) -> tuple[Any, ...]:

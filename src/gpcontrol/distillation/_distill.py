@@ -67,44 +67,71 @@ def distill(
     cache: bool = True,
     progress: bool | None = None,
 ) -> Controller:
-    """Fit a small controller to an MPC or a `Teacher`, and certify its compiled code on fresh samples.
+    """Train a small controller to stand in for a teacher, and certify its compiled C on fresh samples.
 
     Args:
-        model: The uncertain plant to train and certify on. The controller then gets an observer that is designed from
-            it, and every run is of the shipped `update`, on a plant drawn from it. A teacher whose plant has outputs or
-            a delay is by default certified on that plant, without noise.
-        match: What the controller is held to. With "inputs" it stays within the teacher's tolerance. With "runs" it is
-            trained on its own closed loops, and its error is only measured; that reaches far more arguments. "auto" is
-            "inputs" if you stated a tolerance or pass `kernel`, `whole_run` or `training_solves`, and "runs" if there
-            is no tolerance. One that the robust design chose is held to if the first rounds show it within reach.
-        risk, confidence: With this confidence, each claim's bad event has a probability of at most `risk`.
-        check_risk: The risk of the claim `accepted`, about the moments that `controller.check` accepts. It takes no
-            solves, and about `10 / check_risk` runs. By default a tenth of `risk`, or `risk` if that is out of reach.
-        precision: "float32" or "float64", for the C code.
-        kernel: A kernel over the argument, in its units. By default each point has its own length scales.
-        max_points, max_solves: The budget. Under "runs" a point is a ridge function.
-        steps: The length of the runs in the claims. By default it is a whole mission, or else 1.5 times what the
-            slowest training run needs.
+        teacher: An `MPC`, a `RobustMPC` or a `Teacher`. It also states the task: the plant, the starts and the goal.
+        model: An `UncertainPlant` to train and certify on. The controller then gets an observer that is designed from
+            it, and each run is of the whole firmware loop on a plant drawn from it. By default runs are on the
+            teacher's own plant, with its outputs and delay and without noise.
+        match: What the controller is held to. With `"inputs"`, its input stays within the teacher's tolerance. With
+            `"runs"`, it is trained on its own closed loops and its error is only measured, which reaches far larger
+            problems. `"auto"` takes `"inputs"` if you stated a tolerance or pass `kernel`, `whole_run` or
+            `training_solves`, and `"runs"` if there is no tolerance. A tolerance that `RobustMPC` chose is held to if
+            the first rounds of training show it within reach.
+        risk: The probability that each claim allows for its bad event, such as a run that breaks a limit. A tenth of
+            the risk takes about ten times the trials.
+        check_risk: The risk of the claim `accepted`, which is about the moments that `controller.check` accepts. It is
+            at least 1e-9, and takes about `10 / check_risk` runs but no solves. By default it is a tenth of `risk`, or
+            `risk` if that is out of reach.
+        confidence: The probability, over the random trials, with which all the claims hold at once.
+        seed: The seed of everything random. On one kind of machine, a seed gives the same controller for any workers.
+        precision: The arithmetic of the C code, `"float32"` or `"float64"`.
+        kernel: For `"inputs"`, a kernel over the argument, in its units, which all points then share. Its length scales
+            are starting values. By default each point has length scales of its own, and fewer points are needed.
+        max_points: The largest size of the controller, at most 10,000: kernel points over all inputs, or with `"runs"`
+            the units of the network.
+        max_solves: The most solves of the teacher, at most 20 million. Training, the tests and the report's runs all
+            count.
+        steps: The length of the runs in the claims, at most 20,000. By default it is a whole mission, or else 1.5 times
+            what the slowest training run needs, plus 20. It is needed with `goal=False` and no missions.
         grace: For how many steps in a row a mission may be outside the goal, and how many first steps the watched
-            figures leave out. By default training chooses it for missions with a goal, and otherwise it is 0.
-        max_excess: The share by which the measured cost may exceed the teacher's, such as 0.05. By default any may.
-        guard: Also make `NAME_guard`, which keeps the plant within its limits while another controller drives it, and
-            test the claim `guarded` at `risk`. The law is then trained from anywhere within the limits, so "auto" is
-            "runs" unless you stated a tolerance or pass an option of "inputs".
-        whole_run: Also claim that the error stays within the tolerance at every step of a run. Each step costs a solve.
-        training_solves: For "inputs" with no tolerance: how many solves to fit on, 2,500 by default. The controller is
-            then measured once, and returned whether or not it meets `risk`.
-        workers, executor: How many local processes to use (all cores by default), or where else to solve.
-        solve_timeout: The seconds after which a solve counts as hung. By default this follows the solves seen, and
-            there is none with `workers=1`.
-        cache: Keep solves, trained weights and spent attempts on disk, so that the same call resumes after it was
-            stopped. A `Teacher`'s solves and weights are kept only if it has a `cache_key`.
-        progress: Show progress on standard error. By default, only on a terminal or in a notebook.
+            figures leave out. It is at most half a run. By default training chooses it for missions with a goal, and
+            otherwise it is 0.
+        max_excess: The share by which the controller's measured cost may exceed the teacher's, such as 0.05. By default
+            the cost is reported and not judged.
+        guard: Whether to add the guard, which keeps the plant within its limits while another controller drives it, and
+            to test its claim `guarded` at `risk`. The law is then trained from anywhere within the limits, so `"auto"`
+            takes `"runs"` unless you stated a tolerance or pass an option of `"inputs"`.
+        whole_run: For `"inputs"`, whether to claim also that the error stays within the tolerance at every step of a
+            run. That costs a solve for each step of each trial.
+        training_solves: For `"inputs"` without a tolerance, how many solves to train on: by default 2,500, or half of
+            `max_solves` if that is less. The controller is then measured once, and is returned whether or not it meets
+            `risk`.
+        workers: The number of local processes, by default one for each core. With 1, the work stays in your own
+            process.
+        executor: A `concurrent.futures.Executor` to solve on in place of local processes, such as that of a Dask
+            client.
+        solve_timeout: The seconds after which a solve counts as hung, and is tried again. By default this follows the
+            solves seen so far, and there is no time-out with `workers=1`.
+        cache: Whether to keep solves, trained weights and spent attempts on disk, so that the same call resumes after
+            it was stopped. The solves and weights of a `Teacher` are kept only if it has a `cache_key`.
+        progress: Whether to show progress on standard error. By default it is shown on a terminal and in a notebook.
+
+    Returns:
+        The controller. Its `certificate` says what was tested.
 
     Raises:
-        CertificationError: The budget ended first, or more of it would not help.
+        CertificationError: No controller passed before the budget ended, or more budget would not help.
         Error: An option is unfit, or the first runs show that no controller could pass.
-        Interrupted: A `KeyboardInterrupt` that holds the best attempt so far.
+        Interrupted: Ctrl-C stopped the work.
+
+    Example:
+        >>> controller = gpc.distill(mpc, risk=0.05, workers=1)
+        >>> controller.certificate.certified
+        True
+        >>> abs(controller([0.5]) - mpc.solve([0.5]).u) < mpc.tolerance
+        array([ True])
     """
     options = Options.checked(
         teacher,

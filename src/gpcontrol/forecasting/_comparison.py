@@ -26,10 +26,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Two forecasts whose rollouts of the same number share their plant and their noise.
+    """Two forecasts whose rollouts of the same number share their plant and their noise. It prints as a table.
 
-    `costs` (rollouts, 2) has each run's cost with and without learning, infinite if it diverged. It is None when no
-    cost is known.
+    Attributes:
+        learning: The `Forecast` with learning.
+        fixed: The `Forecast` without it.
+        costs: Each run's cost with learning and without, `(rollouts, 2)`. The cost of a run that diverged is infinite.
+            It is None if no cost is known.
     """
 
     learning: Forecast
@@ -38,13 +41,17 @@ class Comparison:
 
     @property
     def improved(self) -> Rate | None:
-        """How often learning lowers the cost."""
+        """The `Rate` at which learning lowers the cost of a run, or None if no cost is known."""
         if self.costs is None:
             return None
         return Rate(int((self.costs[:, 0] < self.costs[:, 1]).sum()), len(self.costs), self.learning.confidence)
 
     def plot(self) -> Figure:
-        """A pyplot figure of the two tubes."""
+        """Draw the two tubes side by side.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from matplotlib import pyplot
 
         from gpcontrol.forecasting._plot import draw_side_by_side
@@ -102,15 +109,40 @@ def compare_learning(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Comparison:
-    """Forecast a controller with learning on and off. The other options are those of `forecast`, except `sampler`.
+    """Forecast a controller with and without learning, on the same drawn plants and the same noise.
 
-    Two runs visit different states, so they share a plant only if it is drawn as a whole function: this always uses the
-    random-feature sampler.
+    Two runs visit different states, so they share a plant only if it is drawn as a whole function. This therefore
+    always uses the sampler `"features"`.
 
     Args:
-        fixed: The controller with learning off. By default `controller.without_learning()`.
-        cost: A function of one run's states (steps + 1, n_states) and inputs (steps, n_inputs). By default the
-            quadratic cost of the project's own controllers.
+        model: As for `forecast`.
+        controller: The controller that learns, such as a `LearningLQR`.
+        fixed: The controller that does not learn. By default it is `controller.without_learning()`.
+        cost: A function that scores one run, from its states `(steps + 1, n_states)` and inputs `(steps, n_inputs)`. By
+            default it is the quadratic cost of gpcontrol's own controllers, and other controllers are not scored.
+        x0: As for `forecast`.
+        history: As for `forecast`.
+        steps: As for `forecast`.
+        parameters: As for `forecast`.
+        previous_input: As for `forecast`.
+        observer: As for `forecast`.
+        risk: As for `forecast`.
+        confidence: As for `forecast`.
+        rollouts: As for `forecast`.
+        seed: As for `forecast`.
+        true_plant: As for `forecast`.
+        workers: As for `forecast`.
+        executor: As for `forecast`.
+        progress: As for `forecast`.
+
+    Returns:
+        The two forecasts, and the cost of each run in each.
+
+    Example:
+        >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
+        >>> learner = gpc.LearningLQR(leaky, Q=1, R=1, target={"level": 1})
+        >>> gpc.compare_learning(leaky, learner, x0=[1.0], steps=30, rollouts=100, workers=1).costs.shape
+        (100, 2)
     """
     if not callable(cost) and cost is not None:
         raise Error(f"cost must be a function of a run's states and inputs, not {cost!r}.")

@@ -56,30 +56,51 @@ def forecast(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Forecast:
-    """Run the loop on plants drawn from the model, and find a tube that holds a whole run but for the `risk`.
+    """Run a closed loop on many plants drawn from a model, and find a tube that holds a whole run.
 
     Args:
-        controller: A function `u = f(x)` or `f(x, p)`; an object whose `start(rng)` returns a fresh `f(x)` for each
-            run; one of the project's controllers or a discrete python-control system, matched to the plant by
-            signal names; or inputs (steps, n_inputs) to apply open loop.
-        x0: The starting state (n_states,); for each state's name a number or `(low, high)`; or a function `f(rng, n)`
-            that draws n starts. The tube then holds a run from a start that is drawn likewise.
-        history: In place of `x0`, a log. The forecast goes on from its last row, with what is known of the state there.
-        steps: The horizon. It may be left out for a sequence of inputs.
-        parameters: For each parameter of the plant or the controller, a number or one for each step. Naming one that
-            the model would draw holds it at that value. One that the controller previews may have any number of
-            values: the controller sees those after the last step too, and the last one is held.
-        previous_input: The input (n_inputs,) before the first step. Left out, the controller is told the input nearest
-            to zero, and the first move is not held against a rate limit.
-        observer: By default, a controller that reads a state which is not measured gets an observer's estimate. True
-            gives every controller that, and False hands it the raw outputs. One with its own observer always uses it.
-        confidence: The trust in the tube's level and in the intervals, which come from finitely many rollouts.
-        sampler: "exact", whose cost is cubic in the horizon, or "features", whose cost is linear. "auto" takes the
-            exact one up to 500 steps, or fewer with prior data.
-        true_plant: A plant to run the same controller on 100 times, with the model's noise, for comparison with the
-            tube.
-        workers, executor: Where rollouts run; by default on all cores. The result does not depend on them.
-        progress: Whether to show progress on standard error; by default only on a terminal or in a notebook.
+        model: The `UncertainPlant` from which each rollout draws its plant and its noise.
+        controller: A function `u = f(x)` or `f(x, p)`, or an object whose `start(rng)` returns a fresh `f(x)` for each
+            run. Or a controller of gpcontrol's or a discrete python-control system, which is matched to the plant by
+            the names of its signals. Or inputs `(steps, n_inputs)`, which are applied in open loop.
+        x0: The starting state: `(n_states,)`, a dict with a number or `(low, high)` for each state, or a function
+            `f(rng, n)` that draws `n` starts. The tube then holds a run whose start is drawn likewise. A dict may leave
+            out a state that a fit had no log of, which starts as it did in the logs.
+        history: A log, in place of `x0`. The forecast goes on from its last row, with what is known of the state there.
+        steps: The length of each run. It may be left out for a sequence of inputs.
+        parameters: A dict with a number, or one for each step, for each parameter of the plant or the controller.
+            Naming one that the model would draw holds it at that value, and what a fit found to be correlated with it
+            follows, up to four standard deviations. One that the controller previews may have any number of values: the
+            controller sees those after the last step too, and the last one is held.
+        previous_input: The input before the first step, `(n_inputs,)`. By default the controller is told the input
+            nearest to zero, and its first move is not held against a rate limit.
+        observer: Whether the controller gets an observer's estimate of the state, or else the raw outputs. By default
+            it gets an estimate if it reads a state that is not measured. A controller that has its own observer always
+            uses that.
+        risk: The probability that a run leaves the tube, at any step and in any state.
+        confidence: The probability, over the rollouts, with which the tube has that risk and each interval holds its
+            true value.
+        rollouts: The number of runs. More of them with the same seed begin with the same ones.
+        seed: The seed of everything random.
+        sampler: How the unknown dynamics are drawn. The time that `"exact"` takes is cubic in `steps`. `"features"` is
+            an approximation whose time is linear. `"auto"` takes the exact one up to 500 steps, or fewer with prior
+            data.
+        true_plant: A `Plant` with the same signals, to compare with the tube. It is run 100 times, with the model's
+            noise and uncertain start. An `UncertainPlant` brings its own.
+        workers: The number of cores to use, by default all. The result does not depend on it.
+        executor: A `concurrent.futures.Executor` to run the rollouts on, in place of this machine's cores.
+        progress: Whether to show progress on standard error. By default it is shown on a terminal and in a notebook.
+
+    Returns:
+        The tube, the rollouts, and how often they broke a limit.
+
+    Raises:
+        Error: An option is unfit, or the controller raised or gave no finite input in some rollout.
+
+    Example:
+        >>> result = gpc.forecast(model, controller, x0=[0.5], steps=30, rollouts=200, workers=1)
+        >>> result.upper.shape, result.violation.count
+        ((31, 1), 0)
     """
     if not isinstance(model, UncertainPlant):
         raise Error(

@@ -33,7 +33,13 @@ _STATUSES = {
 
 @dataclass(frozen=True)
 class Rate:
-    """How often something happened in independent runs."""
+    """How often something happened in independent runs. `float(rate)` is its `probability`.
+
+    Attributes:
+        count: The number of runs in which it happened.
+        trials: The number of all runs.
+        confidence: The confidence of `interval`.
+    """
 
     count: int
     trials: int
@@ -41,11 +47,12 @@ class Rate:
 
     @property
     def probability(self) -> float:
+        """The share of the runs in which it happened, which estimates its probability."""
         return self.count / self.trials
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The exact two-sided interval for the probability, at the `confidence`."""
+        """The exact two-sided interval `(low, high)` for the true probability."""
         return stats.risk_interval(self.count, self.trials, self.confidence)
 
     def __float__(self) -> float:
@@ -61,7 +68,16 @@ class Rate:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Forecast:
-    """What `forecast` found. A rollout that diverged is NaN from that step on, and counts as a failure everywhere."""
+    """What `forecast` found. Printing it gives the verdict and the findings, and a notebook adds the picture.
+
+    A rollout that diverged is NaN from that step on, and counts as a failure everywhere.
+
+    Attributes:
+        model: The model that was forecast.
+        region: The main `Tube`, whose sides are `lower` and `upper`.
+        sampler: How the unknown dynamics were drawn, `"exact"` or `"features"`.
+        seed: The seed of the rollouts.
+    """
 
     model: UncertainPlant
     scenario: Scenario
@@ -75,64 +91,73 @@ class Forecast:
 
     @property
     def states(self) -> Signals:
-        """The states that the arrays hold. Past values that a fit has added are not among them."""
+        """The names and limits of the states that the arrays hold. Past values that a fit added are not among them."""
         return self.model.plant.states.only(self.model.own_states)
 
     @property
     def lower(self) -> Array:
-        """The lower side (steps + 1, n_states) of the tube, which holds the whole trajectory at once."""
+        """The lower side of the tube, `(steps + 1, n_states)`. The tube holds the whole trajectory at once."""
         return self.region.lower
 
     @property
     def upper(self) -> Array:
-        """The upper side (steps + 1, n_states) of the tube."""
+        """The upper side of the tube, `(steps + 1, n_states)`."""
         return self.region.upper
 
     @property
     def half_width(self) -> Array:
-        """The tube's half-width (n_states,), averaged over the steps."""
+        """The tube's half-width in each state, `(n_states,)`, averaged over the steps."""
         return (self.upper - self.lower).mean(axis=0) / 2
 
     @property
     def risk(self) -> float:
+        """The bound on the probability that a run leaves the tube."""
         return self.region.risk
 
     @property
     def confidence(self) -> float:
+        """The confidence of that bound, and of each rate's interval."""
         return self.region.confidence
 
     @property
     def times(self) -> Array:
-        """The time (steps + 1,) of each state."""
+        """The time of each step since the start, `(steps + 1,)`, in the unit of the plant's `dt`."""
         return self.model.plant.dt * np.arange(self.scenario.steps + 1, dtype=np.float64)
 
     @property
     def trajectories(self) -> Array:
-        """The states (rollouts, steps + 1, n_states)."""
+        """The states of all rollouts, `(rollouts, steps + 1, n_states)`."""
         return self.runs.states[:, :, : len(self.states)]
 
     @property
     def measurements(self) -> Array:
-        """What the sensors read (rollouts, steps + 1, n_outputs)."""
+        """What the sensors read, `(rollouts, steps + 1, n_outputs)`."""
         return self.runs.readings
 
     @property
     def inputs(self) -> Array:
-        """The inputs (rollouts, steps, n_inputs) that were applied, after saturation."""
+        """The inputs that were applied, after saturation, `(rollouts, steps, n_inputs)`."""
         return self.runs.inputs
 
     @property
     def events(self) -> dict[str, int]:
-        """What the controller counted, summed over the rollouts."""
+        """The counts that the controller's runs kept in their mapping `events`, summed over the rollouts."""
         return dict(sorted(self.runs.events.items()))
 
     @property
     def true_trajectories(self) -> Array | None:
-        """The states (runs, steps + 1, n_states) of the true plant, if one was given."""
+        """The states of the `true_plant`'s runs, `(runs, steps + 1, n_states)`, or None if none was given."""
         return None if self.true_runs is None else self.true_runs.states[:, :, : len(self.states)]
 
     def contains(self, trajectory: ArrayLike) -> Any:
-        """Whether a trajectory (steps + 1, n_states) lies wholly in the tube. A batch of k gives (k,)."""
+        """Test whether a run lies wholly inside the tube.
+
+        Args:
+            trajectory: The states of one run, `(steps + 1, n_states)`, or a batch of `k` runs.
+
+        Returns:
+            True or False, or an array `(k,)` of those for a batch.
+        """
         return self.region.contains(trajectory)
 
     def tube(
@@ -143,10 +168,22 @@ class Forecast:
         measured: bool = False,
         risk: float | None = None,
     ) -> stats.Tube:
-        """Another tube from the same rollouts: for some `states` only, for the readings, or at another risk.
+        """Make another tube from the same rollouts.
 
-        With `of`, it is the tube (steps, k) of `of(x, u)`, a function of one step's state and input with k results.
-        With `measured`, the outputs stand in for the states.
+        Args:
+            states: The names of the states that the tube is to hold, by default all.
+            of: In place of `states`, a function `f(x, u)` of one step's state and input, with `k` results. The tube
+                then holds those results, and has the shape `(steps, k)`.
+            measured: Whether the noisy readings of the outputs stand in for the states.
+            risk: The probability that a run leaves the tube, by default that of the forecast.
+
+        Returns:
+            The tube.
+
+        Example:
+            >>> result = gpc.forecast(model, controller, x0=[0.5], steps=30, rollouts=200, workers=1)
+            >>> result.tube(of=lambda x, u: u[0]).upper.shape
+            (30, 1)
         """
         values, signals = (
             (self.measurements, self.model.plant.outputs) if measured else (self.trajectories, self.states)
@@ -164,10 +201,16 @@ class Forecast:
     def ellipsoid(
         self, *, whole: bool = True, risk: float | None = None, radius: float | None = None, rollouts: int | None = None
     ) -> stats.Ellipsoid:
-        """The Chebyshev ellipsoid of the first `rollouts`, for the whole trajectory or for each step.
+        """Make a Chebyshev ellipsoid from the rollouts. It rests on their mean and covariance alone.
 
-        Give its `risk` (by default the forecast's) or its `radius` η. Its attribute `risk` is its true level, which
-        allows for the rollouts that diverged.
+        Args:
+            whole: Whether one ellipsoid holds the whole trajectory. Otherwise each step has its own.
+            risk: The probability that a run is outside, by default that of the forecast.
+            radius: In place of `risk`, the size of the ellipsoid in standard deviations.
+            rollouts: How many of the first rollouts to use, by default all.
+
+        Returns:
+            The ellipsoid. Its `risk` is its true level, which allows for the rollouts that diverged.
         """
         if risk is not None and radius is not None:
             raise Error("Give an ellipsoid's risk or its radius, not both: each follows from the other.")
@@ -182,7 +225,7 @@ class Forecast:
 
     @functools.cached_property
     def mean(self) -> Array:
-        """The mean trajectory (steps + 1, n_states) of the rollouts that did not diverge.
+        """The mean trajectory of the rollouts that did not diverge, `(steps + 1, n_states)`.
 
         A rollout that lies far beyond all the others is clipped, so that it cannot move the mean.
         """
@@ -191,7 +234,7 @@ class Forecast:
 
     @functools.cached_property
     def covariance(self) -> Array:
-        """The covariance (steps + 1, n_states, n_states) of those rollouts at each step, with none clipped."""
+        """The covariance at each step of the rollouts that did not diverge, `(steps + 1, n_states, n_states)`."""
         kept, (steps, size) = np.flatnonzero(self.runs.ended < 0), self.lower.shape
         if len(kept) < 2:
             return np.full((steps, size, size), np.nan)
@@ -200,27 +243,35 @@ class Forecast:
 
     @property
     def violation(self) -> Rate:
-        """How often a run breaks a limit of a state, a rate limit or a constraint, or diverges."""
+        """The `Rate` at which a run breaks a limit of a state, a rate limit or a constraint, or diverges."""
         return self._rate(self.runs.failed)
 
     @property
     def violations(self) -> dict[str, Rate]:
-        """How often each single limit is broken."""
+        """The `Rate` at which each single limit is broken, in a dict by the limit's name."""
         columns = zip(limit_names(self.model.plant), self.runs.broken.T, strict=True)
         return {name: self._rate(column > 0) for name, column in columns}
 
     @property
     def divergence(self) -> Rate:
-        """How often a state stops being finite, or strays 1,000 half-ranges from the centre of its limits."""
+        """The `Rate` at which a state stops being finite, or strays 1,000 half-ranges from the middle of its limits."""
         return self._rate(self.runs.ended >= 0)
 
     @property
     def true_coverage(self) -> Rate | None:
-        """How often a run of the true plant lies wholly in the tube."""
+        """The `Rate` at which a run of the `true_plant` lies wholly in the tube, or None if none was given."""
         return None if self.true_trajectories is None else self._rate(self.contains(self.true_trajectories))
 
     def plot(self, *, states: Sequence[str] | None = None, band: stats.Ellipsoid | None = None) -> Figure:
-        """A pyplot figure of the tube, some rollouts and the inputs. `band` adds the box around an ellipsoid."""
+        """Draw the tube, some rollouts and the inputs.
+
+        Args:
+            states: The names of the states to draw, by default all.
+            band: A result of `ellipsoid`. The box around it is drawn too.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from matplotlib import pyplot
 
         from gpcontrol.forecasting._plot import draw_forecast
@@ -229,7 +280,7 @@ class Forecast:
 
     @functools.cached_property
     def outside_logs(self) -> list[str]:
-        """Each way in which this forecast goes beyond the logs that its model was fitted to, and how far."""
+        """A clause for each way in which the forecast goes beyond the logs that its model was fitted to."""
         return excursions(self.model, self.scenario, self.runs)
 
     @property
@@ -245,7 +296,11 @@ class Forecast:
         )
 
     def sentences(self) -> list[str]:
-        """The verdict, and then what the forecast says."""
+        """Put the forecast into words, as printing it does.
+
+        Returns:
+            A list of paragraphs, with the verdict first.
+        """
         lines = [self.verdict]
         run = f"A run of {self.scenario.steps:,} steps on a plant drawn from the model"
         if self.region.bounded:

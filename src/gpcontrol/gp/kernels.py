@@ -58,7 +58,15 @@ class _AllPairs(_Pairs):
 
 
 class Kernel(ABC):
-    """A covariance function. Kernels are immutable; `+` and `*` make new ones, and a number scales the variance."""
+    """The base of all kernels. A kernel cannot be changed, but `+` and `*` combine kernels into new ones.
+
+    Multiplying a kernel by a number scales its variance.
+
+    Example:
+        >>> kernel = gpc.kernels.Linear(on=[1]) + 0.01 * gpc.kernels.SquaredExponential(lengthscale=[2, 0.5])
+        >>> kernel.diagonal(np.array([[0.0, 2.0]]))
+        array([4.01])
+    """
 
     @property
     @abstractmethod
@@ -66,11 +74,26 @@ class Kernel(ABC):
         """This kernel as a sum of products."""
 
     def __call__(self, a: Array, b: Array) -> Array:
-        """The covariances (n, m) between the points `a` (n, d) and `b` (m, d)."""
+        """Evaluate the kernel between two sets of points.
+
+        Args:
+            a: The first points, `(n, d)`.
+            b: The second points, `(m, d)`.
+
+        Returns:
+            The covariance of each pair, `(n, m)`.
+        """
         return self._over(_AllPairs, a, b)
 
     def diagonal(self, a: Array) -> Array:
-        """The variances (n,) at the points `a` (n, d)."""
+        """Evaluate the kernel between each point and itself.
+
+        Args:
+            a: The points, `(n, d)`.
+
+        Returns:
+            The variance at each point, `(n,)`.
+        """
         return self._over(_Pairs, a, a)
 
     def expression(self, a: Any, b: Any) -> Any:
@@ -201,16 +224,37 @@ class Primitive(Kernel):
 
 
 class SquaredExponential(Primitive):
-    """`std² exp(-r² / 2)`, where `r` is the scaled distance. For very smooth functions."""
+    """The kernel `std² exp(-r² / 2)`, for very smooth functions.
+
+    `r` is the distance between two points, after each coordinate is divided by its length scale.
+
+    Args:
+        lengthscale: The distance over which the function changes much, in the units of its arguments: one number, or
+            one for each argument that the kernel reads.
+        std: The typical size of the function, in the units of its result.
+        on: The indices of the arguments that the kernel reads, by default all. A model's arguments are the states and
+            then the inputs.
+
+    Example:
+        >>> kernel = gpc.kernels.SquaredExponential(lengthscale=2, std=3)
+        >>> kernel(np.array([[0.0]]), np.array([[0.0], [2.0]])).round(2)
+        array([[9.  , 5.46]])
+    """
 
     def _unit(self, pairs: _Pairs) -> Array:
         return np.exp(-0.5 * pairs.squared_distance())
 
 
 class Matern(Primitive):
-    """`std² exp(-s)` times 1, `1 + s` or `1 + s + s²/3`, for the smoothness `nu` = 0.5, 1.5 or 2.5.
+    """The kernel `std² exp(-s)` times 1, `1 + s` or `1 + s + s²/3`, for functions with kinks.
 
-    `s` is `sqrt(2 nu)` times the scaled distance. For functions with kinks.
+    `s` is `sqrt(2 nu)` times the distance between two points, after each coordinate is divided by its length scale.
+
+    Args:
+        lengthscale: As for `SquaredExponential`.
+        std: As for `SquaredExponential`.
+        on: As for `SquaredExponential`.
+        nu: The smoothness, 0.5, 1.5 or 2.5, which chooses among the three factors in that order.
     """
 
     def __init__(
@@ -231,17 +275,31 @@ class Matern(Primitive):
 
 
 class Linear(Primitive):
-    """`std² a·b` of the scaled points. For functions that are linear and pass through the origin."""
+    """The kernel `std² a·b`, for functions that are linear and pass through the origin.
+
+    Args:
+        lengthscale: What the coordinates of `a` and `b` are divided by: one number, or one for each argument that the
+            kernel reads.
+        std: The typical size of the function, one length scale from the origin.
+        on: As for `SquaredExponential`.
+    """
 
     def _unit(self, pairs: _Pairs) -> Array:
         return pairs.inner()
 
 
 class Arcsine(Primitive):
-    """The kernel of an infinitely wide one-layer neural network (Rasmussen and Williams, equation 4.29).
+    """The kernel of a very wide one-layer network, for functions that are steep across planes and flat far from them.
 
-    It is `std² (2/π) asin(2 s(a, b) / sqrt((1 + 2 s(a, a)) (1 + 2 s(b, b))))` with `s(a, b) = bias² + a·b` of the
-    scaled points. For functions that are steep across planes and flat far from them.
+    It is `std² (2/π) asin(2 s(a, b) / sqrt((1 + 2 s(a, a)) (1 + 2 s(b, b))))` with `s(a, b) = bias² + a·b`, after each
+    coordinate is divided by its length scale. That is equation 4.29 of Rasmussen and Williams. Rose et al. print it
+    without the 2 in the numerator.
+
+    Args:
+        lengthscale: As for `SquaredExponential`.
+        std: As for `SquaredExponential`.
+        on: As for `SquaredExponential`.
+        bias: How far from the origin the planes typically lie, in length scales.
     """
 
     def __init__(

@@ -61,15 +61,30 @@ def backtest(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Backtest:
-    """Replay each run's inputs on a model that has not seen it, and see whether its readings stay in the tube.
-
-    A fitted model that has seen none of the `logs` is tested as it is. Otherwise each run is left
-    out in turn, or each quarter of a single long record, and the model is fitted to the rest from scratch.
+    """Replay each run's inputs on a model that has not seen the run, and see whether its readings stay in the tube.
 
     Args:
-        risk: That of the tubes.
-        steps: The most steps to replay of a run.
-        rollouts: For each tube; 1,000, or 4,000 for a short replay, unless the risk takes more.
+        model: An `UncertainPlant`. One that is fitted and has seen none of the `logs` is tested as it is. Otherwise
+            each run, or each quarter of a single long record, is left out in turn, and the model is fitted to the rest
+            from scratch.
+        logs: One log from `read_log`, or a list with one for each run.
+        risk: The probability with which a run of a right model may leave its tube.
+        steps: The most steps to replay of each run.
+        rollouts: The number of simulated runs from which each tube is made. By default it is 1,000, or 4,000 for a
+            replay of up to 200 steps, and more if the risk takes more.
+        seed: The seed of those rollouts.
+        workers: The number of cores to use, by default all. The result does not depend on it.
+        executor: A `concurrent.futures.Executor` to work on, in place of this machine's cores.
+        progress: Whether to show progress on standard error. By default it is shown on a terminal and in a notebook.
+
+    Returns:
+        The verdict, with the figures and the replays behind it.
+
+    Example:
+        >>> fitted = model.fit(logs[0], residual=False, workers=1)
+        >>> result = gpc.backtest(fitted, logs[1:], workers=1)
+        >>> result.runs, result.rmse["level"] < 0.05
+        (3, True)
     """
     if not isinstance(model, UncertainPlant):
         raise Error(f"backtest takes a gpc.UncertainPlant, not {type(model).__name__}.")

@@ -7,11 +7,23 @@ from gpcontrol.export import check_name
 
 
 def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Function:
-    """The controller as a differentiable SX function from `x` (n_args) to `u` (n_inputs).
+    """Turn a controller into a differentiable CasADi function, for your own simulations and optimisations.
 
-    It computes the same formula in double precision, so it agrees with the certified C only up to that code's rounding.
-    It is the step alone, with no observer. Where several constraints on the input meet, or one is not convex, the C
-    searches further than an expression can, and the two may differ.
+    The function computes the same formula in double precision, so it agrees with the certified C only up to that code's
+    rounding. It is the step alone, with no observer. Where several constraints on the input meet, or one is not convex,
+    the C searches further than an expression can, and the two may differ.
+
+    Args:
+        controller: A controller from `distill` or `load`.
+        name: The name of the function, which must be a C identifier.
+
+    Returns:
+        An SX function from the argument `x`, of `n_args` entries, to the input `u`.
+
+    Example:
+        >>> law = gpc.interop.to_casadi(controller)
+        >>> round(float(law(1.0)), 2)
+        0.5
     """
     formula = controller.formula
     x = ca.SX.sym("x", len(formula.box))

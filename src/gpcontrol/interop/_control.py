@@ -40,14 +40,35 @@ def from_control(
     method: str | None = None,
     substeps: int | None = None,
 ) -> Plant:
-    """A state-space or nonlinear python-control system as a plant. It must not depend on time.
+    """Make a plant from a system of python-control, which needs the extra `control`.
 
-    `states` and `inputs` give the limits: by the system's own signal names in any order, or under new names in the
-    system's order. A continuous system needs `dt`, and is sampled with its input held: exactly if it is linear, else by
-    `Plant.from_ode` with `method` and `substeps`. The other options are those of `Plant`. Each of the `parameters`
-    takes the place of the entry of that name in the system's `params`. Every state counts as measured, unless `outputs`
-    says otherwise: it may name the system's outputs as well as its states. One with feed-through reads the input that
-    has just acted.
+    Args:
+        system: A `control.ss`, a `control.nlsys` or an interconnection. It must not depend on time.
+        states: The limits of the states as `{name: (low, high)}`: under the system's own names in any order, or under
+            new names in the system's order.
+        inputs: The limits of the inputs, given likewise.
+        dt: The time step, which a continuous system needs. It is sampled with its input held: exactly if it is linear,
+            and otherwise by `Plant.from_ode`. A discrete system keeps its own step.
+        parameters: The limits of those entries of the system's `params` that become parameters of the plant.
+        rate_limits: As for `Plant`.
+        constraints: As for `Plant`.
+        outputs: As for `Plant`, but it may name the system's outputs as well as its states. An output with feed-through
+            reads the input that has just acted. By default every state is measured.
+        angles: As for `Plant`.
+        sample_every: As for `Plant`.
+        delay: As for `Plant`.
+        method: For a continuous nonlinear system, as for `Plant.from_ode`.
+        substeps: Likewise, as for `Plant.from_ode`.
+
+    Returns:
+        The plant. Later changes to the system do not reach it.
+
+    Example:
+        >>> import control
+        >>> system = control.ss(-1, 1, 1, 0)
+        >>> lag = gpc.interop.from_control(system, dt=1, states={"y": (-1, 1)}, inputs={"u": (-1, 1)})
+        >>> lag.step([0], [1]).round(3)
+        array([0.632])
     """
     control = _control()
     if not isinstance(system, control.NonlinearIOSystem):
@@ -204,11 +225,23 @@ def _ordered(limits: Limits, labels: Sequence[str]) -> Limits:
 
 
 def to_control(controller: Controller, *, name: str = "controller") -> Any:
-    """A controller as a discrete `control.nlsys` that runs the certified code.
+    """Turn a controller into a discrete system of python-control that runs the certified code.
 
-    Its inputs are the readings and the parameters that the user sets, and its outputs the plant's inputs, under their
-    names. Its states are what it remembers: the previous inputs if it reads them, or an observer's memory. That is
-    measured from its first value, so a simulation from zero, python-control's default, starts as the firmware does.
+    Args:
+        controller: A controller from `distill` or `load`. One with a preview is refused, as a signal of python-control
+            has only its present value.
+        name: The name of the system.
+
+    Returns:
+        A `control.nlsys`. Its inputs are the readings and the parameters that you set, and its outputs are the plant's
+        inputs, all under their names. Its states are what the controller remembers: the previous inputs if it reads
+        them, or an observer's memory. That memory is measured from its first value, so a simulation from zero,
+        python-control's default, starts as the firmware does.
+
+    Example:
+        >>> system = gpc.interop.to_control(controller)
+        >>> system.input_labels, system.output_labels
+        (['level'], ['inflow'])
     """
     if not isinstance(controller, Controller):
         raise Error(f"to_control takes a Controller, as distill gives, not {controller!r}.")

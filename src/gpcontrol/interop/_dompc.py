@@ -41,17 +41,35 @@ def from_do_mpc(
     watch: Watch | None = None,
     cache_key: str | None = None,
 ) -> NlpTeacher:
-    """The law of a do-mpc `MPC` that has been set up. The object is left as it is.
-
-    If the MPC has scenarios, the teacher's `model` spans them, and `distill` certifies on that.
+    """Make a teacher from a controller of do-mpc, which needs the extra `do-mpc`.
 
     Args:
-        limits: `{name: (low, high)}` for states and inputs that have no bounds. Entry 0 of a vector `x` is "x[0]".
-        parameters: `{name: (low, high)}` for the `_tvp` and `_p` that become run-time parameters, and
-            `{name: value}` for those that are held at one value.
-        plant: The plant to certify on, in place of one made from the model, `limits` and the run-time `parameters`.
-        preview: Those of the run-time `_tvp` that are known over the horizon. The others stand still over a plan.
-        tolerance, equilibrium, settle, cost, disturbance, goal, start, missions, watch, cache_key: As for `Teacher`.
+        mpc: A `do_mpc.controller.MPC` on which `setup()` has been called. It is left as it is, and later changes to it
+            do not reach the teacher.
+        limits: The limits of the states and inputs that lack a bound, as `{name: (low, high)}`. They become limits of
+            the plant, and not of the MPC. Entry 0 of a vector `x` is named `"x[0]"`.
+        parameters: What becomes of each `_tvp` and `_p`. `{name: (low, high)}` makes it a parameter that is set at run
+            time, and `{name: value}` holds it at that value.
+        plant: Your own plant to certify on. By default one is made from the MPC's model, its bounds and hard
+            constraints, `limits` and `parameters`.
+        preview: The names of the run-time `_tvp` that are known over the horizon. Step `k` of a plan gets their values
+            `k` steps ahead, in place of what `tvp_fun` sets. The others stand still over a plan.
+        tolerance: As for `Teacher`.
+        equilibrium: As for `Teacher`.
+        settle: As for `Teacher`.
+        cost: As for `Teacher`. By default it is do-mpc's own, if `lterm`, `rterm` and `mterm` are all of that.
+        disturbance: As for `Teacher`.
+        goal: As for `Teacher`.
+        start: As for `Teacher`.
+        missions: As for `Teacher`.
+        watch: As for `Teacher`.
+        cache_key: As for `Teacher`. It is needed only if the program calls outside code, such as a `Callback`.
+
+    Returns:
+        The teacher. If the MPC has scenarios, the teacher's `model` spans them, and `distill` certifies on that.
+
+    Raises:
+        Error: The MPC has a feature that cannot be carried over, such as integer inputs.
     """
     if not hasattr(mpc, "lterm_fun") or not mpc.flags.get("setup"):
         raise Error(f"from_do_mpc takes a do_mpc.controller.MPC on which setup() has been called, not {mpc!r}.")

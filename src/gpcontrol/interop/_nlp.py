@@ -147,7 +147,7 @@ def setup_function(argument: Any, **outputs: Any) -> ca.Function:
 
 
 class NlpTeacher(Teacher):
-    """A teacher that solves like an MPC, and whose fingerprint is that of its program.
+    """The `Teacher` that `from_do_mpc` and `from_opti` return. Its stored answers are reused for the same program.
 
     Attributes:
         own_objective: The program's cost by steps, if the adapter could recover it.
@@ -165,7 +165,14 @@ class NlpTeacher(Teacher):
         return self.own_objective if self._cost is None else super().objective
 
     def solve(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Plan:
-        """Plan from one argument, as `MPC.solve` does. Only the first step of an Opti problem's plan is known."""
+        """Plan from one argument.
+
+        Args:
+            argument: As for `MPC.solve`.
+
+        Returns:
+            The plan. That of do-mpc is its first scenario's, and that of an `Opti` problem has only its first step.
+        """
         labels = self.label((vector := self.checked_argument(argument))[None])
         if labels.outcomes[0] != Outcome.SOLVED:
             return Plan(Outcome(labels.outcomes[0]).name.lower(), reason=labels.reason)

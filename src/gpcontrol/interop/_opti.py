@@ -37,16 +37,45 @@ def from_opti(
     watch: Watch | None = None,
     cache_key: str | None = None,
 ) -> NlpTeacher:
-    """The law of an `Opti` problem, which is left as it is.
+    """Make a teacher from an MPC that is written with CasADi's `Opti`.
 
     Args:
-        state, parameters, previous: The `opti.parameter`s that hold the current state, the plant's parameters and the
-            previous input. Any other keeps the value that `set_value` gave it.
+        opti: The problem. It is left as it is, and later changes to it do not reach the teacher.
+        plant: The plant to certify on. The problem must keep its limits, and it must state every limit that matters.
+        state: The `opti.parameter` that holds the present state. A parameter that no argument here names keeps the
+            value that `set_value` gave it.
         input: The expression for the input to apply, such as `U[:, 0]`.
-        solver_options: Options for `casadi.nlpsol` with IPOPT, on top of the IPOPT options given to `opti.solver`.
+        parameters: The `opti.parameter` that holds the plant's parameters, if it has any.
+        previous: The `opti.parameter` that holds the previous input, if the problem reads it.
+        solver_options: Options for `casadi.nlpsol` with IPOPT, on top of the IPOPT options that `opti.solver` was
+            given.
         preview: The names of the parameters that are known ahead. `parameters` then has a row for each of the plant's
             parameters, and a column for now and for each later step.
-        tolerance, equilibrium, settle, cost, disturbance, goal, start, missions, watch, cache_key: As for `Teacher`.
+        tolerance: As for `Teacher`.
+        equilibrium: As for `Teacher`.
+        settle: As for `Teacher`.
+        cost: As for `Teacher`.
+        disturbance: As for `Teacher`.
+        goal: As for `Teacher`.
+        start: As for `Teacher`.
+        missions: As for `Teacher`.
+        watch: As for `Teacher`.
+        cache_key: As for `Teacher`. It is needed only if the program calls outside code, such as a `Callback`.
+
+    Returns:
+        The teacher.
+
+    Raises:
+        Error: The problem has a feature that cannot be carried over, such as integer variables or cones.
+
+    Example:
+        >>> import casadi
+        >>> opti = casadi.Opti()
+        >>> now, u = opti.parameter(), opti.variable()
+        >>> opti.minimize((plant.function(now, u, []) - 1) ** 2 + 0.1 * (u - 0.5) ** 2)
+        >>> opti.subject_to(opti.bounded(0, u, 2))
+        >>> gpc.interop.from_opti(opti, plant, state=now, input=u).solve([1.0]).u.round(3)
+        array([0.5])
     """
     if not isinstance(opti, ca.Opti):
         raise Error(f"from_opti takes a casadi.Opti, not {opti!r}.")

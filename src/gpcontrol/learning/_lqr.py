@@ -35,14 +35,24 @@ _REDUNDANT = 1e-6
 class LQR:
     """The linear-quadratic regulator `u = u_rest - gain (x - x_rest)`, held within the limits and rate limits.
 
-    Its argument is the states, then any parameters, then the previous inputs if rates are limited.
-
     Args:
-        plant: A `Plant`, or an `UncertainPlant` whose known part is used.
-        Q, R: The weights of the cost, as matrices or their diagonals.
-        target: A whole state, or a mapping from some states and inputs each to a number or a parameter's name. By
-            default the plant's equilibrium. When parameters move the target, the equilibrium follows and the gain
-            stays.
+        plant: A `Plant`, or an `UncertainPlant` whose known part is used. It is linearised at the target.
+        Q: The weights on the states' distance from the target, in your units: a matrix, its diagonal, one number, or a
+            dict by name.
+        R: The same for the inputs.
+        target: Where to hold the plant: a whole state, or a dict that maps some states and inputs each to a number or
+            to the name of a parameter. By default it is the plant's equilibrium. When parameters move the target, the
+            equilibrium follows and the gain stays.
+
+    Attributes:
+        gain: The feedback gain, `(n_inputs, n_states)`.
+        signature: The layout of the argument: the states, then any parameters, then the previous inputs if their rates
+            are limited.
+
+    Example:
+        >>> lqr = gpc.LQR(plant, Q=1, R=1, target={"level": 1})
+        >>> lqr([1.0]).round(3), lqr.gain.round(2)
+        (array([0.5]), array([[0.69]]))
     """
 
     def __init__(self, plant: Plant | UncertainPlant, *, Q: ArrayLike, R: ArrayLike, target: Target = None) -> None:
@@ -54,7 +64,14 @@ class LQR:
         self._feedback = recursive_feedback(self.signature, self.recursion, np.empty(0))
 
     def __call__(self, argument: ArrayLike) -> Array:
-        """The input (n_inputs,) for an argument (n_args,). A batch (k, n_args) gives (k, n_inputs)."""
+        """Compute the input.
+
+        Args:
+            argument: One argument `(n_args,)` or a batch `(n, n_args)`, in order or by name.
+
+        Returns:
+            The input `(n_inputs,)`, or `(n, n_inputs)` for a batch.
+        """
         names = self.signature.arguments.names
         values = arrays.floats(ARGUMENT, arrays.by_name(ARGUMENT, argument, names))
         if values.ndim != 2:
@@ -68,11 +85,28 @@ class LQR:
 
 
 class LearningLQR:
-    """The certainty-equivalent controller: an LQR for the known plant plus what it has learnt of the residual so far.
+    """An LQR for the known plant plus what it has learnt of the unknown dynamics so far.
 
-    It keeps a sparse Gaussian process for each state, on a few points around the target, and updates it with every
-    transition. Then it moves its equilibrium, and its gain, one step towards those of the learnt model. The arguments
-    are those of `LQR`, but `model` must be an `UncertainPlant`, which need not be the one that it is forecast on.
+    It keeps a sparse Gaussian process for each state, on a few points around the target, and updates it at every step.
+    Then it moves its equilibrium and its gain one step towards those of the learnt model.
+
+    Args:
+        model: The controller's own `UncertainPlant`, which need not be the one that it is forecast on.
+        Q: As for `LQR`.
+        R: As for `LQR`.
+        target: As for `LQR`. When learning moves the equilibria, the signals of a dict are held without offset. For a
+            whole state, the controller takes the equilibrium that costs least under `Q` and `R`.
+
+    Attributes:
+        signature: The layout of the argument, as for `LQR`.
+
+    Example:
+        >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
+        >>> run, x = gpc.LearningLQR(leaky, Q=1, R=1, target={"level": 1}).start(), np.array([1.0])
+        >>> for _ in range(50):
+        ...     x = plant.step(x, run(x)) - 0.03  # The real tank leaks.
+        >>> x.round(2)
+        array([1.])
     """
 
     def __init__(self, model: UncertainPlant, *, Q: ArrayLike, R: ArrayLike, target: Target = None) -> None:
@@ -82,7 +116,14 @@ class LearningLQR:
         self.recursion, self.memory = _learning_recursion(self.regulator, belief, self.signature, hears=False)
 
     def start(self, rng: np.random.Generator | None = None) -> Callable[[ArrayLike], Array]:
-        """A fresh run: a function from the argument to the input, to be called once per step."""
+        """Begin a run, which knows only what the model knew.
+
+        Args:
+            rng: The random generator that `forecast` passes to every controller. This one does not use it.
+
+        Returns:
+            A function from the argument `(n_args,)` to the input `(n_inputs,)`. Call it once at each step.
+        """
         call, memory, names = Call(self.recursion), self.memory.copy(), self.signature.arguments.names
 
         def run(argument: ArrayLike) -> Array:
@@ -95,9 +136,10 @@ class LearningLQR:
         return recursive_feedback(self.signature, self.recursion, self.memory)
 
     def hearing_inputs(self) -> LearningLQR:
-        """The same controller, for a plant that may get another input than it asks for, as behind a guard.
+        """Adapt the controller to a plant that may get another input than it asks for, as behind a guard.
 
-        Its argument ends with the inputs that the plant really got last, and it learns from those.
+        Returns:
+            A copy whose argument ends with the inputs that the plant really got last, and which learns from those.
         """
         hearing = copy.copy(self)
         hearing.signature = replace(self.signature, previous=True)
@@ -108,7 +150,11 @@ class LearningLQR:
         return hearing
 
     def without_learning(self) -> LearningLQR:
-        """The same controller, but one that never adds to its model."""
+        """Switch learning off, for a comparison.
+
+        Returns:
+            A copy that never adds to its model.
+        """
         frozen = copy.copy(self)
         frozen.memory = np.append(0.0, self.memory[1:])
         return frozen

@@ -16,23 +16,24 @@ from gpcontrol.errors import Error
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """One run of a plant, as `read_log` returns it.
+    """One recorded run of a plant, as `read_log` returns it.
 
-    Within a segment, each row is one step after the last. Nothing is known of what
-    happened between two segments.
+    A run is made of *segments*, with gaps between them. Within a segment, each row is one step after the last. Nothing
+    is known of what happened in a gap.
 
     Attributes:
         name: What messages and backtests call the run.
-        dt: The step.
-        signals: The names of the plant's states, inputs and parameters.
-        time: `(rows,)`, in the plant's unit, from the log's first row.
-        states: `(rows, n_states)`, the readings of the outputs that are states; NaN where there is none.
-        inputs: `(rows, n_inputs)`, the mean input that was sent over the step that starts at each row.
-            The last row of a segment starts no step, and holds NaN.
-        parameters: `(rows, n_parameters)`, like `inputs`; NaN for those not in the log.
-        segments: The stretches of rows between gaps.
-        output_names: Those of the plant's outputs.
-        derived: The readings `(rows,)` of each output that does not bear a state's name.
+        dt: The time step.
+        time: The time of each row since the first, `(rows,)`, in the plant's unit.
+        states: The readings of the outputs that are states, `(rows, n_states)`. They are NaN where there is no reading,
+            and for every other state.
+        inputs: The mean input that was sent over the step that starts at each row, `(rows, n_inputs)`. The last row of
+            a segment starts no step, and holds NaN.
+        parameters: The parameters, `(rows, n_parameters)`, laid out like `inputs`. Those that the log lacks are NaN.
+        segments: A slice of rows for each segment.
+        signals: The names of the plant's states, of its inputs and of its parameters.
+        output_names: The names of the plant's outputs.
+        derived: The readings `(rows,)` of each output that does not bear a state's name, in a dict by name.
     """
 
     name: str
@@ -48,11 +49,18 @@ class Log:
 
     @property
     def outputs(self) -> Array:
-        """All readings `(rows, n_outputs)`; NaN where there is none."""
+        """All readings, `(rows, n_outputs)`. They are NaN where there is none."""
         return self.columns(self.output_names)
 
     def columns(self, names: Sequence[str]) -> Array:
-        """The states, outputs or parameters `(rows, len(names))` with these names; NaN for any that the log lacks."""
+        """Look up signals by name.
+
+        Args:
+            names: The names of some states, outputs or parameters.
+
+        Returns:
+            Their values, `(rows, len(names))`. A column that the log lacks is NaN.
+        """
         named = zip((*self.signals[0], *self.signals[2]), (*self.states.T, *self.parameters.T), strict=True)
         known, missing = dict(named) | self.derived, np.full(len(self.time), np.nan)
         return np.reshape([known.get(name, missing) for name in names], (len(names), len(self.time))).T.copy()
@@ -73,7 +81,14 @@ class Log:
         return hashlib.sha256(np.nan_to_num(np.hstack([table, moving])).astype("<f4").tobytes()).hexdigest()
 
     def with_parameters(self, **values: float) -> Log:
-        """Return this log with plant parameters that kept a known value throughout the run."""
+        """State the values of parameters that were known and constant throughout the run.
+
+        Args:
+            **values: One number for each such parameter, under its name.
+
+        Returns:
+            A copy of the log that has those values.
+        """
         names = self.signals[2]
         parameters = self.parameters.copy()
         for name, value in values.items():
@@ -85,7 +100,18 @@ class Log:
         return replace(self, parameters=parameters)
 
     def only(self, wanted: ArrayLike) -> Log:
-        """Return this log with only the `wanted` rows, and with a gap wherever others were left out."""
+        """Keep some of the rows.
+
+        Args:
+            wanted: The indices of the rows, such as `range(500)`, or True or False for each row.
+
+        Returns:
+            A copy of the log, with a gap wherever rows were left out.
+
+        Example:
+            >>> log.only([*range(10), *range(30, 40)])
+            Log('test', 18 steps of 0.5, gaps: 4.5 to 15)
+        """
         rows = np.unique(np.arange(len(self.time))[np.asarray(wanted)])
         first = np.isin(rows, [segment.start for segment in self.segments]) | (np.diff(rows, prepend=-2) > 1)
         lone = first & np.roll(first, -1)

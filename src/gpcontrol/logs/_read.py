@@ -33,25 +33,39 @@ def read_log(
     encoding: str | None = None,
     name: str | None = None,
 ) -> Log:
-    """Read one run of `plant`, resample it to the plant's step and split it at gaps.
+    """Read one recorded run of a plant, put it on the plant's time step, and split it at its gaps.
+
+    A row holds the time, the outputs that were read then, and the inputs that were sent from then until the next row.
+    Columns for the plant's parameters are optional. Signals must be in the plant's units.
 
     Args:
-        source: The path of a text file or workbook, a DataFrame, a dict of columns, or an array.
-            A row holds the time, the outputs read then, and the inputs sent from then on.
-        plant: Its signals' names are looked for among the headings, in any letter case.
-        columns: The heading or position of the signals (and of `"time"`) that are called
-            something else in the table. For a table without headings, a name for each column.
-        unlogged: The outputs that the table does not hold. By default the outputs are the states.
-        period: The time between rows, for a table that misses no sample and has no usable clock.
-        time_scale: One unit of the time column in the plant's unit, such as 0.001 for
-            milliseconds and a plant in seconds. Dates and clock times count in seconds.
-        time_format: The layout of the times, as for `strptime`, where they leave it open.
-        decimal: `"."` or `","`. Needed only where the numbers leave it open.
-        encoding: Of a text file that is not in UTF-8, UTF-16 or cp1252.
-        name: What messages call the run. The default is the file's name.
+        source: The path of a text file or an Excel workbook, a DataFrame, a dict of columns, or an array
+            `(rows, columns)`.
+        plant: The plant that was logged. The names of its signals are looked for among the headings, in any letter
+            case.
+        columns: For signals that the table calls something else, `{signal: heading or position}`, in which the clock is
+            `"time"`. For a table without headings, a list with a name for each column.
+        unlogged: The names of the outputs that were not recorded. Any other output without a column is refused, so that
+            a misspelt heading cannot hide it.
+        period: The time between rows, for a table with no usable clock. Gaps cannot be seen then.
+        time_scale: One unit of the time column in the plant's unit, such as 0.001 for milliseconds and a plant in
+            seconds. Dates and clock times count in seconds.
+        time_format: The layout of the times, as for `strptime`. It is needed only where the cells leave that open.
+        decimal: The decimal mark, `"."` or `","`. It is needed only where the numbers leave that open.
+        encoding: The encoding of a text file that is not in UTF-8, UTF-16 or cp1252, such as `"cp1251"`.
+        name: What messages and backtests call the run. By default it is the file's name.
+
+    Returns:
+        The run.
 
     Raises:
-        Error: Where the table can be read in more than one way, with the line and column.
+        Error: The table lacks a signal, or can be read in more than one way. Where a cell is the cause, the message
+            gives its line and column.
+
+    Example:
+        >>> table = {"Time": [0, 0.5, 1.0], "Height": [1.0, 1.1, 1.2], "Inflow": [0.9, 0.9, 0.5]}
+        >>> gpc.read_log(table, plant, columns={"level": "Height"}, name="filling")
+        Log('filling', 2 steps of 0.5, gaps: none)
     """
     from gpcontrol.logs import _clock, _kinds, _numbers, _rows, _table  # These import pandas.
 

@@ -18,15 +18,28 @@ Function = Callable[[np.random.Generator, int], Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class MissionGenerator:
-    """`generator(rng, n)` draws n missions of `plant`: an array (n, steps) or (n,) for each name.
+    """A function that draws missions, as `steps`, `smooth` and `recorded` return it.
 
-    `a | b` draws the names of both, independently. One of the two may be any such function.
+    `a | b` is a generator that draws the names of both, independently. One of the two may be a function `(rng, n)` of
+    your own.
+
+    Attributes:
+        plant: The plant whose parameters move.
     """
 
     plant: Plant
     function: Function
 
     def __call__(self, rng: np.random.Generator, n: int) -> dict[str, Array]:
+        """Draw missions.
+
+        Args:
+            rng: A NumPy random generator.
+            n: How many missions to draw.
+
+        Returns:
+            A dict by name, with an array `(n, steps)` for what moves, and an array `(n,)` for a start or a constant.
+        """
         return dict(self.function(rng, n))
 
     def __or__(self, other: Function) -> MissionGenerator:
@@ -44,10 +57,20 @@ class MissionGenerator:
     __ror__ = __or__
 
     def starting_near(self, pairs: Mapping[str, str], *, within: float | Mapping[str, float]) -> MissionGenerator:
-        """These missions, with each state of `{state: parameter}` starting near that parameter's first value.
+        """Start some states near the first value of a parameter, as a vehicle starts near its path.
 
-        The start is uniform over what lies `within` that distance and within the state's limits. The distance is one
-        number, or one for each state by name.
+        Args:
+            pairs: For each such state, the parameter that it starts near, as `{state: parameter}`.
+            within: The largest distance, in the state's units: one number, or a dict by state. The start is uniform
+                over what lies within that distance and within the state's limits.
+
+        Returns:
+            A generator that also draws those starts.
+
+        Example:
+            >>> paths = gpc.missions.smooth(tracking, "target", steps=100, speed=0.05)
+            >>> list(paths.starting_near({"level": "target"}, within=0.1)(np.random.default_rng(0), 3))
+            ['target', 'level']
         """
         if not isinstance(pairs, Mapping) or not pairs:
             raise Error(f'starting_near takes {{state: parameter}}, such as {{"x": "x_ref"}}, not {pairs!r}.')

@@ -19,13 +19,22 @@ _SINES, _BEYOND = 3, 2
 
 
 def steps(plant: Plant, names: Names, *, steps: int, hold: int | tuple[int, int] | None = None) -> MissionGenerator:
-    """Parameters that jump from one uniform value to the next, each at its own times.
+    """Make missions in which parameters jump from one uniform random value to the next, each at its own times.
 
     Args:
-        names: One parameter, a list of them, or `{name: (low, high)}` for a narrower range than their limits.
-        steps: The length of a mission.
-        hold: For how many steps a value is held: a number, or `(least, most)`. By default it is from a quarter to a
+        plant: The plant whose parameters move.
+        names: One parameter's name, a list of names, or `{name: (low, high)}` for ranges narrower than the limits.
+        steps: The length of a mission, from 2 to 100,000 steps.
+        hold: For how many steps a value is held: one number, or `(least, most)`. By default it is from a quarter to a
             half of the mission.
+
+    Returns:
+        A function for `missions=`.
+
+    Example:
+        >>> jumps = gpc.missions.steps(tracking, "target", steps=6, hold=3)
+        >>> jumps(np.random.default_rng(0), 1)["target"].round(2)
+        array([[1.46, 1.46, 1.46, 0.9 , 0.9 , 0.9 ]])
     """
     box, length = _box(plant, names), _length(steps)
     if hold is None:
@@ -54,13 +63,24 @@ def smooth(
     speed: float | Mapping[str, float],
     acceleration: float | Mapping[str, float] | None = None,
 ) -> MissionGenerator:
-    """Parameters that follow smooth paths, each a sum of a few sines of random frequency about a random middle.
+    """Make missions in which parameters follow smooth paths: sums of three random sines about a random middle.
 
     Args:
-        names, steps: As for `steps`.
-        speed, acceleration: Bounds on the first and second derivative, in the units of time of the plant's `dt`. Each
-            is one number, or one for each name. The acceleration by default lets a path at full speed turn within a
-            quarter of its range.
+        plant: The plant whose parameters move.
+        names: One parameter's name, a list of names, or `{name: (low, high)}` for ranges narrower than the limits.
+        steps: The length of a mission, from 2 to 100,000 steps.
+        speed: A bound on how fast a path moves, in the parameter's units per unit of the plant's time. It is one
+            number, or a dict by name.
+        acceleration: A bound on a path's second derivative, given likewise. By default a path at full speed can turn
+            within a quarter of its range.
+
+    Returns:
+        A function for `missions=`.
+
+    Example:
+        >>> paths = gpc.missions.smooth(tracking, "target", steps=100, speed=0.05)
+        >>> paths(np.random.default_rng(0), 3)["target"].shape
+        (3, 100)
     """
     box, times = _box(plant, names), plant.dt * np.arange(_length(steps))
     speeds = _bounds("speed", speed, box)
@@ -82,14 +102,25 @@ def smooth(
 
 
 def recorded(plant: Plant, table: Any, *, steps: int, every: int = 1) -> MissionGenerator:
-    """Stretches of a record, each of which begins at a random row. Claims are then about this record alone.
+    """Make missions from stretches of a record, each of which begins at a random row.
+
+    A certificate on such missions is about this record alone.
 
     Args:
-        table: A dict of arrays or a DataFrame, with a row for each step. The columns that are named as parameters
-            move, and those that are named as states give the start. Others are ignored, and so is each stretch that
+        plant: The plant whose parameters move.
+        table: A dict of arrays or a DataFrame, with a row for each step. The columns that are named as parameters move,
+            and those that are named as states give the start. Other columns are ignored, and so is each stretch that
             has a NaN.
-        steps: The length of a mission.
+        steps: The length of a mission, from 2 to 100,000 steps.
         every: A mission begins only at a multiple of this many rows, such as 24 for midnight in a table of hours.
+
+    Returns:
+        A function for `missions=`.
+
+    Example:
+        >>> days = gpc.missions.recorded(tracking, {"target": [1.0, 1.1, 1.2, 1.5, 1.6, 1.7]}, steps=3, every=3)
+        >>> days(np.random.default_rng(0), 1)
+        {'target': array([[1.5, 1.6, 1.7]])}
     """
     length, every = _length(steps), arrays.count("every", every)
     signals, labels = _checked(plant).parameters + plant.states, arrays.labels(table) or []

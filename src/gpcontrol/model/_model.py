@@ -51,34 +51,60 @@ class Residuals:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class UncertainPlant:
-    """The plant `x⁺ = f(x, u, p) + g(x, u) + offset + w`, read by sensors as `h(x) + sensor offset + v`.
+    """A plant together with what is not known about it: a *model* from which many possible plants can be drawn.
 
-    `f` is `plant`, and `h` its outputs. `g` is a Gaussian process for each state, over the states and then the inputs.
-    Every `*_std` is one number, one for each state, or a mapping from state names, and is zero when left out. Those of
-    the sensors go by output.
+    Its step is `x⁺ = f(x, u, p) + g(x, u) + offset + w`, where `f` is the known `plant` and `g` is a Gaussian process
+    (GP) for each state. Its sensors read the plant's outputs plus `sensor offset + v`. Printing it gives the verdict
+    and what a fit has found.
+
+    Each `*_std` is a standard deviation in the signal's own units: one number, one for each signal, or a dict by name.
+    It is zero where it is left out. The two of the sensors go by output, and the others by state.
 
     Args:
-        kernel: The covariance of `g`: one kernel for all states, or a list with a kernel or None for each.
-        noise_std: Of the process noise `w`, new at every step.
-        measurement_std: Of the measurement noise `v`, which the controller sees.
-        start_std: Of the starting state around `x0`.
-        offset_std: Of the offset of the dynamics, drawn once for each run.
-        sensor_offset_std: Of the offset of the sensors, drawn once for each run.
-        data: Exactly measured transitions `(x, u, x_next)`, of shapes (N, n_states), (N, n_inputs) and (N, n_states).
-        unknown: Names of parameters that are constants to be fitted. Until then they are uniform over their limits.
-        varying: Likewise, for parameters that also differ from run to run.
-        conditions: Names of given parameters, such as the room's temperature, that may explain how runs differ. A fit
-            learns how the varying parameters and the offsets follow their values at the start of a run.
-        loads: `{name: (low, high)}` for what may change at any time and is not measured. The name is a parameter's, an
-            input's for an error in that input, or a state's for a push on it at every step. The last two become
-            parameters of `plant`, named like `heater load`. A fit finds a load's value in the logs, and leaves its
-            range as stated.
+        plant: The known part of the dynamics, with the limits and the sensors.
+        kernel: The covariance of `g`, over the states and then the inputs: one kernel for all states, or a list with a
+            kernel or None for each. By default there is no `g`, unless a fit adds one.
+        noise_std: The size of the process noise `w`, which is new at every step.
+        measurement_std: The size of the measurement noise `v`, which is new at every reading.
+        start_std: The spread of a forecast's true start around its `x0`.
+        offset_std: The size of the offset of the dynamics, which is drawn once for each run.
+        sensor_offset_std: The size of the offset of the sensors, which is drawn once for each run.
+        data: Exactly measured transitions `(x, u, x_next)`, on which `g` is conditioned. Their shapes are
+            `(rows, n_states)`, `(rows, n_inputs)` and `(rows, n_states)`, with at most 4,000 rows. For noisy logs, use
+            `fit`.
+        unknown: The names of the parameters that are constants to be fitted. Until a fit, each run draws them uniformly
+            within their limits.
+        varying: The same for parameters that also differ from run to run.
+        conditions: The names of parameters that are known for each run and may explain how runs differ, such as the
+            room's temperature. A fit learns how the varying parameters and the offsets follow their values at the start
+            of a run.
+        loads: What may change at any time and is not measured, as `{name: (low, high)}`. The name is that of a
+            parameter, of an input for an error in that input, or of a state for a push on it at every step. The last
+            two become parameters of `plant`, named like `heater load`. A fit finds a load's value in the logs, and
+            leaves its range as you stated it.
 
     Attributes:
+        trust: The verdict in one word: `"unchecked"`, or after a backtest `"passed"`, `"inconclusive"` or `"failed"`.
+        verdict: How far to rely on the model, in one paragraph.
+        backtest: The `Backtest` behind that verdict, or None.
+        posterior: What a fit has found, or None. Its `constants` map each fitted parameter's name to a `Constant`, and
+            its `starts` give the usual start of each state that was not logged.
+        plant: The known part of the dynamics, with any parameters and past values that were added for loads or by a
+            fit.
+        kernels: The kernel of each state's GP, or None for a state that has none.
+        noise_std: The size of the process noise, `(n_states,)`. The other `*_std` are attributes too, and a fit sets
+            those that it estimates.
         loads: The parameters of `plant` that are loads, with their ranges. Those that were added come last.
-        loaded: The inputs and states for whose loads a parameter was added.
+        loaded: The names of the inputs and states for whose loads a parameter was added.
         origin: The model as it was before a fit, which a backtest fits again.
-        start_factor: `(n_states, k)`. The starting state is off by this times standard normals, besides `start_std`.
+        start_factor: A matrix `(n_states, k)`, or None. Besides `start_std`, the starting state is off by this times
+            standard normal variables.
+
+    Example:
+        >>> leaky = gpc.UncertainPlant(plant, noise_std=0.005, measurement_std={"level": 0.01},
+        ...                            loads={"level": (-0.02, 0)})
+        >>> leaky.plant.parameters.limits, leaky.trust
+        ({'level load': (-0.02, 0.0)}, 'unchecked')
     """
 
     plant: Plant
@@ -162,7 +188,7 @@ class UncertainPlant:
 
     @property
     def lags(self) -> Lags:
-        """How many past values of each signal a fit has added to `plant`, as further states."""
+        """How many past values of each signal a fit has added to `plant` as further states, in a dict by name."""
         return dict(self.plant.lags)
 
     @property
@@ -205,7 +231,7 @@ class UncertainPlant:
 
     @property
     def drawn_means(self) -> dict[str, float]:
-        """The mean of each drawn parameter. That of a load is its value in the logs, kept within its range."""
+        """The mean of each parameter that runs draw, by name. A load's is its value in the logs, within its range."""
         box = self.plant.parameters.only(self.drawn)
         if self.posterior is None:
             return dict(zip(box.names, box.centre.tolist(), strict=True))
@@ -214,14 +240,18 @@ class UncertainPlant:
 
     @property
     def typical_parameters(self) -> dict[str, float]:
-        """The means for `plant.fix`. Loads are not among them, so they stay parameters for a controller to follow."""
+        """The `drawn_means` without the loads, for `plant.fix`. The loads stay, for a controller to follow."""
         return {name: value for name, value in self.drawn_means.items() if name not in self.loads.names}
 
     def drawn_ranges(self, share: float = 0.999) -> Signals:
-        """The range over which each drawn parameter is really drawn.
+        """Give the range over which forecasts and trials draw each unknown or varying parameter, and each load.
 
-        It is the parameter's limits for a load, and before a fit. After a fit it is the interval that holds this
-        `share` of the draws, under conditions anywhere within their limits. Its two ends may be equal.
+        Args:
+            share: After a fit, the share of the draws that a range is to hold, under conditions anywhere within their
+                limits. Before a fit, and for a load, the range is the parameter's limits.
+
+        Returns:
+            The names and the ranges. The two ends of a range may be equal.
         """
         box, tail = self.plant.parameters.only(self.drawn), (1 - arrays.probability("share", share)) / 2
         if self.posterior is None or not self.drawn:
@@ -233,9 +263,9 @@ class UncertainPlant:
 
     @property
     def mean_plant(self) -> Plant:
-        """The plant to design a controller on: with the typical parameters, and the mean of a fitted GP added.
+        """The `Plant` to design a controller on: with the typical parameters, and the mean of a fitted GP added.
 
-        Each load stays a parameter, so that a controller on it has no steady error.
+        Each load stays a parameter, so that a controller on this plant has no steady error.
         """
         plant = self.plant.fix(self.typical_parameters)
         if self.posterior is None or not self.posterior.bases:
@@ -270,21 +300,42 @@ class UncertainPlant:
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> UncertainPlant:
-        """A new model, with what the `logs` tell about the parameters, the noise and the unknown dynamics.
+        """Estimate the parameters, the noise and the unknown dynamics from recorded runs, and backtest the result.
 
-        Each log is one run. Each run, or each quarter of one long record, is also left out in turn, and the result is
-        in `backtest`, `trust` and `verdict`. The kernel and the `*_std` of this model are starting values. A
-        fitted model starts afresh.
+        The kernel and the `*_std` of this model are starting values. A model that is already fitted starts again from
+        its first description, so pass the old logs along with the new.
 
         Args:
-            backtest: False skips the backtest.
-            residual: False keeps no GP. Otherwise one is tried, and kept if it lowers the error on unseen readings.
-            lags: The past values that the model may use: one number for all logged states and inputs, or numbers by
-                name. By default there are none if the plant has equations, and else they are chosen from the logs.
-            inducing: The most inducing points of the sparse GP, 64 by default.
-            keep: Which of "kernel", "noise_std", "measurement_std" and "offset_std" stay as given. With "readings",
-                a sensor's spikes and repeated values are fitted like any other reading.
-            risk, steps, rollouts, seed, workers, executor, progress: As for `gpc.backtest`.
+            logs: One log from `read_log`, or a list with one for each run.
+            backtest: Whether to backtest, given several logs or a long one. Each run, or each quarter of one long
+                record, is left out in turn, and the model is fitted again to the rest.
+            residual: Whether to try a GP for what the equations miss. It is kept if it lowers the error on unseen
+                readings. At most 12 states can have one.
+            inducing: The most inducing points of a GP, up to 256. At the default of 64, more than four GPs share 256 of
+                them. Raise it for many states and inputs, or for dynamics with fine detail.
+            keep: Which of `"kernel"`, `"noise_std"`, `"measurement_std"` and `"offset_std"` stay as you gave them. A
+                kernel that is kept is never dropped, and gets no linear terms or chosen lags. With `"readings"`, a
+                sensor's spikes and repeated values are fitted like any other reading.
+            lags: How many past values the model may use: one number for all logged states and inputs, or a dict by
+                name. By default there are none if the plant has equations, and otherwise they are chosen from the logs.
+            risk: As for `gpc.backtest`.
+            steps: As for `gpc.backtest`.
+            rollouts: As for `gpc.backtest`.
+            seed: As for `gpc.backtest`. The fit itself is not random.
+            workers: As for `gpc.backtest`.
+            executor: As for `gpc.backtest`.
+            progress: As for `gpc.backtest`.
+
+        Returns:
+            A new, fitted model. Its `trust` and `verdict` say how the backtest went.
+
+        Example:
+            >>> unsure = gpc.Plant.from_ode(lambda x, u, p: [(u[0] - p[0] * np.sqrt(x[0])) / 2], dt=0.5,
+            ...                             parameters={"hole": (0.1, 1)}, **limits)
+            >>> run = gpc.read_log({"level": log.states[:, 0], "inflow": inflow}, unsure, period=0.5)
+            >>> fitted = gpc.UncertainPlant(unsure, unknown=["hole"]).fit(run, residual=False, workers=1)
+            >>> round(fitted.typical_parameters["hole"], 1)
+            0.5
         """
         from gpcontrol import identification
 
@@ -317,9 +368,20 @@ class UncertainPlant:
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> UncertainPlant:
-        """This fitted model, with a backtest on new runs added to its own. One that has failed stays failed.
+        """Backtest this fitted model on new runs, and add the evidence to its own.
 
-        The options are those of `gpc.backtest`. By default, `risk` is that of the model's own backtest.
+        Args:
+            logs: One log or a list of logs, which the model has not seen.
+            risk: As for `gpc.backtest`. By default it is that of the model's own backtest.
+            steps: As for `gpc.backtest`.
+            rollouts: As for `gpc.backtest`.
+            seed: As for `gpc.backtest`.
+            workers: As for `gpc.backtest`.
+            executor: As for `gpc.backtest`.
+            progress: As for `gpc.backtest`.
+
+        Returns:
+            The same model, with the verdict of all its backtests. A model that has failed stays failed.
         """
         from gpcontrol import identification
 
@@ -367,7 +429,11 @@ class UncertainPlant:
         return as_text(self.verdict, self.tables() + (self.backtest.tables() if self.backtest else []))
 
     def save(self, path: storage.PathLike) -> None:
-        """Write the model as numbers and text. `gpc.load` reads it back."""
+        """Write the model to a file, as numbers and text. `gpc.load` reads it back.
+
+        Args:
+            path: The `.gpc` file.
+        """
         storage.write_document(path, KIND, VERSION, self.to_json())
 
     def to_json(self) -> dict[str, Any]:

@@ -57,7 +57,13 @@ def saved_lags(saved: Any) -> Lags:
 
 
 class Constant(NamedTuple):
-    """A fitted value: its mean over runs, the standard error of that, and its standard deviation from run to run."""
+    """What a fit found for one parameter, in that parameter's units.
+
+    Attributes:
+        value: Its mean over the runs.
+        std: The standard error of that mean.
+        spread: Its standard deviation from run to run.
+    """
 
     value: float
     std: float

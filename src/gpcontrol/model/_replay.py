@@ -15,14 +15,17 @@ from gpcontrol.model._saved import floats, nullable
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    """A run, or a stretch of one, and what was forecast for it from the readings up to its start and from its inputs.
+    """One held-out run or stretch, and what was forecast for it from its inputs and the readings up to its start.
 
     Attributes:
-        time: `(steps + 1,)`.
-        readings, mean, lower, upper: `(steps + 1, logged outputs)`. The tube is one for readings, so it includes
-            measurement noise.
-        inputs: `(steps, n_inputs)`, as they acted on the plant.
-        logged_steps: The length of the whole run or stretch.
+        name: The name of the run or stretch.
+        time: The time of each row, `(steps + 1,)`.
+        readings: What was logged, `(steps + 1, logged outputs)`.
+        mean: The mean of the forecast, in the same shape.
+        lower: The lower side of the tube. The tube is one for readings, so it includes the measurement noise.
+        upper: The upper side of the tube.
+        inputs: The inputs as they acted on the plant, `(steps, n_inputs)`.
+        logged_steps: The length of the whole run or stretch, which may be more than was replayed.
     """
 
     name: str
@@ -56,7 +59,7 @@ class Replay:
 
     @property
     def rmse(self) -> Array:
-        """The root mean square of the residuals, for each logged output."""
+        """The root mean square of the readings less the forecast's mean, for each logged output."""
         return root_mean_square(self.residuals[1:])
 
     def to_json(self) -> dict[str, Any]:

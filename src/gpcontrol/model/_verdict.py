@@ -29,16 +29,18 @@ _USELESS = 10.0  # Below this per cent fit, a forecast is hardly better than the
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
-    """The result of `backtest`. Printing it gives the verdict and the figures.
+    """How a model did on runs that it had not seen. Printing it gives the verdict and the figures.
 
     Attributes:
         states: The names of the logged outputs.
-        radius: Half the range that the plant's limits allow them.
-        risk: That of the tubes.
-        replays: One for each run or stretch that was replayed.
-        calibration: By logged output.
-        runs: The number of runs and stretches, of which very many are only sampled.
-        digests: Of the logs.
+        radius: The half-range of each of those outputs.
+        risk: The risk of the tubes.
+        replays: A `Replay` for each run or stretch that was replayed.
+        calibration: For each logged output by name, its one-step errors in units of their predicted size. Their root
+            mean square `size` is 1 under a right model, and `covered` is their share inside the 95% interval.
+            `correlation` is the largest with their own past, and `input_correlation` the largest with earlier inputs.
+        runs: The number of runs and stretches. Of very many, only a sample is replayed.
+        digests: The digests of the logs.
         stretches: Whether some replays are parts of one record.
         spikes: How many readings were left out as faults of their sensor.
     """
@@ -158,7 +160,7 @@ class Backtest:
 
     @property
     def trust(self) -> str:
-        """`"failed"`, `"inconclusive"` or `"passed"`."""
+        """The verdict in one word: `"passed"`, `"inconclusive"` or `"failed"`."""
         return "failed" if self.faults else "inconclusive" if self.doubts else "passed"
 
     @property

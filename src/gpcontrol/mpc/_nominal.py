@@ -26,32 +26,56 @@ _NEAR = 0.05
 
 
 class MPC(Predictive):
-    """A nonlinear MPC that makes no claim of its own about robustness. `RobustMPC` designs one that does.
+    """A nonlinear MPC, exactly as you state it. It claims no robustness; `RobustMPC` designs one that does.
+
+    Besides the methods below, it has [those of every teacher][gpcontrol.teachers.AbstractTeacher].
 
     Args:
-        horizon: The number of steps in a plan.
-        preview: The names of the parameters that are known over the horizon. Step k of a plan sees their values k
-            steps ahead, in the dynamics, the costs, the constraints and `equilibrium`.
-        Q, R: Weights on the distance of the states and inputs from the steady state: matrices or their diagonals.
-        cost: "quadratic", "norm" for its square root, or a function of `(x, u)` or `(x, u, p)` in place of Q and R.
-        move_penalty: Weights on the change of the inputs. The previous input then becomes an argument.
-        equilibrium: The steady state, or some of its signals by name, or a function of `p` that gives either.
-        terminal_cost: A matrix like Q, or a function of `x` or `(x, p)`. By default it is the Riccati solution for
-            weights, and nothing for a cost function.
-        terminal_level: The plan must end where the terminal cost is at most this.
-        terminal_limits: Whether the plant's limits also hold on the plan's last step.
-        tightening: A function from the step to `{name: (low, high)}`, the narrower limits in force at that step.
-        margin: The share of its half-range by which plans keep clear of each state limit and constraint,
-            or `{state: distance}` in the states' own units.
-        tolerance: The input error that you know this MPC to bear: a number, or one for each input.
-        disturbance: A bound on what is added to each state at each step of the closed loops that are certified.
-        goal: A function of `x` or `(x, p)` whose results are all at most 0 where a run has arrived, or False for a
-            task with no end state. With a cost function, the plant then needs no equilibrium.
-        start: `{name: (low, high)}` for the arguments whose starting values span less than their limits. Or a
-            function `(rng, n)` that draws n starts.
-        missions: A function `(rng, n)` that draws n runs as a dict by name: (n, steps) for a parameter that moves, and
-            (n,) for a constant or a start. `gpcontrol.missions` has ready ones.
-        watch: `{name: function of (x, u, p)}`, the figures that the certificate is to bound.
+        plant: The model and its limits.
+        horizon: The number of steps in a plan, from 1 to 5,000.
+        preview: The names of the parameters that are known over the horizon. Step `k` of a plan sees their values `k`
+            steps ahead, in the dynamics, the costs, the constraints and `equilibrium`. Other parameters stand still
+            over a plan.
+        Q: The weights on the states' distance from the steady state, in your units: a positive semidefinite matrix, its
+            diagonal, one number, or a dict by name in which a state that is left out has no weight. It is needed unless
+            `cost` is a function.
+        R: The same for the inputs.
+        cost: The cost of one step. `"quadratic"` is the weighted sum of squares, and `"norm"` is its square root. A
+            function of `(x, u)` or `(x, u, p)` takes the place of `Q` and `R`.
+        move_penalty: Weights like `R` on the change of the inputs from one step to the next. The previous inputs then
+            become part of the argument. With a norm cost, the penalty is under the root.
+        equilibrium: The steady state to steer to: all states, all states and inputs, or a dict of some of them by name,
+            for which the others are solved. A function of `p` that returns one of these makes it follow the parameters.
+            By default it is what `plant.equilibrium()` finds, or with a cost function the steady state of least cost.
+        terminal_cost: The cost of a plan's last state: a matrix like `Q`, or a function of `x` or `(x, p)`. With a norm
+            cost, a matrix is under the root. By default it is the Riccati solution for the weights, and zero with a
+            cost function.
+        terminal_level: Makes each plan end where the terminal cost is at most this. By default there is no terminal
+            set.
+        terminal_limits: Whether the plant's limits also hold on the last step of a plan.
+        tightening: A function from the step of a plan, 0 to `horizon`, to `{name: (low, high)}`: narrower limits that
+            hold at that step.
+        margin: The distance that plans keep from each state limit and constraint, which leaves room for the errors of a
+            distilled controller. It is a share of each half-range, or `{state: distance}` in the states' own units.
+        tolerance: The error in the input that you know this MPC to bear, in the input's units: one number, or one for
+            each input. It is your statement, and is not checked. With it, `distill` by default holds the controller to
+            that error.
+        disturbance: A bound on what is added to each state at each step of the runs that are certified, in the state's
+            units: one number, one for each state, or a dict by name. By default nothing is added.
+        goal: Where a run must end: a function of `x` or `(x, p)` whose results are all at most 0 there, or False for a
+            task with no end state. With a goal and a cost function, the plant needs no equilibrium. By default a run
+            must end near the steady state.
+        start: Where runs start: `{name: (low, high)}` for entries of the argument, or a function `(rng, n)` that draws
+            `n` independent starts from `rng`. By default starts are uniform within the limits.
+        missions: How the parameters move during a run: a function `(rng, n)` that draws `n` runs as a dict by name,
+            with an array `(n, steps)` for a parameter that moves and `(n,)` for a constant or a start. `gpc.missions`
+            has ready ones. By default the parameters stand still.
+        watch: Figures that the certificate is to bound, as `{name: f}`, where `f(x, u, p)` returns one number.
+
+    Example:
+        >>> mpc = gpc.MPC(plant, horizon=10, Q={"level": 1}, R=0.1, equilibrium={"level": 1.5})
+        >>> mpc.solve([1.5]).u.round(3)
+        array([0.612])
     """
 
     def __init__(

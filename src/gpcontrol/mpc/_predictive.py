@@ -37,9 +37,14 @@ _PROBES, _PROBED_STEPS = 128, 16_000
 
 @dataclass(frozen=True)
 class Plan:
-    """One solve. `states` (horizon + 1, n_states) and `inputs` (horizon, n_inputs) are None unless it was solved.
+    """The result of one solve of an MPC.
 
-    `status` is "solved", "infeasible" or "failed", and `reason` explains a failure.
+    Attributes:
+        status: `"solved"` if a solver converged to a plan that keeps the constraints, `"infeasible"` if no such plan
+            was found to exist, and `"failed"` if no solver converged.
+        states: The planned states, `(horizon + 1, n_states)`. They are None unless the status is `"solved"`.
+        inputs: The planned inputs, `(horizon, n_inputs)`, or likewise None.
+        reason: Why the solve failed, if it did.
     """
 
     status: str
@@ -49,24 +54,24 @@ class Plan:
 
     @property
     def feasible(self) -> bool | None:
-        """None after a failure, which leaves the question open."""
+        """Whether there is a plan. It is None after a failed solve, which leaves that question open."""
         return None if self.status == "failed" else self.status == "solved"
 
     @property
     def u(self) -> Array | None:
-        """The input (n_inputs,) to apply now."""
+        """The input `(n_inputs,)` to apply now, or None if there is no plan."""
         return None if self.inputs is None else self.inputs[0]
 
 
 @dataclass(frozen=True)
 class Nlp:
-    """An MPC's problem for a solver of your own.
+    """An MPC's nonlinear program, for a solver of your own.
 
     Attributes:
-        problem: The SX expressions `x`, `p`, `f` and `g` for `casadi.nlpsol`.
+        problem: The SX expressions `x`, `p`, `f` and `g`, as `casadi.nlpsol` takes them.
         fatrop_options: The options that tell Fatrop about the stages.
-        inputs: From the MPC's argument to the solver's `x0`, `p` and bounds.
-        first_input: From the solver's `x` to the input (n_inputs,).
+        inputs: A function from the MPC's argument to the keywords of a solver call: `x0`, `p` and the bounds.
+        first_input: A function from the solver's `x` to the input to apply, `(n_inputs,)`.
     """
 
     problem: dict[str, ca.SX]
@@ -110,9 +115,19 @@ class Predictive(AbstractTeacher):
         vars(self).update(state, _threads=threading.local())
 
     def solve(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Plan:
-        """Plan from one argument: a vector in the order of `signature.arguments.names`, or values by name.
+        """Plan from one argument. The result does not depend on earlier solves.
 
-        By name, a parameter with a preview is a number, or a sequence of its values from now on.
+        Args:
+            argument: A vector in the order of `signature.arguments.names`, or a dict by name. In a dict, a parameter
+                with a preview is a number, or a sequence of its values from now on, whose last entry is held.
+
+        Returns:
+            The plan, or the news that there is none.
+
+        Example:
+            >>> plan = mpc.solve({"level": 0.5})
+            >>> plan.status, plan.inputs.shape
+            ('solved', (10, 1))
         """
         arguments = self._checked(argument)
         ((outcome, variables, reason),) = self._solutions(arguments)
@@ -136,7 +151,11 @@ class Predictive(AbstractTeacher):
         return Labels(outcomes, plans[:, 0].copy(), reasons[0] if reasons else "", plans)
 
     def nlp(self) -> Nlp:
-        """The plain nonlinear program, in scaled variables, with the start fixed by an equation."""
+        """Give the plain nonlinear program, for a solver of your own.
+
+        Returns:
+            The program, in scaled variables and with the start fixed by an equation.
+        """
         problem = self._problem
         program = problem.plain(norm=problem.cost.root)
         symbolic = program.problem()
@@ -155,7 +174,14 @@ class Predictive(AbstractTeacher):
         return Nlp({"x": x, "p": p, "f": f, "g": g}, program.structure(), inputs, first_input)
 
     def limits(self, step: int) -> dict[str, tuple[float, float]]:
-        """The limits that a plan keeps to at `step`, for each state and input."""
+        """Give the limits that a plan keeps to, after any tightening and margin.
+
+        Args:
+            step: The step of the plan, from 0 to `horizon`.
+
+        Returns:
+            A dict `{name: (low, high)}` of the states and inputs. The last step has only states.
+        """
         step, box = arrays.count("step", step, least=0, most=self.horizon), self.plant.states + self.plant.inputs
         low, high = (physical(box, side[step, : len(box)]) for side in (self._problem.low, self._problem.high))
         limits = Signals(box.names, low, high).limits

@@ -28,34 +28,61 @@ _FUNCTIONS = ("function", "constraints", "collocation")
 
 
 class Plant:
-    """A discrete-time model `x⁺ = dynamics(x, u)`, or `dynamics(x, u, p)` if it has parameters.
+    """A discrete-time model `x⁺ = dynamics(x, u)` of what is controlled, with its limits and its sensors.
+
+    For a differential equation, use `Plant.from_ode`. Each state, input and parameter needs a name of its own. The
+    names `previous INPUT` and `PARAMETER[+k]` are taken, as a controller uses them for an input's last value and for a
+    preview.
 
     Args:
-        dynamics: NumPy-style code, or a CasADi `Function`. None means that nothing is known, so `x⁺ = x`.
-        dt: The time step.
-        states, inputs, parameters: `{name: (low, high)}`, in the order of `x`, `u` and `p`.
-        rate_limits: `{input: largest change in one step}`.
-        constraints: A function with the arguments of `dynamics`, whose results must all be at most 0.
-        outputs: What is measured: names of states, or `{name: state, f(x) or f(x, u)}`, where `u` is the input that
-            has just acted. By default, every state.
-        angles: The outputs whose readings wrap at 2π.
-        sample_every: `{output: steps between two new readings}`, for sensors that are slower than the step.
-        delay: The whole steps between a reading and the step in which its input acts.
+        dynamics: A function from the state `x` and the input `u` to the next state, written with NumPy, or a CasADi
+            `Function`. If the plant has parameters, it takes `(x, u, p)`. None means that no equations are known, so
+            that `x⁺ = x` until a fit learns more.
+        dt: The time step, in your unit of time.
+        states: The limits of each state as `{name: (low, high)}`, in the order of `x`. Limits are finite, and span at
+            most 10¹⁵.
+        inputs: The limits of each input, in the order of `u`.
+        parameters: The limits of each parameter, in the order of `p`. A parameter is a value that the controller does
+            not drive, such as a target that is set at run time, or a constant to be fitted.
+        rate_limits: The largest change of an input in one step, as `{name: amount}`. An input that is left out may
+            change freely.
+        constraints: A function with the arguments of `dynamics`, for limits that involve several signals. Each of its
+            results must be at most 0.
+        outputs: What the sensors measure: a list of states, or a dict that maps each output's name to a state's name,
+            to `f(x)` or to `f(x, u)`. There `u` is the input that has just acted. By default every state is measured.
+        angles: The names of the outputs whose readings wrap at 2π. An output that wraps and is not listed is refused.
+        sample_every: For a sensor that is slower than the step, the steps between two new readings, as
+            `{output: steps}`.
+        delay: The whole steps, at most 50, between a reading and the step in which the input computed from it acts.
 
     Attributes:
-        outputs: Their names, each with the range that it takes within the limits of the states.
-        sensors: The CasADi function `(x, u) -> y`, where `u` is the input that has just acted.
-        feedthrough: The names of the outputs that depend on that input.
+        dt: The time step.
+        states: The names and limits of the states, as `Signals`.
+        inputs: The same for the inputs.
+        parameters: The same for the parameters.
+        outputs: The names of the outputs, each with the range that it takes within the limits of the states.
+        rate_limits: The largest change of each input in one step, `(n_inputs,)`. It is infinite where there is no
+            limit.
         angles: The names of the outputs that wrap.
-        sample_every: Shape (n_outputs,), 1 for an output that is new at every step.
+        sample_every: The steps between two new readings of each output, `(n_outputs,)`.
+        feedthrough: The names of the outputs that depend on the input that has just acted.
         output_states: For each output, the index of the state that it is, or None.
-        function, constraints: CasADi functions of `(x, u, p)`.
-        rate_limits: Shape (n_inputs,), infinite where there is none.
-        collocation: For an implicit step, the function of `(x, u, p, nodes)` that is zero at the right nodes. The nodes
-            are state vectors, stacked in order of time, and the last is the next state. Otherwise None.
-        ode: For a plant from `from_ode`, its `rhs`, `method`, `substeps`, one `substep`, and the step's measured
-            `error` in half-ranges. Otherwise None.
+        delay: The steps by which an input acts late.
+        function: The step, as a CasADi function of `(x, u, p)`.
+        constraints: The constraints, as a CasADi function of `(x, u, p)`.
+        sensors: The outputs, as a CasADi function of `(x, u)`.
+        ode: For a plant from `from_ode`, its `rhs`, `method` and `substeps`, and the measured `error` of a step in
+            half-ranges. It is None for a discrete plant.
+        collocation: For an implicit step, the CasADi function of `(x, u, p, nodes)` that is zero at the right nodes.
+            The nodes are states, stacked in order of time, and the last is the next state. It is None for an explicit
+            step.
         lags: How many past values of each signal a fit has added, as the last states.
+
+    Example:
+        >>> cart = gpc.Plant(lambda x, u: [x[0] + 0.1 * x[1], x[1] + 0.1 * u[0]], dt=0.1,
+        ...                  states={"position": (-1, 1), "speed": (-2, 2)}, inputs={"force": (-5, 5)})
+        >>> cart.step([0, 1], [2])
+        array([0.1, 1.2])
     """
 
     lags: Mapping[str, int] = MappingProxyType({})
@@ -119,11 +146,39 @@ class Plant:
         method: str = "rk4",
         substeps: int | None = None,
     ) -> Plant:
-        """A plant from `dx/dt = rhs(x, u)` or `rhs(x, u, p)`, with the input held over each step.
+        """Make a plant from the differential equation `dx/dt = rhs(x, u)`, with the input held over each step.
 
-        `method` is "rk4", "euler", or "radau" (implicit, two stages) for stiff models. The step's error is measured.
-        Without `substeps`, RK4 and Radau take as many as they need, and Euler takes one. A step that is off by more
-        than 5% of a state's half-range is refused. The remaining arguments are those of `Plant`.
+        Every guarantee is about the discrete step, so its distance from the differential equation is measured, and is
+        kept in `plant.ode.error`.
+
+        Args:
+            rhs: A function from `(x, u)`, or from `(x, u, p)` if the plant has parameters, to the derivative of the
+                state.
+            dt: The time step, in the unit of time of `rhs`.
+            states: As for `Plant`.
+            inputs: As for `Plant`.
+            parameters: As for `Plant`.
+            rate_limits: As for `Plant`. They are changes per step, not per unit of time.
+            constraints: As for `Plant`.
+            outputs: As for `Plant`.
+            angles: As for `Plant`.
+            sample_every: As for `Plant`.
+            delay: As for `Plant`.
+            method: The integrator. `"rk4"` suits most models, the implicit `"radau"` suits stiff ones, and `"euler"`
+                matches a model that is defined that way.
+            substeps: The steps of the integrator within one `dt`, at most 64. By default RK4 and Radau take as many as
+                they need, and Euler takes one.
+
+        Returns:
+            The discrete plant.
+
+        Raises:
+            Error: A step is off by more than 5% of a state's half-range.
+
+        Example:
+            >>> lag = gpc.Plant.from_ode(lambda x, u: u - x, dt=1, states={"y": (-1, 1)}, inputs={"u": (-1, 1)})
+            >>> lag.step([0], [1]).round(3)
+            array([0.632])
         """
         if rhs is None:
             raise Error("from_ode needs a right-hand side. For a plant with no known dynamics, write Plant(None, ...).")
@@ -174,7 +229,7 @@ class Plant:
 
     @property
     def idle_input(self) -> Array:
-        """The input (n_inputs,) within the limits nearest to zero, which acts until a controller's first does."""
+        """The input `(n_inputs,)` within the limits that is nearest to zero. It acts before a controller's first."""
         return np.clip(0.0, self.inputs.low, self.inputs.high)
 
     def with_sensors(
@@ -185,7 +240,17 @@ class Plant:
         sample_every: Mapping[str, int] | None = None,
         delay: int = 0,
     ) -> Plant:
-        """This plant with these sensors and this `delay` in place of its own. With no argument, it is ideal."""
+        """Copy the plant with other sensors. What you leave out takes its default, not this plant's value.
+
+        Args:
+            outputs: As for `Plant`.
+            angles: As for `Plant`.
+            sample_every: As for `Plant`.
+            delay: As for `Plant`.
+
+        Returns:
+            The copy. With no argument, it measures every state at every step and has no delay.
+        """
         return self._with_sensing(Sensing.parse(outputs, angles, sample_every, self._boxes), delay)
 
     def with_sensors_of(self, other: Plant, names: Sequence[str] | None = None) -> Plant:
@@ -205,16 +270,34 @@ class Plant:
         return plant
 
     def measure(self, x: ArrayLike, u: ArrayLike | None = None) -> Array:
-        """The outputs (..., n_outputs) at the states `x` (..., n_states), without noise.
+        """Compute what the sensors read, without noise.
 
-        `u` is the input that has just acted, and is needed only if an output depends on it.
+        Args:
+            x: The state `(n_states,)`, or a batch `(..., n_states)`.
+            u: The input `(..., n_inputs)` that has just acted. It is needed only if an output depends on it.
+
+        Returns:
+            The outputs, `(..., n_outputs)`.
         """
         if u is None and self.feedthrough:
             raise Error(f"{self.feedthrough[0]!r} depends on the input that has just acted. Call measure(x, u).")
         return self._call(self.sensors, x, self.idle_input if u is None else u)[0]
 
     def step(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
-        """The next state (..., n_states). Leading axes of the arguments broadcast. No limit is enforced."""
+        """Advance the plant by one time step. No limit is enforced.
+
+        Args:
+            x: The state `(n_states,)`, or a batch `(..., n_states)`. The leading axes of all arguments broadcast.
+            u: The input that acts during the step, `(..., n_inputs)`.
+            p: The parameters, `(..., n_parameters)`. Leave them out if the plant has none.
+
+        Returns:
+            The next state, `(..., n_states)`.
+
+        Example:
+            >>> plant.step({"level": 1.0}, {"inflow": 1.5}).round(2)
+            array([1.24])
+        """
         return self._call(self.function, x, u, p)[0]
 
     def looped_step(self, edited: Callable[[ca.Function], ca.Function] = lambda same: same) -> LoopedStep:
@@ -230,7 +313,16 @@ class Plant:
         return None if self.ode is None else self.ode.between
 
     def overshoot(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
-        """How far (..., n_states) each state passes its limits inside the step, in its own units. 0 without an ODE."""
+        """Measure how far the states pass their limits between two samples, at 15 or more instants of the step.
+
+        Args:
+            x: The state at the start of the step, `(..., n_states)`.
+            u: The input, `(..., n_inputs)`.
+            p: The parameters, `(..., n_parameters)`, if the plant has any.
+
+        Returns:
+            The largest excess of each state in its own units, `(..., n_states)`. It is 0 for a discrete plant.
+        """
         if self.between is None:
             return np.zeros_like(self.step(x, u, p))
         path = self._call(self.between, x, u, p)[0]
@@ -238,11 +330,34 @@ class Plant:
         return np.fmax.reduce(np.fmax(path - self.states.high, self.states.low - path), axis=-2, initial=0)
 
     def constraint_values(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> Array:
-        """The results (..., n_constraints) of the constraints function."""
+        """Evaluate the plant's `constraints`.
+
+        Args:
+            x: The state, `(..., n_states)`.
+            u: The input, `(..., n_inputs)`.
+            p: The parameters, `(..., n_parameters)`, if the plant has any.
+
+        Returns:
+            The results, `(..., n_constraints)`. A constraint is kept where its result is at most 0.
+        """
         return self._call(self.constraints, x, u, p)[0]
 
     def linearise(self, x: ArrayLike, u: ArrayLike, p: ArrayLike | None = None) -> tuple[Array, Array]:
-        """The Jacobians of a step: `A` (..., n_states, n_states) and `B` (..., n_states, n_inputs)."""
+        """Differentiate one step of the plant.
+
+        Args:
+            x: The state about which to linearise, `(..., n_states)`.
+            u: The input, `(..., n_inputs)`.
+            p: The parameters, `(..., n_parameters)`, if the plant has any.
+
+        Returns:
+            The discrete-time matrices `A`, `(..., n_states, n_states)`, and `B`, `(..., n_states, n_inputs)`.
+
+        Example:
+            >>> A, B = plant.linearise([1.0], [0.5])
+            >>> A.round(3), B.round(3)
+            (array([[0.939]]), array([[0.242]]))
+        """
         a, b = (m.reshape(*m.shape[:-1], len(self.states), -1) for m in self._call(self._jacobians, x, u, p))
         return a, b
 
@@ -273,10 +388,25 @@ class Plant:
     def equilibrium(
         self, pinned: Mapping[str, float] | None = None, *, parameters: ArrayLike | None = None
     ) -> tuple[Array, Array]:
-        """A state (n_states,) and an input (n_inputs,) within the limits at which the plant rests.
+        """Find a state and an input within the limits at which the plant rests.
 
-        `pinned` fixes some states or inputs by name. Among several it takes the origin, or else one near the middle of
-        the limits. Parameters default to the middle of theirs.
+        Among several equilibria this takes the origin, or else one near the middle of the limits.
+
+        Args:
+            pinned: The values that some states or inputs must have, by name. The others are solved for.
+            parameters: The values of all parameters, `(n_parameters,)` or by name. By default each is in the middle of
+                its limits.
+
+        Returns:
+            The state `(n_states,)` and the input `(n_inputs,)`.
+
+        Raises:
+            Error: No such equilibrium was found.
+
+        Example:
+            >>> x, u = plant.equilibrium({"level": 1.44})
+            >>> u.round(3)
+            array([0.6])
         """
         box = self.parameters
         p = box.centre if parameters is None else arrays.vector("parameters", parameters, box.names)
@@ -291,7 +421,18 @@ class Plant:
         )
 
     def fix(self, values: Mapping[str, float]) -> Plant:
-        """This plant with the named parameters turned into constants."""
+        """Turn some of the parameters into constants.
+
+        Args:
+            values: The value of each such parameter, by name.
+
+        Returns:
+            A copy of the plant that has only the other parameters.
+
+        Example:
+            >>> tracking.fix({"target": 1.0}).parameters.names
+            ()
+        """
         constants = {self.parameters.index(n): arrays.vector(n, value, [n])[0] for n, value in values.items()}
         rest = Signals.parse("parameters", {n: v for n, v in self.parameters.limits.items() if n not in values})
 

@@ -19,7 +19,13 @@ Limits = Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """A box of named signals. `low` and `high` have shape (len(names),)."""
+    """Named signals with their limits, such as `plant.states`. `len` gives their number.
+
+    Attributes:
+        names: The names, in order.
+        low: The lower limits, `(n,)`.
+        high: The upper limits, `(n,)`.
+    """
 
     names: tuple[str, ...]
     low: Array
@@ -56,28 +62,60 @@ class Signals:
 
     @property
     def centre(self) -> Array:
+        """The middle of each signal's limits, `(n,)`."""
         return (self.low + self.high) / 2
 
     @property
     def radius(self) -> Array:
+        """The half-range of each signal, `(n,)`: half the distance between its limits."""
         return (self.high - self.low) / 2
 
     def index(self, name: str) -> int:
+        """Find a signal's position.
+
+        Args:
+            name: The signal's name.
+
+        Returns:
+            Its index in `names`, which is also its column in every array of these signals.
+        """
         if name not in self.names:
             raise Error(f"{name!r} is not one of {list(self.names)}.")
         return self.names.index(name)
 
     def only(self, names: Sequence[str]) -> Signals:
-        """The box of these signals, in this order."""
+        """Select some of the signals.
+
+        Args:
+            names: Their names, in the order wanted.
+
+        Returns:
+            Those signals with their limits.
+        """
         columns = [self.index(name) for name in names]
         return Signals(tuple(names), self.low[columns], self.high[columns])
 
     def contains(self, points: Array) -> Any:
-        """Whether each point (..., n) lies in the box."""
+        """Test points against the limits.
+
+        Args:
+            points: An array `(..., n)`.
+
+        Returns:
+            For each point, whether it is within all limits.
+        """
         return np.all((points >= self.low) & (points <= self.high), axis=-1)
 
     def sample(self, rng: np.random.Generator, count: int) -> Array:
-        """Independent uniform points (count, n)."""
+        """Draw independent points, uniformly within the limits.
+
+        Args:
+            rng: A NumPy random generator.
+            count: How many points to draw.
+
+        Returns:
+            The points, `(count, n)`.
+        """
         return self.low + (self.high - self.low) * rng.random((count, len(self)))
 
     def within(self, what: str, limits: Limits) -> Signals:
@@ -104,6 +142,7 @@ class Signals:
 
     @property
     def limits(self) -> dict[str, tuple[float, float]]:
+        """The limits as a dict `{name: (low, high)}`."""
         return {name: (float(a), float(b)) for name, a, b in zip(self.names, self.low, self.high, strict=True)}
 
     def to_json(self) -> list[list[Any]]:

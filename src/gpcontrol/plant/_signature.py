@@ -32,7 +32,14 @@ _FURTHEST = 10_000
 
 
 class Blocks(NamedTuple):
-    """The parts of an argument. `preview` has all the later values of one parameter, and then those of the next."""
+    """The parts of a controller's argument. Any but the states may be empty.
+
+    Attributes:
+        states: The states, `(..., n_states)`.
+        parameters: The present values of the parameters, `(..., n_parameters)`.
+        preview: All the later values of the first parameter that has a preview, and then those of the next.
+        previous: The inputs that were applied last, `(..., n_inputs)`.
+    """
 
     states: Any
     parameters: Any
@@ -42,12 +49,25 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """What a controller is called with, and what it drives.
+    """What a controller is called with, and what it drives. Each teacher and each controller has one.
+
+    The argument holds the states, then the parameters, and then the previous inputs if the controller reads them. A
+    parameter with a preview is followed by its later values, named like `target[+1]`.
 
     Attributes:
+        dt: The time step.
+        states: The names and limits of the states.
+        parameters: The names and limits of the parameters.
+        inputs: The names and limits of the inputs that the controller computes.
         previous: Whether the argument holds the previous inputs.
-        preview: The names of the parameters that are known ahead. They are kept in the order of `parameters`.
+        preview: The names of the parameters that are known ahead, in the order of `parameters`.
         ahead: How many later values each of those has.
+
+    Example:
+        >>> previewing = gpc.MPC(tracking, horizon=2, Q=1, R=1, move_penalty=1, preview=["target"],
+        ...                      equilibrium=lambda p: {"level": p[0]})
+        >>> previewing.signature.arguments.names
+        ('level', 'target', 'target[+1]', 'target[+2]', 'previous inflow')
     """
 
     dt: float
@@ -76,7 +96,7 @@ class Signature:
 
     @functools.cached_property
     def arguments(self) -> Signals:
-        """The name and the limits of each entry."""
+        """The name and the limits of each entry of the argument, as `Signals`."""
         low, high = np.reshape([(box.low[i], box.high[i]) for *_, box, i in self._layout], (-1, 2)).T.copy()
         low.flags.writeable = high.flags.writeable = False
         return Signals(tuple(name for _, name, *_ in self._layout), low, high)
@@ -107,13 +127,27 @@ class Signature:
         return np.array([self.parameters.index(name) for name in self.preview], np.intp)
 
     def blocks(self, arguments: Any) -> Blocks:
-        """Copies of the blocks of `arguments` (..., n_args). Any but the states may be empty."""
+        """Split arguments into their parts.
+
+        Args:
+            arguments: An array `(..., n_args)`.
+
+        Returns:
+            Copies of the states, the present parameters, the preview and the previous inputs.
+        """
         return Blocks(*(_take(arguments, self.places[block]) for block in Blocks._fields))
 
     def argument(self, states: Any, parameters: Any, previous: Any = None, preview: Any = None) -> Any:
-        """The arguments (..., n_args) with these blocks, whose leading axes broadcast.
+        """Join parts into arguments. The leading axes of the parts broadcast.
 
-        Without a `preview`, the parameters stand still. `previous` is ignored by a signature that has no such block.
+        Args:
+            states: The states, `(..., n_states)`.
+            parameters: The present values of the parameters, `(..., n_parameters)`.
+            previous: The previous inputs, `(..., n_inputs)`. A signature that has none ignores them.
+            preview: The later values of the parameters, as `blocks` gives them. By default the parameters stand still.
+
+        Returns:
+            The arguments, `(..., n_args)`.
         """
         if preview is None:
             preview = _take(parameters, np.repeat(self.previewed, self.ahead))
@@ -142,7 +176,14 @@ class Signature:
         return _take(arguments, self.later(step)[self.places["parameters"]])
 
     def over_horizon(self, arguments: Array) -> Array:
-        """The same for now and for each step of the preview, (..., ahead + 1, n_parameters)."""
+        """Read from arguments how the parameters are expected to move.
+
+        Args:
+            arguments: An array `(..., n_args)`.
+
+        Returns:
+            All parameters now and at each step of the preview, `(..., ahead + 1, n_parameters)`.
+        """
         steps = np.arange(self.ahead + 1)[:, None] * np.isin(self.parameters.names, self.preview)
         return arguments[..., self.places["parameters"] + steps]
 

@@ -38,13 +38,26 @@ def prove(
     """Find starts from which the compiled controller keeps every limit for ever, reaches the goal and stays there.
 
     Args:
+        controller: A controller from `distill` or `load`.
         mpc: The MPC or `Teacher` that gives the model, the limits, the disturbance, the goal and the box of starts. It
-            must have the controller's signals, and may differ from the one that it was distilled from.
-        noise: A bound on the error of each reading: a number, one for each state, or `{state: bound}`.
-        seconds: The processor time after which the search stops, with what it has proved so far.
+            must have the controller's signals and time step, and may otherwise differ from the one that was distilled.
+        noise: A bound on the error of each state's reading, in the state's units: one number, one for each state, or a
+            dict by name. By default the readings are exact. Parameters and previous inputs always are, up to their cast
+            to the controller's precision.
+        seconds: The processor time after which the search stops, with what it has proved so far. A search that ends by
+            itself always gives the same set.
+        progress: As for `distill`.
+
+    Returns:
+        The proved starts, which may be none.
 
     Raises:
-        Error: The loop is of a kind that a proof cannot cover.
+        Error: The loop is of a kind that a proof cannot cover, such as one with an observer or a preview.
+
+    Example:
+        >>> proof = gpc.prove(controller, mpc, noise={"level": 0.002})
+        >>> proof.contains([2.0])
+        True
     """
     check_request(controller, mpc)
     errors = arrays.magnitudes("noise", 0 if noise is None else noise, mpc.plant.states.names)

@@ -35,21 +35,24 @@ _ENDINGS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Proof:
-    """What `prove` returns and `load` reads. Printing it says what was proved, and what was not.
+    """The starts that `prove` has proved. Printing it says what was proved, and what was not.
 
     Attributes:
-        start: The box of starts, of which `share` is proved.
+        start: The box of starts that was searched. If the teacher's `start=` is a function, it is the limits.
         goal: Where runs end up, in words.
-        disturbance, noise: By state, the bounds on what is added at each step and on the error of its reading.
+        disturbance: The bound on what is added to each state at each step, by name.
+        noise: The bound on the error of each state's reading, by name.
         parameters: The names of the arguments that stay as they start.
         assumes_rest: Whether the goal lies about a steady state that was interpolated between sampled parameters.
         moves_inputs: Whether the C may move an input to keep a constraint.
-        simulated_share: The share of the box from which simulated runs succeed. It is a measurement.
-        ending: Why the search ended. It is "complete" if little was left to gain.
-        controller, plant: The digests of the formula and of the model that this is about.
-        overshoot: For an ODE, by state, the most that runs from proved starts were seen to pass a limit between
-            samples,
-            in the state's units. It is a measurement. It is None without an ODE, and in a file of format 1.
+        simulated_share: The share of the box from which simulated runs succeed. It is a measurement, and about the most
+            that could be proved.
+        ending: Why the search ended. It is `"complete"` if little was left to gain.
+        controller: The digest of the controller that the proof is about.
+        plant: The digest of the model that it is about.
+        overshoot: For an ODE, the most by which simulated runs from proved starts passed each state's limits between
+            samples, by name and in the state's units. It is measured and not proved. It is None for a discrete plant,
+            and in a file of format 1.
         step_error: How far one step of the model was seen to be from its ODE, in half-ranges.
     """
 
@@ -75,9 +78,14 @@ class Proof:
         return min(self.cells.share_of(self.start), 1.0)
 
     def contains(self, x: Any) -> Any:
-        """Whether a start (n_args,) is proved, or each of a batch (n, n_args). Labels are read by name.
+        """Test whether starts are proved.
 
-        A start is the true state, not its reading. One that is not finite is not proved.
+        Args:
+            x: One start `(n_args,)` or a batch `(n, n_args)`, in order or by name. A start is the true state, not its
+                reading.
+
+        Returns:
+            True or False, or an array `(n,)` of those for a batch. A start that is not finite is not proved.
         """
         names = self.start.names
         points = np.atleast_1d(arrays.floats("A start", arrays.by_name("A start", x, names)))
@@ -87,7 +95,15 @@ class Proof:
         return found if points.ndim == 2 else bool(found[0])
 
     def plot(self, x: str | None = None, y: str | None = None) -> Figure:
-        """The proved starts over two arguments, by default the first two. Shades give the share over all others."""
+        """Draw the proved starts over two entries of the argument. Shades give the proved share over all the others.
+
+        Args:
+            x: The name of the entry on the horizontal axis, by default the first.
+            y: The name of the entry on the vertical axis, by default the second.
+
+        Returns:
+            A Matplotlib figure.
+        """
         from matplotlib import pyplot
 
         from gpcontrol.proof._plot import draw_proof
@@ -151,7 +167,11 @@ class Proof:
         return storage.document_text(KIND, _VERSION, self._content())
 
     def save(self, path: storage.PathLike) -> None:
-        """Write a file that `gpcontrol.load` reads."""
+        """Write the proof to a file. `gpc.load` reads it back, and does not prove it again.
+
+        Args:
+            path: The `.gpc` file. It holds the proved set, and the digests of the controller and the model.
+        """
         storage.write_document(path, KIND, _VERSION, self._content())
 
     def _content(self) -> dict[str, Any]:

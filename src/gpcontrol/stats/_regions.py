@@ -24,10 +24,14 @@ _UNMOVED = 1e-150  # The scale of an entry that is always zero.
 
 @dataclass(frozen=True, eq=False)
 class Tube:
-    """A band that a fresh run leaves, anywhere, with probability at most `risk`.
+    """A band that a fresh run leaves, at any step and in any signal, with a probability of at most `risk`.
 
-    `centre`, `lower` and `upper` have the shape of one run. `confidence` is the trust in the
-    bound, over the samples that the tube was made from.
+    Attributes:
+        centre: The middle of the band. It has the shape of one run.
+        lower: The lower side, in the same shape.
+        upper: The upper side.
+        risk: The bound on the probability of leaving the band.
+        confidence: The probability, over the samples that the tube was made from, with which that bound holds.
     """
 
     centre: Array
@@ -38,11 +42,18 @@ class Tube:
 
     @property
     def bounded(self) -> bool:
-        """False when so many samples were not finite that no finite band reaches the level."""
+        """Whether the tube is finite. It is not if so many samples diverged that no finite band has its risk."""
         return bool(np.isfinite(self.lower).all() and np.isfinite(self.upper).all())
 
     def contains(self, run: ArrayLike) -> bool | NDArray[np.bool_]:
-        """Whether a run lies wholly inside. A batch (k, *shape) gives (k,)."""
+        """Test whether a run lies wholly inside the tube.
+
+        Args:
+            run: An array in the shape of `centre`, or a batch of `k` of them.
+
+        Returns:
+            True or False, or an array `(k,)` of those for a batch.
+        """
         runs = _runs(run, self.centre.shape)
         inside = (self.lower <= runs) & (runs <= self.upper) & np.isfinite(runs)
         return _verdict(inside.all(axis=tuple(range(-self.centre.ndim, 0))))
@@ -203,11 +214,16 @@ def chebyshev_samples_needed(dimension: int, radius: float, risk: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Ellipsoid:
-    """The points within `radius` sample standard deviations of the mean run (steps, n).
+    """The runs that lie within `radius` sample standard deviations of the mean run.
 
-    With `whole`, one ellipsoid holds the run as a single vector, and `risk` bounds the chance of
-    leaving it. Otherwise each step has its own, and `risk` holds for any one step chosen
-    beforehand, not for the run. `covariance` is (1, steps * n, steps * n) or (steps, n, n).
+    Attributes:
+        mean: The mean run, `(steps, n)`.
+        covariance: The sample covariance: `(1, steps * n, steps * n)` if `whole`, and otherwise `(steps, n, n)`.
+        radius: The size of the ellipsoid, in standard deviations.
+        risk: The bound on the probability of being outside. Unless `whole`, it holds for any one step that is chosen
+            beforehand, and not for the run.
+        samples: The number of runs that the ellipsoid was made from.
+        whole: Whether one ellipsoid holds the run as a single vector. Otherwise each step has its own.
     """
 
     mean: Array
@@ -219,22 +235,29 @@ class Ellipsoid:
 
     @property
     def half_width(self) -> Array:
-        """Half the side of the smallest box around the ellipsoid, (steps, n)."""
+        """Half the side of the smallest box around the ellipsoid, `(steps, n)`."""
         variance = np.diagonal(self.covariance, axis1=1, axis2=2)
         return self.radius * np.sqrt(variance).reshape(self.mean.shape)
 
     @property
     def lower(self) -> Array:
-        """The lower side of that box, (steps, n)."""
+        """The lower side of the smallest box around the ellipsoid, `(steps, n)`."""
         return self.mean - self.half_width
 
     @property
     def upper(self) -> Array:
-        """The upper side of that box, (steps, n)."""
+        """The upper side of the smallest box around the ellipsoid, `(steps, n)`."""
         return self.mean + self.half_width
 
     def contains(self, run: ArrayLike) -> bool | NDArray[np.bool_]:
-        """Whether a run (steps, n) is inside at every step. A batch (k, steps, n) gives (k,)."""
+        """Test whether a run is inside the ellipsoid at every step.
+
+        Args:
+            run: An array `(steps, n)`, or a batch `(k, steps, n)`.
+
+        Returns:
+            True or False, or an array `(k,)` of those for a batch.
+        """
         runs = _runs(run, self.mean.shape)
         blocks = self.covariance.shape[:2]
         variance = np.diagonal(self.covariance, axis1=1, axis2=2)

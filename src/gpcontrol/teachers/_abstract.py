@@ -35,7 +35,13 @@ MAX_ARGUMENTS = 256
 
 
 class Outcome(enum.IntEnum):
-    """How a solve ended. A failure says nothing about whether the state is feasible."""
+    """How a solve ended.
+
+    Attributes:
+        SOLVED: The teacher gave an input.
+        INFEASIBLE: The teacher has no input that keeps the limits from there.
+        FAILED: The solver gave no verdict, which says nothing about whether the state is feasible.
+    """
 
     SOLVED = 0
     INFEASIBLE = 1
@@ -44,10 +50,13 @@ class Outcome(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Labels:
-    """A teacher's answers: `outcomes` (n,), and `inputs` (n, n_inputs) that are NaN unless solved.
+    """A teacher's answers at `n` arguments, as `label` returns them.
 
-    `reason` says why the first failure failed. `plans` (n, horizon, n_inputs) are the planned inputs, of which `inputs`
-    are the first. They are None from a teacher that has no plans.
+    Attributes:
+        outcomes: The `Outcome` of each solve, `(n,)`.
+        inputs: The input to apply at each argument, `(n, n_inputs)`. A row is NaN unless it was solved.
+        reason: Why the first failed solve failed.
+        plans: The planned inputs, `(n, horizon, n_inputs)`. They are None from a teacher that has no plans.
     """
 
     outcomes: NDArray[np.int8]
@@ -72,24 +81,27 @@ class Objective:
 
 
 class AbstractTeacher(ABC):
-    """The base of the MPCs and of `Teacher`. Arguments are laid out as `signature` says.
+    """What `MPC`, `RobustMPC` and `Teacher` have in common.
 
     Attributes:
-        tolerance: The input error (n_inputs,) that the teacher allows for, or None.
-        tolerance_stated: Whether the user gave it, or gave what determines it.
-        disturbance: The bound (n_states,) on what is added to each state at each step.
-        start: A box that holds every start. Claims are about the starts that `draw` gives.
-        custom_start: Whether those come from a function of the user's, and not uniformly from that box.
-        standing_start: Whether they are those of a plant with lags that has stood still.
+        plant: The model and its limits.
+        signature: The layout of the argument.
+        tolerance: The error in each input that the teacher allows for, `(n_inputs,)`, or None.
+        tolerance_stated: Whether you gave the tolerance, or gave what determines it.
+        disturbance: The bound on what is added to each state at each step, `(n_states,)`.
+        start: Limits that hold every start. The claims of a certificate are about the starts that `draw` gives.
+        custom_start: Whether the starts come from a function of yours, and not uniformly from those limits.
+        standing_start: Whether the starts are those of a plant with lags that has stood still.
         mission_steps: The length of a mission, or None if the parameters stand still.
         moving: The names of the parameters that move during a mission.
-        watched, watch: The names of the figures that a certificate bounds, and a CasADi function from `(x, u, p)` to
-            their values.
-        goal_stated: Whether the user gave `goal=`, as a function or as False.
-        goal_is_default: Whether the user left the size of the goal open too.
-        has_rest: Whether the teacher holds the plant at a steady state. It need not if the user stated the goal.
-        model: The plants that the teacher was designed for, if `plant` is only one of them. Claims must cover them.
-        conditions: The design's conditions, each with `name`, `holds`, `margin` and `method`.
+        watched: The names of the figures that a certificate bounds.
+        watch: A CasADi function from `(x, u, p)` to those figures.
+        goal_stated: Whether you gave `goal=`, as a function or as False.
+        goal_is_default: Whether you left the size of the goal open too.
+        has_rest: Whether the teacher holds the plant at a steady state. It need not if you stated the goal.
+        model: The `UncertainPlant` that the teacher was designed for, if `plant` is only one of its plants, as with
+            do-mpc's scenarios. A certificate then covers them all. Otherwise it is None.
+        conditions: The conditions of a robust design. Other teachers have none.
     """
 
     conditions: Sequence[Any] = ()
@@ -135,7 +147,19 @@ class AbstractTeacher(ABC):
 
     @abstractmethod
     def label(self, arguments: Array) -> Labels:
-        """The answers at `arguments` (n, n_args). Each depends on its own row alone, bit for bit."""
+        """Solve at many arguments. Each answer depends on its own row alone, bit for bit.
+
+        Args:
+            arguments: An array `(n, n_args)`.
+
+        Returns:
+            The outcome, the first input and the plan for each row.
+
+        Example:
+            >>> mpc.label(np.array([[1.0], [5.0]])).inputs.round(2)
+            array([[0.5],
+                   [nan]])
+        """
 
     def checked_argument(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Array:
         """One argument (n_args,) from a user's vector, or from values by name with a sequence for each preview."""
@@ -143,11 +167,27 @@ class AbstractTeacher(ABC):
         return arrays.vector("The argument", values, self.signature.arguments.names)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Starts (count, n_args) from the distribution that claims are about: those of `draw_missions`."""
+        """Draw starts from the distribution that a certificate's claims are about.
+
+        Args:
+            rng: A NumPy random generator.
+            count: How many starts to draw.
+
+        Returns:
+            The first argument of each run, `(count, n_args)`. Some may be infeasible.
+        """
         return self._draws.starts(rng, count)
 
     def draw_missions(self, rng: np.random.Generator, count: int) -> Missions:
-        """The same starts with their schedules. If the parameters stand still, a schedule has one step."""
+        """Draw the same starts as `draw`, together with how the parameters move after each.
+
+        Args:
+            rng: A NumPy random generator.
+            count: How many missions to draw.
+
+        Returns:
+            The starts and their schedules. If the parameters stand still, a schedule has one step.
+        """
         return self._draws.missions(rng, count)
 
     def closed_step(self, points: Array, parameters: Array) -> tuple[Array, Labels]:
@@ -161,7 +201,7 @@ class AbstractTeacher(ABC):
 
     @property
     def resting(self) -> ca.Function:
-        """From the parameters to the rest `(x, u)`, in elementary operations. It gives zeros if there is no rest."""
+        """The CasADi function from the parameters to the steady state and input, or to zeros if there are none."""
         if self.has_rest:
             return self._resting.function
         size = len(self.plant.states + self.plant.inputs)
@@ -169,7 +209,7 @@ class AbstractTeacher(ABC):
 
     @property
     def resting_error(self) -> float:
-        """The largest error of `resting` that samples show, in half-ranges. It is infinite if there is no rest."""
+        """The largest error of `resting` that samples show, in half-ranges. It is infinite with no steady state."""
         return self._resting.error if self.has_rest else np.inf
 
     @property
@@ -178,9 +218,18 @@ class AbstractTeacher(ABC):
         """Those two, for a teacher that has a rest."""
 
     def steady_state(self, parameters: Array) -> tuple[Array, Array]:
-        """The rest for `parameters` (n, n_parameters): (n, n_states) and (n, n_inputs).
+        """Find where the teacher holds the plant while the parameters stand still.
 
-        It is what `resting` gives, unless that is inexact and the teacher can do better.
+        The result is what `resting` gives, unless that is inexact and the teacher can do better.
+
+        Args:
+            parameters: An array `(n, n_parameters)`. For a plant without parameters, pass `[[]]`.
+
+        Returns:
+            The states `(n, n_states)` and the inputs `(n, n_inputs)`.
+
+        Raises:
+            Error: The teacher has a `goal` and no equilibrium.
         """
         if not self.has_rest:
             raise Error("A teacher with goal= has no steady state unless you give one, with equilibrium=.")
@@ -199,12 +248,12 @@ class AbstractTeacher(ABC):
 
     @property
     def unreachable(self) -> str:
-        """A sentence on the parameters for which the plant cannot rest where `equilibrium=` says, or ""."""
+        """A sentence on the parameters for which the plant cannot rest where `equilibrium=` says. It may be empty."""
         return ""
 
     @property
     def free_states(self) -> tuple[str, ...]:
-        """The states that may come to rest anywhere. The default goal asks them to stop, and not to be at `resting`."""
+        """The names of the states that may come to rest anywhere. The default goal only asks them to stop."""
         return ()
 
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
@@ -230,12 +279,19 @@ class AbstractTeacher(ABC):
         """Those results where the user stated no goal. Each is a distance over the one allowed, less 1."""
 
     def settled(self, arguments: Array) -> NDArray[np.bool_]:
-        """Whether a run has arrived at each of `arguments` (n, n_args)."""
+        """Test arguments against the goal.
+
+        Args:
+            arguments: An array `(n, n_args)`.
+
+        Returns:
+            For each row, whether a run that is there has arrived, `(n,)`.
+        """
         return np.asarray(np.all(evaluate(self.arrival, arguments, self.rest(arguments))[0] <= 0, axis=1))
 
     @property
     def goal(self) -> str:
-        """Where that is, in words that complete "the run ends ...". They are "" for a task with no end state."""
+        """Where a run must end, in words that complete "the run ends ...". It is empty for a task with no end state."""
         (region, distances), free = self.goal_parts, self.free_states
         parts = [region] if region else []
         if placed := {name: size for name, size in distances.items() if name not in free}:

@@ -30,9 +30,12 @@ _BATCH_STEPS = 2**18
 
 @dataclass(frozen=True)
 class Missions:
-    """The first `arguments` (n, n_args) of some runs, and their `schedule` (n, steps, n_parameters).
+    """Missions that a teacher has drawn, as `draw_missions` returns them.
 
-    Past the end of a schedule its last values are held.
+    Attributes:
+        arguments: The controller's argument at the start of each run, `(n, n_args)`.
+        schedule: The parameters at each step of each run, `(n, steps, n_parameters)`. Past the end of a schedule, its
+            last values are held.
     """
 
     arguments: Array

@@ -29,32 +29,42 @@ _PROBES = 16
 
 
 class Teacher(AbstractTeacher):
-    """A control law given as a function from the argument (n_args,) to an input, or to None where it is infeasible.
+    """Any control law as a teacher for `distill`, such as a call of an acados solver.
 
-    Raising, or returning something that is not a finite input within the limits, counts as a failed solve. The answer
-    must depend on the argument alone.
+    It has [the methods of every teacher][gpcontrol.teachers.AbstractTeacher].
 
     Args:
-        horizon: The number of steps that the law looks ahead. It may then return whole plans (horizon, n_inputs), from
-            which a distillation learns more than from their first inputs.
-        preview: The names of the parameters that are known over the horizon. In the argument each is followed by its
-            next `horizon` values.
-        tolerance: The input error to certify, a number or one per input. Without it the error is only measured.
-        previous: Whether the argument ends with the previous inputs. It does if the plant has rate limits.
-        equilibrium: The state at which the law holds the plant, or a function from the parameters to it. By default it
-            is found from the law.
-        settle: How near that state a run must end, for each state. By default 2.5% of the state's range.
-        cost: A function of `(x, u)` or `(x, u, p)`, to compare closed loops by. By default the sum of the squared
-            distances from the equilibrium, in half-ranges, and without an equilibrium the sum of the squared inputs.
-        goal: A function of `x` or `(x, p)` whose results are all at most 0 where a run has arrived, in place of an
-            equilibrium and `settle`. False stands for a task with no end state.
-        disturbance: The bound on what is added to each state at each step.
-        start: Narrower limits for the arguments from which runs start, as `{name: (low, high)}`. Or a function
-            `(rng, n)` that draws n of them.
-        missions: A function `(rng, n)` that draws how the parameters move during n runs, as for `MPC`.
-        watch: `{name: function of (x, u, p)}`, the figures that the certificate is to bound.
-        cache_key: Your word that the law is the one that last had this key, so that its stored answers may be reused.
-            Change it whenever the function, or anything that it reads, changes. Without it, each call starts afresh.
+        law: A function from the argument `(n_args,)` to the input `(n_inputs,)`, or to None where it has no feasible
+            input. Its answer must depend on the argument alone. If it raises, or returns anything but a finite input
+            within the limits, that counts as a failed solve.
+        plant: The model and its limits.
+        horizon: The number of steps that the law looks ahead. The law may then return whole plans
+            `(horizon, n_inputs)`, from which training learns more than from their first inputs.
+        preview: The names of the parameters that are known ahead. In the argument, each is followed by its next
+            `horizon` values.
+        tolerance: The error in the input to certify, in the input's units: one number, or one for each input. Without
+            it the error is only measured.
+        previous: Whether the argument ends with the previous inputs. It always does if the plant has rate limits.
+        equilibrium: The state at which the law holds the plant, or a function from the parameters to that state. By
+            default it is found from the law, and `goal` then says where it is.
+        settle: How near to the equilibrium a run must end, in the states' units: one number, one for each state, or a
+            dict by name. By default it is 2.5% of each state's range. Noise never widens a distance that you state.
+        cost: The cost of one step, as a function of `(x, u)` or `(x, u, p)`. Closed loops are compared by it, and are
+            trained on it if it can be traced. By default it is the sum of the squared distances from the equilibrium,
+            in half-ranges, or without an equilibrium the sum of the squared inputs.
+        disturbance: As for `MPC`.
+        goal: As for `MPC`. It takes the place of `settle`, and no equilibrium is then sought.
+        start: As for `MPC`. A previous input is named `"previous NAME"`.
+        missions: As for `MPC`.
+        watch: As for `MPC`.
+        cache_key: Text such as `"v3"`, which is your word that the law is the one that last had this key, so that its
+            stored answers may be reused. Change it whenever the function, or anything that it reads, changes. Without a
+            key, each distillation starts afresh.
+
+    Example:
+        >>> teacher = gpc.Teacher(lambda x: 0.5 + 0.4 * np.tanh(1 - x[0]), plant, tolerance=0.01)
+        >>> teacher.goal
+        'within 0.07 in level of the steady state (level = 1)'
     """
 
     def __init__(
@@ -110,7 +120,7 @@ class Teacher(AbstractTeacher):
 
     @functools.cached_property
     def horizon(self) -> int:
-        """A law that looks ahead need not return its plans. Its first answer shows whether it does."""
+        """The number of steps in a plan. It is 1 if the law's first answer shows that it returns no plans."""
         inputs, steps = self.plant.inputs, self._horizon
         for argument in self.draw(np.random.default_rng(0), _PROBES if steps > 1 else 0):
             shape = None

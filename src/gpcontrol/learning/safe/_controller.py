@@ -26,24 +26,42 @@ MAX_POINTS = 100
 class SafeLearningMPC:
     """An MPC that learns the unknown dynamics as it runs, and always keeps a plan back to a safe set.
 
-    Each step it minimises the cost of the mean trajectory. The first input must also begin a second plan, whose tube of
-    ellipsoids meets the limits and ends in the safe set of a backup LQR. With no such plan it follows the last one, and
-    then the backup. The tube is as good as the model and `beta`: `forecast` says how often limits are really broken.
+    At each step it minimises the cost of the mean trajectory. The first input must also begin a second plan, whose tube
+    of ellipsoids keeps the limits and ends in the safe set of a backup LQR. With no such plan it follows the last one,
+    and then the backup. The tube is only as good as the model and `beta`, so use `forecast` to see how often limits are
+    really broken.
 
     Args:
-        model: The controller's own `UncertainPlant`, which need not be the one that it is forecast on.
-        Q, R: The weights of the cost, as matrices or their diagonals.
-        target: A whole state, or a mapping from some states and inputs each to a number or a parameter's name.
-            By default the plant's equilibrium.
-        horizon, safety_horizon: The steps of the mean trajectory, and of the tube.
-        beta: How many standard deviations the tube allows for.
-        terminal_cost: Whether the last state costs the Riccati solution for `Q` and `R`, or only `Q`.
-        backup_Q, backup_R: The weights of the backup LQR, whose gain is also the tube's. By default `Q` and `R`.
-        safe_state: The equilibrium that the backup holds, given like a target. By default the fixed part of the target.
-        safe_level: The safe set is `(x - safe_state)' P (x - safe_state) ≤ safe_level`, for the backup's Riccati
-            solution. By default it is the largest in which, on samples, the backup keeps the known plant within its
-            limits.
-        points: How many transitions the controller remembers.
+        model: The controller's own `UncertainPlant`, which need not be the one that it is forecast on. Its step is
+            differentiated twice, which is slow for the implicit method `"radau"`.
+        Q: As for `LQR`.
+        R: As for `LQR`.
+        target: As for `LQR`.
+        horizon: The steps of the mean trajectory, at most 50.
+        safety_horizon: The steps of the tube, at most 50. A longer tube reaches the safe set from further away.
+        beta: How many standard deviations of the unknown dynamics the tube allows for.
+        terminal_cost: Whether the last state costs the Riccati solution for `Q` and `R`. Otherwise it costs only `Q`.
+        backup_Q: The weights on the states for the backup LQR, whose gain is also the tube's. By default they are `Q`.
+        backup_R: The weights on the inputs for the backup LQR, by default `R`.
+        safe_state: The equilibrium that the backup holds, given like a target but only in numbers, since it does not
+            move. By default it is the part of the target that is given in numbers.
+        safe_level: The size of the safe set `(x - safe_state)' P (x - safe_state) ≤
+            safe_level`, where `P` is `backup_cost`. By default it is the largest in which, on samples, the backup keeps
+            the known plant within its limits.
+        points: How many transitions the controller remembers, at most 100. It drops the one that the others predict
+            best.
+
+    Attributes:
+        signature: The layout of the argument, as for `LQR`.
+        safe_level: The size of the safe set.
+        backup_gain: The gain of the backup LQR, `(n_inputs, n_states)`.
+        backup_cost: The Riccati solution `P` of the backup LQR, `(n_states, n_states)`.
+
+    Example:
+        >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
+        >>> run = gpc.SafeLearningMPC(leaky, Q=1, R=1, target={"level": 1}, horizon=3, points=3).start()
+        >>> run([1.0]).round(2), run.mode
+        (array([0.5]), 'free plan')
     """
 
     def __init__(
@@ -91,7 +109,14 @@ class SafeLearningMPC:
             self._memory.add(*observation)
 
     def start(self, rng: np.random.Generator | None = None) -> SafeRun:
-        """A fresh run, which knows only what the model knew."""
+        """Begin a run, which knows only what the model knew.
+
+        Args:
+            rng: The random generator that `forecast` passes to every controller. This one does not use it.
+
+        Returns:
+            The run. Call it once at each step.
+        """
         return SafeRun(
             self._problem, copy.deepcopy(self._memory), self._posterior.belief.noise if self.learns else None
         )
@@ -100,20 +125,26 @@ class SafeLearningMPC:
         return PythonFeedback(self.signature, self.start)
 
     def without_learning(self) -> SafeLearningMPC:
-        """The same controller, but one that never adds to its model."""
+        """Switch learning off, for a comparison.
+
+        Returns:
+            A copy that never adds to its model.
+        """
         frozen = copy.copy(self)
         frozen.learns = False
         return frozen
 
 
 class SafeRun:
-    """One run: call it once per step, with the states, then any parameters, then the previous inputs if rates are
-    limited.
+    """One run of a `SafeLearningMPC`, with what it has learnt so far.
 
     Attributes:
-        mode: Where the last input came from: "free plan", "plan held back by safety", "last plan" or "backup".
+        mode: Where the last input came from: `"free plan"`, `"plan held back by safety"`, `"last plan"` or `"backup"`.
+            Outside the safe set the backup guarantees nothing, so many steps in that mode call for a larger set or a
+            longer `safety_horizon`.
         events: How many steps each mode has had.
-        plan: The newest plan that met its constraints, or None.
+        plan: The newest way back to the safe set that kept its constraints, or None. It has the nominal `inputs`, and
+            the `centres` and `shapes` of its ellipsoids.
     """
 
     def __init__(self, problem: SafeProgram, memory: Transitions, noise: Array | None) -> None:
@@ -127,7 +158,14 @@ class SafeRun:
         self._last: tuple[Array, Array] | None = None
 
     def __call__(self, argument: ArrayLike) -> Array:
-        """The input (n_inputs,)."""
+        """Learn from the last step, and compute the next input.
+
+        Args:
+            argument: The states, then any parameters, then the previous inputs if their rates are limited.
+
+        Returns:
+            The input, `(n_inputs,)`.
+        """
         argument = arrays.vector(ARGUMENT, argument, self._names)
         x = self._problem.signature.blocks(argument).states
         if self._last is not None and self._noise is not None:

@@ -8,7 +8,13 @@ ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Condition:
-    """`margin` is the share to spare, negative if the condition fails. `method` completes "checked ..."."""
+    """One of the conditions that a `RobustMPC`'s guarantee rests on. It prints as a sentence.
+
+    Attributes:
+        name: What must hold.
+        margin: The share that there is to spare. It is negative if the condition fails.
+        method: How the condition was checked, in words that complete "checked ...".
+    """
 
     name: str
     margin: float
@@ -19,6 +25,7 @@ class Condition:
 
     @property
     def holds(self) -> bool:
+        """Whether the condition is met."""
         return self.margin >= 0
 
     def __str__(self) -> str:

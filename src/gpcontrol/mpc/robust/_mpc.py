@@ -24,23 +24,49 @@ MAX_SIGNALS = 48
 
 
 class RobustMPC(Predictive):
-    """An MPC that computes its own tightening, terminal cost, terminal set and, if none is given, tolerance.
+    """An MPC that keeps its limits despite a bounded error in its input, such as that of a distilled controller.
+
+    It computes its own tightening, terminal cost, terminal set and tolerance, and keeps any of them that you give.
+    Printing it shows the conditions that its guarantee rests on. Besides the methods below, it has [those of every
+    teacher][gpcontrol.teachers.AbstractTeacher].
 
     Args:
-        horizon, Q, R, cost, move_penalty, equilibrium, start, missions, watch: As for `MPC`.
-        preview: It is refused, since the design is for parameters that stand still over a plan. Use `MPC`.
-        tolerance: The input error to be robust to: a number, or one for each input.
-        disturbance: A bound on what is added to each state at each step, which the design also bears.
-        design: "lipschitz" or "tube" to choose how deviations are bounded. By default it takes the better.
-        lipschitz: Your own `(L_f, L_u)`, in the maximum norm.
-        tightening: Your own limits at each step, as for `MPC`.
-        terminal_cost: Your own matrix P. Its level sets are the terminal and the outer set.
-        terminal_gain: Your own local controller, u = -K x about the steady state.
-        terminal_level, outer_level: Your own levels of the terminal cost for those two sets.
+        plant: The model and its limits, with at most 48 states and inputs together.
+        horizon: The number of steps in a plan.
+        Q: As for `MPC`.
+        R: As for `MPC`.
+        cost: As for `MPC`, but a function must be continuous, and least and smooth at the steady state.
+        move_penalty: As for `MPC`.
+        equilibrium: As for `MPC`. The plant must be able to rest there for all values of the parameters.
+        tolerance: The error in the input to be robust to, in the input's units: one number, or one for each input. By
+            default the design finds one.
+        disturbance: As for `MPC`. The design is robust to it too.
+        start: As for `MPC`.
+        missions: As for `MPC`.
+        watch: As for `MPC`.
+        preview: A preview is refused, since the design is for parameters that stand still over a plan. Use `MPC`.
+        design: How the effect of an error on later states is bounded: `"lipschitz"` or `"tube"`. `"auto"` takes the
+            better of the two.
+        lipschitz: Your own Lipschitz constants `(L_f, L_u)` of a step in the state and in the input, in the maximum
+            norm and in your units.
+        tightening: Your own limits for each step of a plan, as for `MPC`.
+        terminal_cost: Your own positive definite matrix `P`, over the states and then any previous inputs of the
+            argument. Its level sets are the terminal set and the outer set.
+        terminal_gain: Your own gain `K` of the local controller `u = -K x` about the steady state. By default it is the
+            LQR gain.
+        terminal_level: Your own level of the terminal cost that bounds the terminal set, in which each plan ends.
+        outer_level: Your own level that bounds the outer set, from which the local controller must lead into the
+            terminal set.
 
     Attributes:
-        design: "lipschitz" or "tube".
-        conditions: What the guarantee rests on. Only your own ingredients, or your cost, can make one fail.
+        design: The design that was chosen, `"lipschitz"` or `"tube"`.
+        conditions: Each `Condition` that the guarantee rests on. Only your own ingredients, or your cost, can make one
+            fail.
+
+    Example:
+        >>> robust = gpc.RobustMPC(plant, horizon=5, Q=1, R=1, equilibrium={"level": 1}, tolerance=0.02)
+        >>> all(condition.holds for condition in robust.conditions)
+        True
     """
 
     def __init__(
