@@ -26,7 +26,8 @@ class Certificate(Findings):
     The attributes are also the fields of `certificate.json`, which leaves out some of those that are empty.
 
     Attributes:
-        certified: Whether every claim's bound is at most `risk`, all at once with `confidence`.
+        certified: Whether every claim's bound is within its risk, all at once with `confidence`, and the measured cost
+            is within any `max_excess`.
         reason: Why the controller is not certified, or "".
         claims: One `Claim` for each bad event.
         risk: The largest probability that a bad event was allowed to have.
@@ -113,7 +114,11 @@ class Certificate(Findings):
         return _wording.summary(self)
 
     def html(self) -> str:
-        """What the certificate prints, as a fragment of HTML."""
+        """Lay the certificate out for a web page, as a notebook shows it.
+
+        Returns:
+            What it prints, as a fragment of HTML.
+        """
         return "\n".join(part.html() for part in _wording.parts(self))
 
     def __str__(self) -> str:

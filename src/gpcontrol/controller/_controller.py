@@ -33,7 +33,7 @@ _OTHER_BITS = (
 
 
 class Controller:
-    """A small certified controller, as `distill` returns it and `load` reads it. It runs the C that it exports.
+    """A small controller with its certificate, as `distill` returns it and `load` reads it. It runs its exported C.
 
     Attributes:
         certificate: The `Certificate`, which says what was tested and what follows from it.
@@ -139,11 +139,13 @@ class Controller:
     def check(self, x: Values) -> bool | NDArray[np.bool_]:
         """Look ahead on the model, as `NAME_check` does, to see whether the controller can take over from here.
 
+        This is a simulation and no proof. The claim `accepted` bounds how often an accepted takeover fails even so.
+
         Args:
             x: One argument or a batch, as for a call of the controller.
 
         Returns:
-            Whether the run from `x` keeps every limit and arrives. It is an array `(n,)` for a batch.
+            Whether the simulated run from `x` keeps every limit and arrives. It is an array `(n,)` for a batch.
 
         Example:
             >>> controller.check([2.0]), controller.check([3.5])
@@ -231,13 +233,33 @@ class Controller:
         return export.c_files(self.formula, name, self.certificate, self.vectors)
 
     def export_c(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
-        """Write `NAME.c`, `NAME.h` and the files that go with them, and return their paths."""
+        """Write the controller as C: `NAME.c`, `NAME.h`, a self-test and the files that go with them.
+
+        Args:
+            folder: Where to write. An earlier export of this name is replaced there, unless it was edited.
+            name: The prefix of the files and of their functions. It must be a C identifier.
+
+        Returns:
+            The paths of the files.
+
+        Raises:
+            Error: A file would be replaced that is yours, was edited, or is certified while this controller is not.
+
+        Example:
+            >>> {"pump.c", "pump.h"} < {path.name for path in controller.export_c("firmware", name="pump")}
+            True
+        """
         return self.publish(folder, self.c_files(name))
 
     def export_fmu(self, path: storage.PathLike, *, name: str = "controller") -> Path:
-        """Write an FMU for co-simulation (FMI 2.0) around `NAME_update` and `NAME_check`, and return its path.
+        """Write an FMU for co-simulation (FMI 2.0) around `NAME_update` and `NAME_check`.
 
-        It holds the sources, and binaries for Linux, Windows and macOS. `name` is its model identifier.
+        Args:
+            path: The `.fmu` file. It holds the sources, and binaries for Linux, Windows and macOS.
+            name: The FMU's model identifier, which must be a C identifier.
+
+        Returns:
+            The path of the file.
         """
         from gpcontrol import export
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpcontrol.errors import Error
 from gpcontrol.plant import Signature
 
 
@@ -17,8 +18,8 @@ class Claim:
             `"mean of NAME"` or `"worst of NAME"` of a watched figure.
         trials: How many fresh trials were run.
         failures: In how many of them the bad event happened.
-        risk_bound: The probability of the bad event is at most this. It is 1 if the test stopped before its fixed
-            number of trials, since such a test bounds nothing.
+        risk_bound: With `confidence`, the probability of the bad event is at most this. It is 1 if the test stopped
+            before its fixed number of trials, since such a test bounds nothing.
         confidence: The confidence of this bound alone. It is higher than the certificate's, which covers all claims.
     """
 
@@ -77,8 +78,21 @@ class Findings:
     signature: Signature | None = field(default=None, compare=False, repr=False)
 
     def claim(self, name: str) -> Claim:
-        """The claim of this name, such as `"closed_loop"`."""
-        return {claim.name: claim for claim in self.claims}[name]
+        """Look up one claim.
+
+        Args:
+            name: Its name, such as `"closed_loop"`.
+
+        Returns:
+            The claim.
+
+        Raises:
+            Error: No claim of that name was made.
+        """
+        for claim in self.claims:
+            if claim.name == name:
+                return claim
+        raise Error(f"The certificate has no claim {name!r}. It has {[claim.name for claim in self.claims]}.")
 
     def has_claim(self, name: str) -> bool:
         """Whether a claim of this name was made. It may still have failed its test."""

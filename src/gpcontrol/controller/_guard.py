@@ -25,6 +25,8 @@ from gpcontrol.controller._check import STAGES, Check
 class Intervention(enum.IntEnum):
     """What the guard did with a proposed input. It is false only if the proposal was passed as it was.
 
+    An input counts as *safe* if a look-ahead on the model accepts the state that it leads to.
+
     Attributes:
         PASSED: The proposal was safe, and was passed.
         CLAMPED: The proposal was held within the input's own limits, rate limits and constraints, and was then safe.

@@ -96,8 +96,8 @@ class Run:
             p: The parameters, as for a call of the run.
 
         Returns:
-            The input to apply, `(n_inputs,)`. It is `wanted` as you gave it if that is safe, and otherwise `intervened`
-            says what it is.
+            The input to apply, `(n_inputs,)`. It is `wanted` as you gave it if a look-ahead on the model accepts that,
+            and otherwise `intervened` says what it is.
         """
         guard, given = self._compiled.guard, () if p is None else self._signals.read("The parameters", p, given=True)
         readings, parameters = (

@@ -74,23 +74,23 @@ def distill(
         model: An `UncertainPlant` to train and certify on. The controller then gets an observer that is designed from
             it, and each run is of the whole firmware loop on a plant drawn from it. By default runs are on the
             teacher's own plant, with its outputs and delay and without noise.
-        match: What the controller is held to. With `"inputs"`, its input stays within the teacher's tolerance. With
-            `"runs"`, it is trained on its own closed loops and its error is only measured, which reaches far larger
-            problems. `"auto"` takes `"inputs"` if you stated a tolerance or pass `kernel`, `whole_run` or
-            `training_solves`, and `"runs"` if there is no tolerance. A tolerance that `RobustMPC` chose is held to if
-            the first rounds of training show it within reach.
+        match: What the controller is held to. With `"inputs"`, it is also claimed to be within the teacher's tolerance
+            at a start. With `"runs"`, it is trained on its own closed loops and its error is only measured, which
+            reaches far larger problems. `"auto"` takes `"runs"` for a teacher with missions or a preview. Otherwise it
+            takes `"inputs"` if you stated a tolerance or pass `kernel`, `whole_run` or `training_solves`, and `"runs"`
+            if there is no tolerance. One that `RobustMPC` chose is held to if early training shows it within reach.
         risk: The probability that each claim allows for its bad event, such as a run that breaks a limit. A tenth of
             the risk takes about ten times the trials.
         check_risk: The risk of the claim `accepted`, which is about the moments that `controller.check` accepts. It is
             at least 1e-9, and takes about `10 / check_risk` runs but no solves. By default it is a tenth of `risk`, or
             `risk` if that is out of reach.
-        confidence: The probability, over the random trials, with which all the claims hold at once.
+        confidence: The chance of certifying a controller of which any claim is false is at most 1 less this.
         seed: The seed of everything random. On one kind of machine, a seed gives the same controller for any workers.
         precision: The arithmetic of the C code, `"float32"` or `"float64"`.
         kernel: For `"inputs"`, a kernel over the argument, in its units, which all points then share. Its length scales
             are starting values. By default each point has length scales of its own, and fewer points are needed.
         max_points: The largest size of the controller, at most 10,000: kernel points over all inputs, or with `"runs"`
-            the units of the network.
+            the units of the network, which stops growing at 320.
         max_solves: The most solves of the teacher, at most 20 million. Training, the tests and the report's runs all
             count.
         steps: The length of the runs in the claims, at most 20,000. By default it is a whole mission, or else 1.5 times
@@ -100,9 +100,9 @@ def distill(
             otherwise it is 0.
         max_excess: The share by which the controller's measured cost may exceed the teacher's, such as 0.05. By default
             the cost is reported and not judged.
-        guard: Whether to add the guard, which keeps the plant within its limits while another controller drives it, and
-            to test its claim `guarded` at `risk`. The law is then trained from anywhere within the limits, so `"auto"`
-            takes `"runs"` unless you stated a tolerance or pass an option of `"inputs"`.
+        guard: Whether to add the guard, which overrules another controller's input when a look-ahead finds that it
+            leads past a limit, and to test its claim `guarded` at `risk`. `"auto"` then takes `"runs"`, and trains
+            from anywhere within the limits, unless you stated a tolerance or pass an option of `"inputs"`.
         whole_run: For `"inputs"`, whether to claim also that the error stays within the tolerance at every step of a
             run. That costs a solve for each step of each trial.
         training_solves: For `"inputs"` without a tolerance, how many solves to train on: by default 2,500, or half of

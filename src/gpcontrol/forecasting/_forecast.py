@@ -56,7 +56,9 @@ def forecast(
     executor: Executor | None = None,
     progress: bool | None = None,
 ) -> Forecast:
-    """Run a closed loop on many plants drawn from a model, and find a tube that holds a whole run.
+    """Run a closed loop on many plants drawn from a model, and find a tube that is likely to hold a whole run.
+
+    The result is about the model, and says nothing of how well that fits your plant. `backtest` tests that.
 
     Args:
         model: The `UncertainPlant` from which each rollout draws its plant and its noise.
@@ -77,9 +79,9 @@ def forecast(
         observer: Whether the controller gets an observer's estimate of the state, or else the raw outputs. By default
             it gets an estimate if it reads a state that is not measured. A controller that has its own observer always
             uses that.
-        risk: The probability that a run leaves the tube, at any step and in any state.
-        confidence: The probability, over the rollouts, with which the tube has that risk and each interval holds its
-            true value.
+        risk: The bound on the probability that a run of the model leaves the tube, at any step and in any state.
+        confidence: The probability, over the rollouts, with which that bound holds. It is also the confidence of each
+            rate's interval, taken by itself.
         rollouts: The number of runs. More of them with the same seed begin with the same ones.
         seed: The seed of everything random.
         sampler: How the unknown dynamics are drawn. The time that `"exact"` takes is cubic in `steps`. `"features"` is

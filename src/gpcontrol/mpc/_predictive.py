@@ -40,8 +40,9 @@ class Plan:
     """The result of one solve of an MPC.
 
     Attributes:
-        status: `"solved"` if a solver converged to a plan that keeps the constraints, `"infeasible"` if no such plan
-            was found to exist, and `"failed"` if no solver converged.
+        status: `"solved"` if a solver converged to a plan that keeps the constraints, `"infeasible"` if a solver found
+            that there is none, and `"failed"` if none converged. The solvers search locally, so on a problem that is
+            not convex a plan need not be the best, and one may exist where they find none.
         states: The planned states, `(horizon + 1, n_states)`. They are None unless the status is `"solved"`.
         inputs: The planned inputs, `(horizon, n_inputs)`, or likewise None.
         reason: Why the solve failed, if it did.

@@ -37,6 +37,9 @@ def prove(
 ) -> Proof:
     """Find starts from which the compiled controller keeps every limit for ever, reaches the goal and stays there.
 
+    The proof is about the model at its sampling instants, with constant parameters, and with a disturbance and errors
+    of the readings within their bounds.
+
     Args:
         controller: A controller from `distill` or `load`.
         mpc: The MPC or `Teacher` that gives the model, the limits, the disturbance, the goal and the box of starts. It

@@ -39,7 +39,7 @@ class Outcome(enum.IntEnum):
 
     Attributes:
         SOLVED: The teacher gave an input.
-        INFEASIBLE: The teacher has no input that keeps the limits from there.
+        INFEASIBLE: The teacher found no input that keeps the limits from there.
         FAILED: The solver gave no verdict, which says nothing about whether the state is feasible.
     """
 

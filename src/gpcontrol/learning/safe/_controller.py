@@ -24,7 +24,7 @@ MAX_POINTS = 100
 
 
 class SafeLearningMPC:
-    """An MPC that learns the unknown dynamics as it runs, and always keeps a plan back to a safe set.
+    """An MPC that learns the unknown dynamics as it runs, and tries to keep a plan back to a safe set.
 
     At each step it minimises the cost of the mean trajectory. The first input must also begin a second plan, whose tube
     of ellipsoids keeps the limits and ends in the safe set of a backup LQR. With no such plan it follows the last one,
@@ -45,9 +45,9 @@ class SafeLearningMPC:
         backup_R: The weights on the inputs for the backup LQR, by default `R`.
         safe_state: The equilibrium that the backup holds, given like a target but only in numbers, since it does not
             move. By default it is the part of the target that is given in numbers.
-        safe_level: The size of the safe set `(x - safe_state)' P (x - safe_state) ≤
-            safe_level`, where `P` is `backup_cost`. By default it is the largest in which, on samples, the backup keeps
-            the known plant within its limits.
+        safe_level: The size of the safe set, which is `(x - safe_state)' P (x - safe_state) ≤ safe_level` with
+            `backup_cost` as `P`. By default it is the largest in which, on samples, the backup keeps the known plant
+            within its limits.
         points: How many transitions the controller remembers, at most 100. It drops the one that the others predict
             best.
 

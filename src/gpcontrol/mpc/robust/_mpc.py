@@ -24,11 +24,12 @@ MAX_SIGNALS = 48
 
 
 class RobustMPC(Predictive):
-    """An MPC that keeps its limits despite a bounded error in its input, such as that of a distilled controller.
+    """An MPC that is designed to keep its limits despite a bounded error in its input, such as a distilled law's.
 
     It computes its own tightening, terminal cost, terminal set and tolerance, and keeps any of them that you give.
-    Printing it shows the conditions that its guarantee rests on. Besides the methods below, it has [those of every
-    teacher][gpcontrol.teachers.AbstractTeacher].
+    The guarantee is for feasible starts, on the model, with constant parameters. Printing it shows the conditions that
+    this rests on, some of which are only checked on samples. Besides the methods below, it has
+    [those of every teacher][gpcontrol.teachers.AbstractTeacher].
 
     Args:
         plant: The model and its limits, with at most 48 states and inputs together.
