@@ -54,6 +54,9 @@ def test_distill_verify_and_export(run, tmp_path):
 
     assert run("verify", "out/pump.gpc", "problem.py", "--workers", "1", "--seed", "0")[0] == 0
     assert run("export", "out/pump.gpc", "-o", "again", "--name", "fan")[0] == 0
+    assert run("export", "out/pump.gpc", "--library", "--name", "fan")[0] == 0
+    assert (tmp_path / "results/pump-library/src/fan.c").read_bytes() == (tmp_path / "again/fan.c").read_bytes()
+    assert run("export", "out/pump.gpc", "--library", "--fmu")[0] == 2
     assert (tmp_path / "again/fan.c").read_bytes() == (tmp_path / "out/pump.c").read_bytes().replace(b"pump", b"fan")
     (tmp_path / "other.py").write_text(PROBLEM)
     status, _, err = run("verify", "out/pump.gpc", "other.py", "--workers", "1")

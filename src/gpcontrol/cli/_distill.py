@@ -25,6 +25,9 @@ MaxExcess = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most cost above the teacher's, as in 0.05.")
 ]
 Fmu = Annotated[bool, typer.Option("--fmu", help="Write NAME.fmu, for co-simulation, in place of the C files.")]
+Library = Annotated[
+    bool, typer.Option("--library", help="Write a library for CMake, PlatformIO and Arduino, with a main loop.")
+]
 Guard = Annotated[bool, typer.Option("--guard", help="Also make NAME_guard, to keep another controller safe.")]
 Saved = Annotated[Path, typer.Argument(metavar="FILE.gpc", help="A saved controller.")]
 
@@ -117,12 +120,19 @@ def verify(
     _finish(certificate)
 
 
-def export(file: Saved, output: _options.Output = None, name: Name = "controller", fmu: Fmu = False) -> None:
-    """Write a saved controller's C, or an FMU."""
-    controller, place = gpc.Controller.load(file), folder(output, file.stem, "export")
-    written = (
-        [controller.export_fmu(place / f"{name}.fmu", name=name)] if fmu else controller.export_c(place, name=name)
-    )
+def export(
+    file: Saved, output: _options.Output = None, name: Name = "controller", library: Library = False, fmu: Fmu = False
+) -> None:
+    """Write a saved controller as files of C, as a library, or as an FMU."""
+    if library and fmu:
+        raise gpc.Error("--library and --fmu are two different exports. Run the command once for each.")
+    controller, place = gpc.Controller.load(file), folder(output, file.stem, "library" if library else "export")
+    if library:
+        written = controller.export_library(place, name=name)
+    elif fmu:
+        written = [controller.export_fmu(place / f"{name}.fmu", name=name)]
+    else:
+        written = controller.export_c(place, name=name)
     show(controller.certificate, written)
     _finish(controller.certificate)
 

@@ -25,12 +25,13 @@ class Output:
         self._folder = folder(output, problem.name, command)
         self._owner = f"`{command} {problem.seen_from(self._folder)}{flag}`"
         self._aside = "uncertified" if command == "distill" else "failed"
-        storage.check_folder(self._folder, names, owner=self._owner)
+        self._names = list(names)
+        storage.check_folder(self._folder, self._names, owner=self._owner)
 
     def deliver(self, files: Mapping[str, str], result: object, *, passed: bool) -> None:
         """Write the files, then print the result. If they may not go in the folder, they go in one inside it."""
         try:
-            written = storage.publish(self._folder, files, owner=self._owner, passed=passed)
+            written = storage.publish(self._folder, files, owner=self._owner, passed=passed, optional=self._names)
         except storage.WouldReplaceError:
             written = self._set_aside(self._aside, files, passed)
         except Error:
@@ -44,7 +45,7 @@ class Output:
         while True:
             fresh = not place.exists()
             try:
-                return storage.publish(place, files, owner=self._owner, passed=passed)
+                return storage.publish(place, files, owner=self._owner, passed=passed, optional=self._names)
             except Error:
                 if fresh:
                     raise

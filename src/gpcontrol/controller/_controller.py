@@ -251,6 +251,30 @@ class Controller:
         """
         return self.publish(folder, self.c_files(name))
 
+    def export_library(self, folder: storage.PathLike, *, name: str = "controller") -> list[Path]:
+        """Write a library that CMake, PlatformIO and Arduino take as it is: the C, a main loop and the self-test.
+
+        Args:
+            folder: The library's own folder. An earlier library of this name is replaced there, unless it was edited.
+            name: The name of the library, and the prefix of its files and functions. It must be a C identifier.
+
+        Returns:
+            The paths of the files.
+
+        Raises:
+            Error: A file would be replaced that is yours, was edited, or is certified while this controller is not.
+
+        Example:
+            >>> paths = controller.export_library("lib/pump", name="pump")
+            >>> [path.name for path in paths if path.suffix == ".ino"]
+            ['MainLoop.ino', 'SelfTest.ino']
+        """
+        from gpcontrol import export
+
+        certified, owner = self.certificate.certified, f"the library exported as {name}"
+        files = export.library_files(self.formula, name, self.c_files(name), certified=certified)
+        return storage.publish(folder, files, owner=owner, passed=certified, optional=export.library_sources(name))
+
     def export_fmu(self, path: storage.PathLike, *, name: str = "controller") -> Path:
         """Write an FMU for co-simulation (FMI 2.0) around `NAME_update` and `NAME_check`.
 
@@ -272,8 +296,11 @@ class Controller:
 
     def publish(self, folder: storage.PathLike, files: Mapping[str, str]) -> list[Path]:
         """Write files about this controller together, unless that puts uncertified ones over certified ones."""
+        from gpcontrol import export
+
         name = next((file.removesuffix(".h") for file in files if file.endswith(".h")), "controller")
-        return storage.publish(folder, files, owner=f"the C exported as {name}", passed=self.certificate.certified)
+        owner, optional = f"the C exported as {name}", export.c_file_names(name) if f"{name}.c" in files else []
+        return storage.publish(folder, files, owner=owner, passed=self.certificate.certified, optional=optional)
 
     def document(self) -> str:
         """The text of a `.gpc` file."""

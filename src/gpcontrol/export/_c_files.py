@@ -40,4 +40,5 @@ def step_source(formula: Formula, name: str) -> str:
 
 def rendered(template: str, formula: Formula, name: str, **more: Any) -> str:
     """One of this package's templates, filled with what `c_context` knows of the formula, and with `more`."""
-    return native.render("gpcontrol.export", template, **c_context(formula, check_name(name)) | more)
+    context = c_context(formula, check_name(name)) | {"flash_macro": expr.FLASH_MACRO} | more
+    return native.render("gpcontrol.export", template, **context)

@@ -20,7 +20,7 @@ from gpcontrol.expr._routine import Field, Members, Record, Routine
 from gpcontrol.expr._terms import Operand, Term, Variable, View, apply, every, table, term, total, where
 from gpcontrol.expr._traced import routine_of
 from gpcontrol.expr._unroll import Entry, Unroller, unrolled
-from gpcontrol.expr._writer import c_declaration, c_record, c_source
+from gpcontrol.expr._writer import FLASH_MACRO, c_declaration, c_record, c_source
 
 if TYPE_CHECKING:
     from gpcontrol.expr._calls import Callee, Lookup, LoopedStep

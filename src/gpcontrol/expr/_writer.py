@@ -38,6 +38,17 @@ _CHAINS = ("add", "mul", "and", "or")
 _WIDTH = 116
 _FEW_TURNS = 4  # Unrolled, so few take little more code, and let a small matrix stay in registers.
 
+FLASH_MACRO = """/* Keeps a table out of an AVR's RAM, in the first 64 KB of its flash. */
+#if defined(__FLASH) && !defined(__STRICT_ANSI__) && !defined(__cplusplus)
+#define GPCONTROL_FLASH __flash
+#else
+#define GPCONTROL_FLASH
+#endif"""
+"""C that defines `GPCONTROL_FLASH`. A plain pointer cannot reach a table that has this qualifier.
+
+`__memx` would reach all of the flash, but gives wrong results with avr-gcc 5.4 under simavr.
+"""
+
 
 def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewhere: Sequence[Routine] = ()) -> str:
     """C that defines `NAME_routine` for each of `routines`, and all that they call as static functions.
@@ -51,6 +62,7 @@ def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewher
     used = {routine: routine.storages() for routine in defined}
     readers = Counter(storage for own in used.values() for storage in own if storage.values is not None)
     writer = _Writer(name, precision, {f"{name}_{routine.name}" for routine in (*defined, *elsewhere)})
+    writer.passed = _passed_to_calls(defined)
     parts = [writer.shared(table) for table, count in readers.items() if count > 1]
     for routine in defined:
         tables = [storage for storage in used[routine] if readers[storage] == 1]
@@ -59,6 +71,8 @@ def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewher
         "gpcontrol.expr",
         "routines.c.j2",
         precision=precision,
+        flash_macro=FLASH_MACRO,
+        table_bytes=4 * sum(table.size or 0 for table in readers),  # An AVR has only float32.
         elementary=definitions(writer.functions, precision, f"{name}_math"),
         parts=parts,
     )
@@ -90,6 +104,11 @@ def _is_long(loop: Loop) -> bool:
     )
 
 
+def _passed_to_calls(routines: Sequence[Routine]) -> set[Storage]:
+    calls = (statement for routine in routines for statement in routine.statements() if isinstance(statement, Call))
+    return {given.storage for call in calls for given in call.arguments if isinstance(given, View)}
+
+
 def _comment(text: str, indent: str) -> list[str]:
     lines = textwrap.wrap(native.comment(" ".join(text.split())), _WIDTH - len(indent) - 3, break_long_words=False)
     last = len(lines) - 1
@@ -106,10 +125,11 @@ def _wrapped(line: str, after: str, deeper: str) -> Iterator[str]:
 
 
 class _Writer:
-    """`functions` gathers the elementary functions that the text calls."""
+    """`functions` gathers the elementary functions that the text calls. Tables that are `passed` stay in RAM."""
 
     def __init__(self, name: str, precision: str, taken: set[str]) -> None:
         self.name, self.precision, self.functions = name, precision, set[str]()
+        self.passed = set[Storage]()
         self._taken, self._labels, self._used = taken, dict[Storage, str](), dict[Storage, None]()
 
     def type(self, kind: Kind) -> str:
@@ -156,9 +176,10 @@ class _Writer:
             label += "_"
         taken.add(label)
         self._labels[table] = label
+        place = "" if table in self.passed else "GPCONTROL_FLASH "
         lines = [
             *_comment(table.about, indent),
-            f"{indent}static const {self.type(table.kind)} {label}[{table.size}] = {{",
+            f"{indent}static const {place}{self.type(table.kind)} {label}[{table.size}] = {{",
         ]
         for row in np.atleast_2d(table.values).reshape(-1, table.values.shape[-1]).tolist():
             numbers = [str(x) if table.kind == "int" else native.literal(x, self.precision) for x in row]

@@ -2,8 +2,9 @@
 
 Each file that is written has a mark: a digest of its bytes, its owner (the result that it is part of, in words), and
 whether that result passed its test. A file is replaced only if it matches its mark, has the same owner, and is not a
-result that passed giving way to one that did not. A folder's marks are in its manifest. A saved object needs no
-manifest, since it carries its own checksum, kind and verdict.
+result that passed giving way to one that did not. The same rule says whether a file that the new result no longer has
+is deleted. A result's marks are in the manifest of its folder, also for its files in subfolders. A saved object needs
+no manifest, since it carries its own checksum, kind and verdict.
 """
 
 import hashlib
@@ -41,40 +42,52 @@ def check_folder(folder: PathLike, names: Iterable[str], *, owner: str) -> None:
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise Error(f"Cannot write to {folder}: {nearest} is not a folder that you may write in. Choose another.")
     for name in names:
-        _check_spelling(folder / name)
-        _check(folder / name, None, owner, passed=True)
+        _check_spelling(folder, name)
+        _check(folder, name, None, owner, passed=True)
 
 
-def publish(folder: PathLike, files: Mapping[str, str | bytes], *, owner: str, passed: bool) -> list[Path]:
-    """Write all the files of one result or none, while no other run writes to `folder`, and return their paths."""
+def publish(
+    folder: PathLike, files: Mapping[str, str | bytes], *, owner: str, passed: bool, optional: Iterable[str] = ()
+) -> list[Path]:
+    """Write all the files of one result or none, while no other run writes to `folder`, and return their paths.
+
+    `optional` names the files that such a result may have. Those that the owner's last result had, and this one lacks,
+    are deleted. A name may lead into a subfolder, as `src/pump.c` does.
+    """
     from filelock import FileLock
 
     folder = Path(folder)
-    contents = {folder / name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    contents = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / _LOCK):
             marks = [mark for mark in _marks(folder) if mark.name not in files]
-            for path, data in contents.items():
-                _check_spelling(path)
-                new = _Mark(path.name, _digest(data), owner, passed)
-                old = _check(path, new.sha256, owner, passed=passed) or new
+            stale = {mark.name for mark in marks if mark.owner == owner}.intersection(optional)
+            for name in sorted(stale):
+                _check(folder, name, None, owner, passed=passed)
+            marks = [mark for mark in marks if mark.name not in stale or (folder / mark.name).exists()]
+            for name, data in contents.items():
+                _check_spelling(folder, name)
+                new = _Mark(name, _digest(data), owner, passed)
+                old = _check(folder, name, new.sha256, owner, passed=passed) or new
                 # The manifest goes first and knows both versions, so a run that is killed leaves no file unmarked.
                 marks += [old] if old.sha256 == new.sha256 and old.owner != owner else dict.fromkeys([new, old])
             manifest = json.dumps([asdict(mark) for mark in marks], indent=1) + "\n"
-            write_files({folder / _MANIFEST: manifest.encode()} | contents)
-    return list(contents)
+            changes = {_MANIFEST: manifest.encode(), **contents, **dict.fromkeys(stale)}
+            write_files({folder / name: data for name, data in changes.items()})
+    return [folder / name for name in contents]
 
 
 def write_document(path: PathLike, kind: str, version: int, content: Mapping[str, Any]) -> None:
     """Save `content` (finite numbers, text, lists, dicts, arrays) in one step."""
-    data = _documents.document_text(kind, version, content).encode()
-    _check(Path(path), _digest(data), f"a saved {kind}", passed=_passed(content))
-    write_files({Path(path): data})
+    path, data = Path(path), _documents.document_text(kind, version, content).encode()
+    _check(path.parent, path.name, _digest(data), f"a saved {kind}", passed=_passed(content))
+    write_files({path: data})
 
 
-def _check(path: Path, sha256: str | None, owner: str, *, passed: bool) -> _Mark | None:
-    """Raise unless the rule lets bytes with this digest take the place of `path`. Returns the mark of what is there."""
+def _check(folder: Path, name: str, sha256: str | None, owner: str, *, passed: bool) -> _Mark | None:
+    """Raise unless the rule lets bytes with this digest take the file's place. Returns the mark of what is there."""
+    path = folder / name
     with writing(path):
         if not path.exists():
             return None
@@ -82,7 +95,7 @@ def _check(path: Path, sha256: str | None, owner: str, *, passed: bool) -> _Mark
         with path.open("r+b") as stream:
             data = stream.read()
     found = _digest(data)
-    marks = [mark for mark in _marks(path.parent) if mark.name == path.name]
+    marks = [mark for mark in _marks(folder) if mark.name == name]
     mark = next((mark for mark in marks if mark.sha256 == found), None)
     if not data or found == sha256:
         return mark
@@ -99,8 +112,9 @@ def _check(path: Path, sha256: str | None, owner: str, *, passed: bool) -> _Mark
     return mark
 
 
-def _check_spelling(path: Path) -> None:
+def _check_spelling(folder: Path, name: str) -> None:
     """Names that differ only in letter case are one file on Windows and macOS, and give C the same macros."""
+    path = folder / name
     for other in path.parent.iterdir() if path.parent.is_dir() else ():
         if other.name != path.name and other.name.casefold() == path.name.casefold() and not path.exists():
             raise Error(
