@@ -320,6 +320,26 @@ def test_a_table_of_gains_does_as_well_as_a_kalman_filter_on_a_large_linear_plan
     assert np.abs(errors[runs.statuses < 2]).max() < 0.15 and np.all(runs.statuses[60:] == 0)
 
 
+@pytest.mark.parametrize(("count", "cubic"), [(3, 0), (6, 1e-12), (11, 1e-12)])
+def test_a_large_covariance_is_that_of_a_kalman_filter(count, cubic):
+    """In one group, in two, and in three that need padding. With a cubic term, the transition is a series."""
+    model, rng, n = masses(count, cubic=cubic), np.random.default_rng(0), 2 * count
+    (a, b), c = model.plant.linearise(np.zeros(n), [0])[:2], np.eye(n)[[count // 2 - 1, count - 1]]
+    observer, noise, covariance = observer_of(model), rng.uniform(1e-6, 1e-5, n), np.cov(rng.normal(0, 0.2, (n, 50)))
+    kept = Covariance(n, noise / 4, *[Covariance.packed(covariance / 4)] * 2)  # A half-range is 2.
+    series = dataclasses.replace(observer.dynamics, parts=observer.dynamics.substeps, terms=4)
+    observer = dataclasses.replace(observer, gain=kept, dynamics=series if cubic else observer.dynamics)
+    x, mean, inputs, rows = rng.normal(0, 0.1, n), np.zeros(n), rng.uniform(-0.2, 0.2, (80, 1)), []
+    for u in inputs:
+        y = rng.normal(c @ x, 0.005)
+        gain = covariance @ c.T @ np.linalg.inv(c @ covariance @ c.T + 0.005**2 * np.eye(2))
+        rows.append((y, mean := mean + gain @ (y - c @ mean)))
+        x, mean = a @ x + b @ u, a @ mean + b @ u
+        covariance = a @ (covariance - gain @ c @ covariance) @ a.T + np.diag(noise)
+    readings, expected = map(np.array, zip(*rows, strict=True))
+    np.testing.assert_allclose(replay(observer, readings, inputs, "float64")[0], expected, rtol=0, atol=1e-9)
+
+
 def test_a_large_plant_whose_slopes_change_much_keeps_its_covariance():
     model, rng = masses(5, cubic=1.0, substeps=8), np.random.default_rng(0)
     starts = rng.uniform(-0.8, 0.8, (100, 10))

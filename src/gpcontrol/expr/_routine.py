@@ -349,6 +349,7 @@ def _passed(routine: Routine, given: Sequence[Operand | View | Members]) -> list
                 and (value.size, value.storage.kind) == (place.size, place.kind)
                 and value.contiguous
                 and (use == "input" or value.storage.writable)
+                and (place.kind != "int" or value.storage.values is None)  # Such a table may be stored more narrowly.
             )
         if not fits:
             raise TypeError(f"{routine.name} cannot take what it was given for {place.name}")

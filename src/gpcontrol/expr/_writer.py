@@ -72,7 +72,7 @@ def c_source(routines: Sequence[Routine], name: str, precision: str, *, elsewher
         "routines.c.j2",
         precision=precision,
         flash_macro=FLASH_MACRO,
-        table_bytes=4 * sum(table.size or 0 for table in readers),  # An AVR has only float32.
+        table_bytes=sum((2 if _is_short(t) else 4) * (t.size or 0) for t in readers),  # An AVR has only float32.
         elementary=definitions(writer.functions, precision, f"{name}_math"),
         parts=parts,
     )
@@ -92,6 +92,11 @@ def c_record(record: Record, name: str, precision: str) -> str:
         if size:
             lines.append(f"    {writer.type(kind)} {label}{'' if shape == () else f'[{size}]'};{remark}\n")
     return f"typedef struct {{\n{''.join(lines)}}} {name}_{record.name};\n"
+
+
+def _is_short(storage: Storage) -> bool:
+    """Whether it is a table of integers that each fit in two bytes."""
+    return storage.kind == "int" and storage.values is not None and np.abs(storage.values).max(initial=0) < 2**15
 
 
 def _is_long(loop: Loop) -> bool:
@@ -177,10 +182,8 @@ class _Writer:
         taken.add(label)
         self._labels[table] = label
         place = "" if table in self.passed else "GPCONTROL_FLASH "
-        lines = [
-            *_comment(table.about, indent),
-            f"{indent}static const {place}{self.type(table.kind)} {label}[{table.size}] = {{",
-        ]
+        kind = "int16_t" if _is_short(table) else self.type(table.kind)
+        lines = [*_comment(table.about, indent), f"{indent}static const {place}{kind} {label}[{table.size}] = {{"]
         for row in np.atleast_2d(table.values).reshape(-1, table.values.shape[-1]).tolist():
             numbers = [str(x) if table.kind == "int" else native.literal(x, self.precision) for x in row]
             lines += _wrapped(f"{indent}    {', '.join(numbers)},", ", ", "")
@@ -248,7 +251,8 @@ class _Writer:
         operation, operands = term.operation, term.operands
         if operation == "read":
             label = self._label(operands[0])
-            return f"{label}[{self._term(operands[1])}]" if len(operands) > 1 else label
+            entry = f"{label}[{self._term(operands[1])}]" if len(operands) > 1 else label
+            return f"(int32_t){entry}" if _is_short(operands[0]) else entry
         if operation in _INFIX:
             a, b = operands
             chained = operation in _CHAINS and a.operation == operation != b.operation

@@ -9,6 +9,9 @@ take its root or the like. They are then evaluated at the limit, and continued a
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +33,7 @@ STEEPEST = 1e6
 _MOST_SUBSTEPS, _MOST_TERMS = 4096, 4
 # The most entries of an estimate, and operations of a graph, that cost less without a loop or a call.
 _WRITTEN_OUT, _INLINED = 4, 60
+_COLUMNS = 4  # A turn of a loop over a row takes up to so many columns, which share the cost of counting.
 
 Loop = Callable[..., Iterable[Any]]
 
@@ -216,8 +220,11 @@ class Stepper:
                 z[i] = where(value.is_finite(), value.clamped(self.bounds[0, i], self.bounds[1, i]), z[i])
         return r
 
-    def transition(self, r: Routine, matrix: View, before: View, after: View, p: View, u: View) -> None:
-        """Multiply `matrix` (n, n) by the transition of the step that took the estimate from `before` to `after`."""
+    def transition(self, r: Routine, before: View, after: View, p: View, u: View, matrix: View, room: View) -> None:
+        """Multiply `matrix` (n, n) by the transition of the step that took the estimate from `before` to `after`.
+
+        It may overwrite `room` (n, n).
+        """
         dynamics, model, n, size = self._dynamics, self._model, self._states, self._size
         if not model.count:
             if not dynamics.terms:
@@ -230,15 +237,30 @@ class Stepper:
             before = middle
         r.call(model.slopes, before, p, u, slopes := r.local("slopes", model.count))
         factors = [self._dt / dynamics.parts / k for k in range(dynamics.terms, 0, -1)] or [1.0]
-        old, new, loop = r.local("old", (size, size)), r.local("product", (n, size)), loop_for(r, size)
+        rooms = itertools.cycle([room, r.local("room", (size, size))])
         for _ in r.loop(dynamics.parts):
-            old[:] = matrix
-            for k in r.loop(len(factors)):  # Horner's rule. The rows of the parameters never change.
-                new[:] = matrix[:n] if dynamics.terms else 0.0
-                for e in loop(model.count):
-                    weight = r.let("weight", table("factors", factors)[k] * slopes[e])
-                    row, column = r.let("row", model.rows[e]), r.let("column", model.columns[e])
-                    for j in loop(size):
-                        new[row, j] += weight * old[column, j]
-                old[:n] = new
-            matrix[:n] = new
+            source = matrix
+            for factor in factors[:-1]:  # Horner's rule. The rows of the parameters never change.
+                (target := next(rooms))[:] = matrix
+                r.call(self._add_product, target, factor, slopes, source)
+                source = target
+            if source is matrix:
+                (source := room)[:] = matrix
+            if not dynamics.terms:
+                matrix[:n] = 0.0
+            r.call(self._add_product, matrix, factors[-1], slopes, source)
+
+    @functools.cached_property
+    def _add_product(self) -> Routine:
+        model, size = self._model, self._size
+        r = Routine("add_product", "Adds to the target the slopes times the source.", inline=size <= _WRITTEN_OUT)
+        target, factor = r.inout("target", (size, size)), r.scalar("factor")
+        slopes, source, loop = r.input("slopes", model.count), r.input("source", (size, size)), loop_for(r, size)
+        stride = size // math.gcd(size, _COLUMNS)
+        for e in loop(model.count):
+            weight = r.let("weight", factor * slopes[e])
+            row, column = r.let("row", model.rows[e]), r.let("column", model.columns[e])
+            for j in loop(stride):
+                for first in range(0, size, stride):
+                    target[row, first + j] += weight * source[column, first + j]
+        return r

@@ -120,7 +120,8 @@ class Errors:
         ages, gains, doubts = map(np.array, zip(*rows, strict=True))
         moves = np.abs(gains) * np.sqrt(doubts + self.variance)[..., None]
         gains[moves < _IDLE * np.sqrt(best.variances[ages])] = 0
-        return Schedule(ages.astype(float), gains, doubts, patient=2.0 * -(-len(prior) // len(self.variance)))
+        patient = 2.0 * -(-len(prior) // len(self.variance))
+        return Schedule(ages.astype(float), Schedule.shortened(gains), doubts, patient)
 
 
 def gains_of(schedule: Schedule, steps: int) -> Array:

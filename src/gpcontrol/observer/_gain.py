@@ -9,14 +9,16 @@ to a routine, and `own` is the part of the observer's memory that belongs to the
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.expr import Routine, Term, View, apply, table, where
+from gpcontrol.expr import Routine, Term, View, apply, table, total, where
 from gpcontrol.observer._equations import REACH, Evaluator, loop_for
 
 # No entry is taken to be less known than one that may be anywhere within its limits.
@@ -24,6 +26,11 @@ _IGNORANCE = 1 / 3
 # A surprise is put down so many times more to the estimated parameters, which can jump, than to the noise.
 _SUSPECT = 16.0
 _TINY, _HUGE = 1e-20, 1e30
+_GROUP = 8  # The entries of a vector that one loop keeps in registers.
+_SHORT_BITS = 15  # With its sign, a gain of so many bits is stored in two bytes.
+
+Transition = Callable[[View, View], None]
+"""Multiplies a matrix (n, n) by the transition of the last step. It may overwrite a second one."""
 
 
 @functools.cache
@@ -83,61 +90,51 @@ class Covariance:
 
     def absorb(self, r: Routine, own: View, work: View, k: Term, noise: Term) -> Term:
         """Leaves the gain in `work`, to be divided by the result."""
-        total, first, loop = r.variable("total", noise), _columns(len(work)), loop_for(r, len(work))
+        variance, first, loop = r.variable("variance", noise), _columns(len(work)), loop_for(r, len(work))
         for j in loop(len(work)):
             seen = r.let("seen", work[j])
             with r.when(seen != 0.0, shortcut=True):
-                column, before = own.window(r.let("column", first[j]), len(work)), r.let("before", total)
+                column, before = own.window(r.let("column", first[j]), len(work)), r.let("before", variance)
                 weighted, pull = r.let("weighted", column[j] * seen), r.let("pull", seen / before)
-                total += weighted * seen
-                column[j] *= before / total
+                variance += weighted * seen
+                column[j] *= before / variance
                 for i in loop(j):
                     entry = r.let("entry", column[i])
                     column[i] = entry - pull * work[i]
                     work[i] += weighted * entry
                 work[j] = weighted
-        return total
+        return variance
 
-    def advance(self, r: Routine, own: View, transition: Callable[[View], None]) -> None:
+    def advance(self, r: Routine, own: View, transition: Transition) -> None:
         """The factors of `A P A' + diag(noise)`, by a weighted Gram-Schmidt process on the rows of `[A U, I]`."""
-        n, first, noise = len(self.noise), _columns(len(self.noise)), table("noise", self.noise)
-        moved, added, d = r.local("moved", (n, n)), r.local("added", (n, n)), r.local("d", n)
-        moved[:], added[:], loop = 0.0, 0.0, loop_for(r, n)
+        n, first, loop = len(self.noise), _columns(len(self.noise)), loop_for(r, len(self.noise))
+        groups = n if loop is range else math.ceil(n / _GROUP)
+        width = math.ceil(n / groups)
+        half = groups * width
+        r.note("Each column of `vectors` is a row of [A U, I]. Until then, its halves are room for the product A U.")
+        vectors, weights = r.local("vectors", (2 * half, n)), r.local("weights", 2 * half)
+        moved = vectors[half : half + n]
+        moved[:] = 0.0
         for j in loop(n):
-            d[j], moved[j, j], added[j, j] = own[first[j] + j], 1.0, 1.0
+            weights[j], weights[half + j], moved[j, j] = own[first[j] + j], table("noise", self.noise)[j], 1.0
             for i in loop(j):
                 moved[i, j] = own[first[j] + i]
-        transition(moved)
+        weights[n:half], weights[half + n :] = 0.0, 0.0
+        transition(moved, vectors[:n])
         r.note("No variance grows beyond a bound, however long an unstable plant goes unseen.")
         for i in loop(n):
             variance = r.variable("variance", 0.0)
             for j in loop(n):
-                variance += d[j] * moved[i, j] * moved[i, j]
+                vectors[j, i] = moved[i, j]
+                variance += weights[j] * moved[i, j] * moved[i, j]
             with r.when(~(variance <= REACH**2)):
                 shrink = r.let("shrink", REACH / variance.sqrt())
                 for j in loop(n):
-                    moved[i, j] = where(variance < _HUGE, shrink * moved[i, j], 0.0)
-        weighted, noisy = r.local("weighted", n), r.local("noisy", n)
-        for j in loop(n - 1, -1, -1):
-            length = r.variable("length", 0.0)
-            for k in loop(n):
-                weighted[k] = d[k] * moved[j, k]
-                length += weighted[k] * moved[j, k]
-            for k in loop(j, n):
-                noisy[k] = noise[k] * added[j, k]
-                length += noisy[k] * added[j, k]
-            own[first[j] + j] = length
-            for i in loop(j):
-                share = r.variable("share", 0.0)
-                for k in loop(n):
-                    share += weighted[k] * moved[i, k]
-                for k in loop(j + 1, n):
-                    share += noisy[k] * added[i, k]
-                own[first[j] + i] = share.set(share / length)
-                for k in loop(n):
-                    moved[i, k] -= share * moved[j, k]
-                for k in loop(j, n):
-                    added[i, k] -= share * added[j, k]
+                    vectors[j, i] = where(variance < _HUGE, shrink * moved[i, j], 0.0)
+        vectors[n:] = 0.0
+        for j in loop(n):
+            vectors[half + j, j] = 1.0
+        _orthogonalise(r, own, vectors.reshape(2, groups, width, n), weights.reshape(2, groups, width))
 
     def to_json(self) -> dict[str, Any]:
         return {name: values.tolist() for name, values in vars(self).items() if name != "states"}
@@ -146,6 +143,48 @@ class Covariance:
     def from_json(cls, content: Mapping[str, Any], states: int, entries: int) -> Covariance:
         sizes = {"noise": entries} | dict.fromkeys(("initial", "settled"), entries * (entries + 1) // 2)
         return cls(states, *(np.asarray_chkfinite(content[name], float).reshape(size) for name, size in sizes.items()))
+
+
+def _orthogonalise(r: Routine, own: View, vectors: View, weights: View) -> None:
+    """Write the factors to `own`. From the last vector to the first, each is taken out of all those before it.
+
+    `vectors` (2, groups, width, n) has the entries of each in two halves. The entries of a group stay in registers
+    while a loop runs over the vectors. In the second half, a vector is zero before its own place.
+    """
+    _, groups, width, n = vectors.shape
+    first, loop, both = _columns(n), loop_for(r, n), r.local("shares", (2, n))
+    shares, products = both.row(0), both.row(1)
+
+    def sweep(j: Term | int, *, after_another: bool) -> None:
+        """Take vector `j + 1` out of those before it, and in the same pass find the shares of vector `j` in them."""
+        for i in loop(j + 1):
+            products[i] = 0.0
+        for half, start in enumerate((0, j // width)):
+            for g in loop(start, groups):
+                group, last = vectors.row(half).row(g), list[Term]()
+                if after_another:
+                    last = [r.let("last", entry) for entry in group.column(j + 1)]
+
+                def less(i: Term | int, group: View = group, last: list[Term] = last) -> list[Term]:
+                    if not last:
+                        return list(group.column(i))
+                    share = r.let("share", shares[i])
+                    return [r.let("entry", a - share * b) for a, b in zip(group.column(i), last, strict=True)]
+
+                weighted = [r.let("weighted", weights[half, g, k] * entry) for k, entry in enumerate(less(j))]
+                for i in loop(j + 1):
+                    entries = less(i)
+                    if after_another and (isinstance(j, Term) or j):  # Nothing reads what the last pass leaves.
+                        group[:, i] = entries
+                    products[i] += total([a * b for a, b in zip(weighted, entries, strict=True)])
+        own[first[j] + j] = length = r.let("length", products[j])
+        for i in loop(j):
+            shares[i] = products[i] / length
+            own[first[j] + i] = shares[i]
+
+    sweep(n - 1, after_another=False)
+    for j in loop(n - 2, -1, -1):
+        sweep(j, after_another=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +205,11 @@ class Schedule:
     doubts: Array
     patient: float
 
+    @staticmethod
+    def shortened(gains: Array) -> Array:
+        """The `gains` (..., n), as they ship: each in two bytes."""
+        return np.asarray(np.divide(*_as_fractions(gains)))
+
     @property
     def initial(self) -> Array:
         return np.zeros(1)
@@ -175,32 +219,41 @@ class Schedule:
         return np.array([max(self.ages[-1], self.patient)])
 
     def _present(self, r: Routine, own: View, each: Callable[[Term], None]) -> None:
-        """Do something for the row that holds now."""
-        ages = table("ages", [*self.ages, _HUGE])
-        for j in r.loop(len(self.ages)):
-            with r.when((own[0] >= ages[j]) & (own[0] < ages[j + 1])):
+        """Do something for the row that holds now. Mostly that is the last, so the search begins there."""
+        for j in r.loop(len(self.ages) - 1, -1, -1):
+            reached = r.let("reached", (own[0] >= _tables(self)[0][j]) | (j == 0))
+            with r.when(reached):
                 each(j)
+            r.leave_if(reached)
 
     def weigh(self, r: Routine, own: View, work: View, k: Term, sensors: Evaluator, slopes: View, noise: Term) -> Term:
-        variance, doubts = r.variable("variance", noise), table("doubts", self.doubts)
-        self._present(r, own, lambda j: r.assign(variance, noise + doubts[j, k]))
+        variance = r.variable("variance", noise)
+        self._present(r, own, lambda j: r.assign(variance, noise + _tables(self)[1][j, k]))
         return variance
 
     def widen(self, r: Routine, own: View, k: Term, expected: Term, seen: Term) -> None:
         """Go back to the last age at which an innovation of this size was to be expected."""
-        ages, doubts = table("ages", self.ages), table("doubts", self.doubts)
+        ages, doubts = _tables(self)
         with r.when(own[0] >= self.patient):
             age = r.variable("age", 0.0)
             for j in r.loop(len(self.ages)):
                 age.set(where(doubts[j, k] >= seen, ages[j], age))
             own[0] = apply("fmin", own[0], age)
 
-    def absorb(self, r: Routine, own: View, work: View, k: Term, noise: Term) -> float:
-        gains = table("gains", self.gains, "By row, reading, and entry of the estimate.")
-        self._present(r, own, lambda j: r.fill(work, gains.row(j).row(k)))
-        return 1.0
+    def absorb(self, r: Routine, own: View, work: View, k: Term, noise: Term) -> Term | float:
+        """Leaves the gain in `work`, to be divided by the result."""
+        whole, divisors = _as_fractions(self.gains)
+        gains, divisor = table("gains", whole, "By row, reading, and entry of the estimate."), r.variable("by", 1.0)
 
-    def advance(self, r: Routine, own: View, transition: Callable[[View], None]) -> None:
+        def fetch(j: Term) -> None:
+            divisor.set(table("divisors", divisors[..., 0])[j, k])
+            for i in r.loop(len(work)):
+                work[i] = gains[j, k, i].as_real()
+
+        self._present(r, own, fetch)
+        return divisor
+
+    def advance(self, r: Routine, own: View, transition: Transition) -> None:
         own[0] = apply("fmin", own[0] + 1.0, float(self.settled[0]))
 
     def to_json(self) -> dict[str, Any]:
@@ -214,3 +267,15 @@ class Schedule:
         if not rows or ages[0] or np.any(np.diff(ages) <= 0):
             raise ValueError("the observer's gains leave out some ages")
         return cls(ages, tables[0], tables[1], float(np.asarray_chkfinite(content["patient"], float)))
+
+
+@functools.lru_cache(maxsize=1)
+def _tables(schedule: Schedule) -> tuple[View, View]:
+    """Its ages and doubts. While a routine is written they are the same tables, so they stand in the C once."""
+    return table("ages", schedule.ages), table("doubts", schedule.doubts)
+
+
+def _as_fractions(gains: Array) -> tuple[NDArray[np.int_], Array]:
+    """The nearest fractions: short whole numbers (..., n) over a power of two (..., 1). Fractions stay as they are."""
+    divisors = 2.0 ** (_SHORT_BITS - np.frexp(np.abs(gains).max(axis=-1, keepdims=True, initial=_TINY))[1])
+    return np.rint(gains * divisors).astype(int).clip(1 - 2**_SHORT_BITS, 2**_SHORT_BITS - 1), divisors

@@ -55,7 +55,9 @@ class Routines:
         before = r.local("before", len(observer.box))
         before[:] = belief.estimate
         r.call(self.predict, belief.estimate, p, u)
-        observer.gain.advance(r, belief.gain, lambda m: self.stepper.transition(r, m, before, belief.estimate, p, u))
+        observer.gain.advance(
+            r, belief.gain, functools.partial(self.stepper.transition, r, before, belief.estimate, p, u)
+        )
         return r
 
     @functools.cached_property
