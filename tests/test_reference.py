@@ -81,6 +81,8 @@ def faults(name, thing):
     if not (thing.__doc__ or "").strip():
         yield "has no docstring"
     found = sections(thing)
+    if ">>>" in (thing.__doc__ or "") and "examples" not in found:
+        yield 'must head its example "Examples:", or the site shows it as prose'
     if name in CALLS or (name in ENTRIES and ENTRIES[name].get("merge_init_into_class", True)):
         taken = [argument for argument in inspect.signature(thing).parameters if argument != "self"]
         described = [entry.name.lstrip("*") for entry in found.get("parameters", [])]

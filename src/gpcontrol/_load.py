@@ -26,7 +26,7 @@ def load(path: storage.PathLike) -> Controller | UncertainPlant | Proof:
     Raises:
         Error: The file is missing, is damaged or edited, or comes from a later version of gpcontrol.
 
-    Example:
+    Examples:
         >>> controller.save("tank.gpc")
         >>> gpc.load("tank.gpc").certificate.certified
         True

@@ -189,7 +189,7 @@ def verify(
     Raises:
         Error: `teacher` is not the problem that the controller was made for.
 
-    Example:
+    Examples:
         >>> gpc.verify(controller, mpc, seed=1, workers=1).certified
         True
     """

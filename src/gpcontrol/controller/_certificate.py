@@ -78,7 +78,7 @@ class Certificate(Findings):
         training_solves: Those that were neither trials nor measurements. It is None in a file of format 1.
         attempt: Which attempt of the distillation this controller is, counted from 1.
 
-    Example:
+    Examples:
         >>> certificate = controller.certificate
         >>> certificate.certified
         True

@@ -91,7 +91,7 @@ class Controller:
         Raises:
             Error: The argument has the wrong shape, or is not finite.
 
-        Example:
+        Examples:
             >>> controller({"level": 1.0}).round(2)
             array([0.5])
         """
@@ -147,7 +147,7 @@ class Controller:
         Returns:
             Whether the simulated run from `x` keeps every limit and arrives. It is an array `(n,)` for a batch.
 
-        Example:
+        Examples:
             >>> controller.check([2.0]), controller.check([3.5])
             (True, False)
         """
@@ -185,7 +185,7 @@ class Controller:
         Returns:
             The run. Call it once in each period with the readings, as `run(y)` or `run(y, p)`.
 
-        Example:
+        Examples:
             >>> run, x = controller.start(), [2.5]
             >>> for _ in range(40):
             ...     x = plant.step(x, run(x))
@@ -245,7 +245,7 @@ class Controller:
         Raises:
             Error: A file would be replaced that is yours, was edited, or is certified while this controller is not.
 
-        Example:
+        Examples:
             >>> {"pump.c", "pump.h"} < {path.name for path in controller.export_c("firmware", name="pump")}
             True
         """
@@ -264,7 +264,7 @@ class Controller:
         Raises:
             Error: A file would be replaced that is yours, was edited, or is certified while this controller is not.
 
-        Example:
+        Examples:
             >>> paths = controller.export_library("lib/pump", name="pump")
             >>> [path.name for path in paths if path.suffix == ".ino"]
             ['MainLoop.ino', 'SelfTest.ino']

@@ -126,7 +126,7 @@ def distill(
         Error: An option is unfit, or the first runs show that no controller could pass.
         Interrupted: Ctrl-C stopped the work.
 
-    Example:
+    Examples:
         >>> controller = gpc.distill(mpc, risk=0.05, workers=1)
         >>> controller.certificate.certified
         True

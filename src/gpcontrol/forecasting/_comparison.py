@@ -138,7 +138,7 @@ def compare_learning(
     Returns:
         The two forecasts, and the cost of each run in each.
 
-    Example:
+    Examples:
         >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
         >>> learner = gpc.LearningLQR(leaky, Q=1, R=1, target={"level": 1})
         >>> gpc.compare_learning(leaky, learner, x0=[1.0], steps=30, rollouts=100, workers=1).costs.shape

@@ -99,7 +99,7 @@ def forecast(
     Raises:
         Error: An option is unfit, or the controller raised or gave no finite input in some rollout.
 
-    Example:
+    Examples:
         >>> result = gpc.forecast(model, controller, x0=[0.5], steps=30, rollouts=200, workers=1)
         >>> result.upper.shape, result.violation.count
         ((31, 1), 0)

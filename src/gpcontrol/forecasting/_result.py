@@ -180,7 +180,7 @@ class Forecast:
         Returns:
             The tube.
 
-        Example:
+        Examples:
             >>> result = gpc.forecast(model, controller, x0=[0.5], steps=30, rollouts=200, workers=1)
             >>> result.tube(of=lambda x, u: u[0]).upper.shape
             (30, 1)

@@ -62,7 +62,7 @@ class Kernel(ABC):
 
     Multiplying a kernel by a number scales its variance.
 
-    Example:
+    Examples:
         >>> kernel = gpc.kernels.Linear(on=[1]) + 0.01 * gpc.kernels.SquaredExponential(lengthscale=[2, 0.5])
         >>> kernel.diagonal(np.array([[0.0, 2.0]]))
         array([4.01])
@@ -235,7 +235,7 @@ class SquaredExponential(Primitive):
         on: The indices of the arguments that the kernel reads, by default all. A model's arguments are the states and
             then the inputs.
 
-    Example:
+    Examples:
         >>> kernel = gpc.kernels.SquaredExponential(lengthscale=2, std=3)
         >>> kernel(np.array([[0.0]]), np.array([[0.0], [2.0]])).round(2)
         array([[9.  , 5.46]])

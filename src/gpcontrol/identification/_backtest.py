@@ -80,7 +80,7 @@ def backtest(
     Returns:
         The verdict, with the figures and the replays behind it.
 
-    Example:
+    Examples:
         >>> fitted = model.fit(logs[0], residual=False, workers=1)
         >>> result = gpc.backtest(fitted, logs[1:], workers=1)
         >>> result.runs, result.rmse["level"] < 0.05

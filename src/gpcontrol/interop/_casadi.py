@@ -20,7 +20,7 @@ def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Functio
     Returns:
         An SX function from the argument `x`, of `n_args` entries, to the input `u`.
 
-    Example:
+    Examples:
         >>> law = gpc.interop.to_casadi(controller)
         >>> round(float(law(1.0)), 2)
         0.5

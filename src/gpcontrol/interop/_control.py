@@ -63,7 +63,7 @@ def from_control(
     Returns:
         The plant. Later changes to the system do not reach it.
 
-    Example:
+    Examples:
         >>> import control
         >>> system = control.ss(-1, 1, 1, 0)
         >>> lag = gpc.interop.from_control(system, dt=1, states={"y": (-1, 1)}, inputs={"u": (-1, 1)})
@@ -238,7 +238,7 @@ def to_control(controller: Controller, *, name: str = "controller") -> Any:
         them, or an observer's memory. That memory is measured from its first value, so a simulation from zero,
         python-control's default, starts as the firmware does.
 
-    Example:
+    Examples:
         >>> system = gpc.interop.to_control(controller)
         >>> system.input_labels, system.output_labels
         (['level'], ['inflow'])

@@ -68,7 +68,7 @@ def from_opti(
     Raises:
         Error: The problem has a feature that cannot be carried over, such as integer variables or cones.
 
-    Example:
+    Examples:
         >>> import casadi
         >>> opti = casadi.Opti()
         >>> now, u = opti.parameter(), opti.variable()

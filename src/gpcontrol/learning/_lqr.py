@@ -49,7 +49,7 @@ class LQR:
         signature: The layout of the argument: the states, then any parameters, then the previous inputs if their rates
             are limited.
 
-    Example:
+    Examples:
         >>> lqr = gpc.LQR(plant, Q=1, R=1, target={"level": 1})
         >>> lqr([1.0]).round(3), lqr.gain.round(2)
         (array([0.5]), array([[0.69]]))
@@ -100,7 +100,7 @@ class LearningLQR:
     Attributes:
         signature: The layout of the argument, as for `LQR`.
 
-    Example:
+    Examples:
         >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
         >>> run, x = gpc.LearningLQR(leaky, Q=1, R=1, target={"level": 1}).start(), np.array([1.0])
         >>> for _ in range(50):

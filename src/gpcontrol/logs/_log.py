@@ -108,7 +108,7 @@ class Log:
         Returns:
             A copy of the log, with a gap wherever rows were left out.
 
-        Example:
+        Examples:
             >>> log.only([*range(10), *range(30, 40)])
             Log('test', 18 steps of 0.5, gaps: 4.5 to 15)
         """

@@ -62,7 +62,7 @@ def read_log(
         Error: The table lacks a signal, or can be read in more than one way. Where a cell is the cause, the message
             gives its line and column.
 
-    Example:
+    Examples:
         >>> table = {"Time": [0, 0.5, 1.0], "Height": [1.0, 1.1, 1.2], "Inflow": [0.9, 0.9, 0.5]}
         >>> gpc.read_log(table, plant, columns={"level": "Height"}, name="filling")
         Log('filling', 2 steps of 0.5, gaps: none)

@@ -67,7 +67,7 @@ class MissionGenerator:
         Returns:
             A generator that also draws those starts.
 
-        Example:
+        Examples:
             >>> paths = gpc.missions.smooth(tracking, "target", steps=100, speed=0.05)
             >>> list(paths.starting_near({"level": "target"}, within=0.1)(np.random.default_rng(0), 3))
             ['target', 'level']

@@ -31,7 +31,7 @@ def steps(plant: Plant, names: Names, *, steps: int, hold: int | tuple[int, int]
     Returns:
         A function for `missions=`.
 
-    Example:
+    Examples:
         >>> jumps = gpc.missions.steps(tracking, "target", steps=6, hold=3)
         >>> jumps(np.random.default_rng(0), 1)["target"].round(2)
         array([[1.46, 1.46, 1.46, 0.9 , 0.9 , 0.9 ]])
@@ -77,7 +77,7 @@ def smooth(
     Returns:
         A function for `missions=`.
 
-    Example:
+    Examples:
         >>> paths = gpc.missions.smooth(tracking, "target", steps=100, speed=0.05)
         >>> paths(np.random.default_rng(0), 3)["target"].shape
         (3, 100)
@@ -117,7 +117,7 @@ def recorded(plant: Plant, table: Any, *, steps: int, every: int = 1) -> Mission
     Returns:
         A function for `missions=`.
 
-    Example:
+    Examples:
         >>> days = gpc.missions.recorded(tracking, {"target": [1.0, 1.1, 1.2, 1.5, 1.6, 1.7]}, steps=3, every=3)
         >>> days(np.random.default_rng(0), 1)
         {'target': array([[1.5, 1.6, 1.7]])}

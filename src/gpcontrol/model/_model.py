@@ -100,7 +100,7 @@ class UncertainPlant:
         start_factor: A matrix `(n_states, k)`, or None. Besides `start_std`, the starting state is off by this times
             standard normal variables.
 
-    Example:
+    Examples:
         >>> leaky = gpc.UncertainPlant(plant, noise_std=0.005, measurement_std={"level": 0.01},
         ...                            loads={"level": (-0.02, 0)})
         >>> leaky.plant.parameters.limits, leaky.trust
@@ -329,7 +329,7 @@ class UncertainPlant:
         Returns:
             A new, fitted model. Its `trust` and `verdict` say how the backtest went.
 
-        Example:
+        Examples:
             >>> unsure = gpc.Plant.from_ode(lambda x, u, p: [(u[0] - p[0] * np.sqrt(x[0])) / 2], dt=0.5,
             ...                             parameters={"hole": (0.1, 1)}, **limits)
             >>> run = gpc.read_log({"level": log.states[:, 0], "inflow": inflow}, unsure, period=0.5)

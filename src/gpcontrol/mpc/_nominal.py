@@ -72,7 +72,7 @@ class MPC(Predictive):
             has ready ones. By default the parameters stand still.
         watch: Figures that the certificate is to bound, as `{name: f}`, where `f(x, u, p)` returns one number.
 
-    Example:
+    Examples:
         >>> mpc = gpc.MPC(plant, horizon=10, Q={"level": 1}, R=0.1, equilibrium={"level": 1.5})
         >>> mpc.solve([1.5]).u.round(3)
         array([0.612])

@@ -125,7 +125,7 @@ class Predictive(AbstractTeacher):
         Returns:
             The plan, or the news that there is none.
 
-        Example:
+        Examples:
             >>> plan = mpc.solve({"level": 0.5})
             >>> plan.status, plan.inputs.shape
             ('solved', (10, 1))

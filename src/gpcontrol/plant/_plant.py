@@ -78,7 +78,7 @@ class Plant:
             step.
         lags: How many past values of each signal a fit has added, as the last states.
 
-    Example:
+    Examples:
         >>> cart = gpc.Plant(lambda x, u: [x[0] + 0.1 * x[1], x[1] + 0.1 * u[0]], dt=0.1,
         ...                  states={"position": (-1, 1), "speed": (-2, 2)}, inputs={"force": (-5, 5)})
         >>> cart.step([0, 1], [2])
@@ -175,7 +175,7 @@ class Plant:
         Raises:
             Error: A step is off by more than 5% of a state's half-range.
 
-        Example:
+        Examples:
             >>> lag = gpc.Plant.from_ode(lambda x, u: u - x, dt=1, states={"y": (-1, 1)}, inputs={"u": (-1, 1)})
             >>> lag.step([0], [1]).round(3)
             array([0.632])
@@ -294,7 +294,7 @@ class Plant:
         Returns:
             The next state, `(..., n_states)`.
 
-        Example:
+        Examples:
             >>> plant.step({"level": 1.0}, {"inflow": 1.5}).round(2)
             array([1.24])
         """
@@ -353,7 +353,7 @@ class Plant:
         Returns:
             The discrete-time matrices `A`, `(..., n_states, n_states)`, and `B`, `(..., n_states, n_inputs)`.
 
-        Example:
+        Examples:
             >>> A, B = plant.linearise([1.0], [0.5])
             >>> A.round(3), B.round(3)
             (array([[0.939]]), array([[0.242]]))
@@ -403,7 +403,7 @@ class Plant:
         Raises:
             Error: No such equilibrium was found.
 
-        Example:
+        Examples:
             >>> x, u = plant.equilibrium({"level": 1.44})
             >>> u.round(3)
             array([0.6])
@@ -429,7 +429,7 @@ class Plant:
         Returns:
             A copy of the plant that has only the other parameters.
 
-        Example:
+        Examples:
             >>> tracking.fix({"target": 1.0}).parameters.names
             ()
         """

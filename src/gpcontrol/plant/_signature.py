@@ -63,7 +63,7 @@ class Signature:
         preview: The names of the parameters that are known ahead, in the order of `parameters`.
         ahead: How many later values each of those has.
 
-    Example:
+    Examples:
         >>> previewing = gpc.MPC(tracking, horizon=2, Q=1, R=1, move_penalty=1, preview=["target"],
         ...                      equilibrium=lambda p: {"level": p[0]})
         >>> previewing.signature.arguments.names

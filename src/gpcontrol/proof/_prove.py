@@ -57,7 +57,7 @@ def prove(
     Raises:
         Error: The loop is of a kind that a proof cannot cover, such as one with an observer or a preview.
 
-    Example:
+    Examples:
         >>> proof = gpc.prove(controller, mpc, noise={"level": 0.002})
         >>> proof.contains([2.0])
         True

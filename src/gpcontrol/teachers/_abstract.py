@@ -155,7 +155,7 @@ class AbstractTeacher(ABC):
         Returns:
             The outcome, the first input and the plan for each row.
 
-        Example:
+        Examples:
             >>> mpc.label(np.array([[1.0], [5.0]])).inputs.round(2)
             array([[0.5],
                    [nan]])

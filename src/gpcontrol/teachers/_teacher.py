@@ -61,7 +61,7 @@ class Teacher(AbstractTeacher):
             stored answers may be reused. Change it whenever the function, or anything that it reads, changes. Without a
             key, each distillation starts afresh.
 
-    Example:
+    Examples:
         >>> teacher = gpc.Teacher(lambda x: 0.5 + 0.4 * np.tanh(1 - x[0]), plant, tolerance=0.01)
         >>> teacher.goal
         'within 0.07 in level of the steady state (level = 1)'

@@ -57,7 +57,7 @@ class SafeLearningMPC:
         backup_gain: The gain of the backup LQR, `(n_inputs, n_states)`.
         backup_cost: The Riccati solution `P` of the backup LQR, `(n_states, n_states)`.
 
-    Example:
+    Examples:
         >>> leaky = gpc.UncertainPlant(plant, kernel=gpc.kernels.SquaredExponential(std=0.03), noise_std=0.002)
         >>> run = gpc.SafeLearningMPC(leaky, Q=1, R=1, target={"level": 1}, horizon=3, points=3).start()
         >>> run([1.0]).round(2), run.mode

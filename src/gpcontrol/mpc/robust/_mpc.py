@@ -64,7 +64,7 @@ class RobustMPC(Predictive):
         conditions: Each `Condition` that the guarantee rests on. Only your own ingredients, or your cost, can make one
             fail.
 
-    Example:
+    Examples:
         >>> robust = gpc.RobustMPC(plant, horizon=5, Q=1, R=1, equilibrium={"level": 1}, tolerance=0.02)
         >>> all(condition.holds for condition in robust.conditions)
         True
