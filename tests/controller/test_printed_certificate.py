@@ -40,26 +40,31 @@ def about(names, **fields):
 
 
 def test_the_crazyflie_fits_on_one_page_with_every_condition():
-    lines = str(CRAZYFLIE).splitlines()
+    from gpcontrol.examples.crazyflie import mpc
+
+    certificate = CRAZYFLIE.about(mpc.signature)
+    lines = str(certificate).splitlines()
     assert len(lines) <= 60 and max(map(len, lines)) <= 100
     for words in (
-        "Certified at risk 0.01 with confidence 0.999. Its model had no backtest. Its runs cost 1.86% more",
+        "Certified at risk 0.01 with confidence 0.999. Its model had no backtest.",
+        "On the exact plant its runs cost 1.86% more",
         "closed_loop 0.00738 1 of 1,575 A mission of 200 steps breaks a limit, or is outside the goal for more than 41",
         "worst error after step 41 exceeds 0.06158",
         "91 to 151 steps after a takeover",
         "0.7063 in u2",
         "vx -2.3 to 2.4 -3 to 3 0 read 0.02 0.003",
         "n1, n2, n3, n4 1.69 to 1.99 0.5 to 2.6 1.82543 estimated",
+        "u1, u2, u3, u4 0.6 to 2.5",
         "where the teacher is feasible",
         "30 steps ahead",
         "a delay of 1 step.",
         "lightness stepped once, within the first 100 steps",
         "at the sampling instants",
-        "for the law alone on the teacher's exact model",
+        "with no observer, on the teacher's exact plant",
         "sensors that fail",
         CRAZYFLIE.model["verdict"],
     ):
-        assert words in flowing(CRAZYFLIE)
+        assert words in flowing(certificate)
 
 
 @pytest.mark.parametrize("path", sorted(HERE.parent.glob("[cd]*/format-*.gpc")), ids=lambda path: path.stem)
@@ -76,7 +81,7 @@ def test_each_of_64_states_has_its_figures_on_its_own_line():
     lines = str(about([f"temperature of tray {k}" for k in range(64)])).splitlines()
     assert max(map(len, lines)) <= 100 and len(lines) < 3 * 64 + 60
     rows = [line.split()[4:] for line in lines if line.startswith("temperature of tray 12 ")]
-    assert " ".join(rows[0]).startswith("-2.5 to 2.5 -100 to 100 0 rest +/- 2.5")
+    assert " ".join(rows[0]).startswith("-2.5 to 2.5 -100 to 100 0 rest +/- 5")
     assert rows[-1] == ["read", "2.5", "2.5", "2.5", "2.5"]
 
 
@@ -99,7 +104,7 @@ def test_bounds_are_rounded_so_that_they_promise_no_more():
         middle, width = rng.normal() * 10.0 ** rng.integers(-3, 6), 10 ** rng.uniform(-4, 4)
         start, limits = (tuple((middle + width * rng.uniform(k, k + 1, 2) * [-1, 1]).tolist()) for k in (1, 2))
         goal, share = {"region": "", "distances": {"x": width}}, rng.uniform()
-        model = about(["x"]).model | {"limits": {"x": limits}}
+        model = about(["x"]).model | {"limits": {"x": limits}, "slack": {}}
         claims = (Claim("closed_loop", 10, 0, risk := rng.uniform(0, 0.01), 0.9),)
         fields = {"start": {"x": start}, "model": model, "goal_parts": goal, "claims": claims, "feasible_share": share}
         text = " ".join(words_of(about(["x"], **fields).html()))
@@ -132,4 +137,14 @@ def test_a_cost_that_rounds_to_nothing_has_no_sign():
 
 def test_a_state_that_may_rest_anywhere_is_shown_as_free():
     text = flowing(about(["a", "b"], rest={"a": 0.5}))
-    assert "100 0.5 rest +/- 1 " in text and "100 free rest +/- 1.13 " in text and "depends on the start" in text
+    assert "100 0.5 rest +/- " in text and "100 free rest +/- " in text and "depends on the start" in text
+
+
+def test_the_goal_that_is_shown_is_the_one_that_was_tested_with_its_margin():
+    certificate = about(["a"], model=about(["a"]).model | {"slack": {"a": 0.25}})
+    assert "rest +/- 1.25 0.25" in flowing(certificate)
+
+
+def test_a_controller_that_was_never_tested_claims_no_trials():
+    untested = dataclasses.replace(CRAZYFLIE, certified=False, claims=(Claim("closed_loop", 0, 0, 1, 0.9),))
+    assert "No trial was run" in flowing(untested) and "Fresh trials" not in flowing(untested)

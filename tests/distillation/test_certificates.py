@@ -217,7 +217,7 @@ def test_the_resting_point_and_the_feasible_share_are_in_the_certificate_and_the
     header = flowing(files["controller.h"].replace("\n *", " "))
     share = float(re.search(r"about ([\d.]+)% of the box", header)[1])
     assert 0 <= 100 * written["feasible_share"] - share + 1e-9 < 0.1
-    assert re.search(r"Signal Start Limits Rest Goal x anywhere -1 to 1 0\.1 rest \+/- 0\.05 ", header)
+    assert re.search(r"Signal Start Limits At rest Goal x anywhere -1 to 1 0\.1 rest \+/- 0\.05 ", header)
 
 
 def test_a_file_without_the_feasible_share_claims_none():

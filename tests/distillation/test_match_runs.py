@@ -45,7 +45,7 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     controller = gpc.distill(mpc, **QUICK | {"max_solves": 3000})
     certificate = controller.certificate
     assert (certificate.certified, certificate.match, certificate.measured) == (True, "runs", True)
-    assert "own closed-loop runs" in certificate.verdict
+    assert "not to copy inputs" in certificate.verdict
     assert abs(certificate.cost["excess"]) < 0.01
     assert 0 < certificate.cost["standard_error"] < 0.005
     starts = mpc.draw(np.random.default_rng(1), 300)
@@ -56,7 +56,7 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
 
     files = distillation_files(controller)
     assert json.loads(files["certificate.json"])["match"] == "runs"
-    assert "own closed-loop runs" in flowing(files["controller.h"].replace("\n *", " "))
+    assert "not to copy inputs" in flowing(files["controller.h"].replace("\n *", " "))
     assert "Margins" in files["report.html"]
 
 

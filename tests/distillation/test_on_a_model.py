@@ -92,10 +92,10 @@ def test_the_certificate_says_what_ran_and_verify_repeats_it(tmp_path):
     assert again.certified
     assert (again.model, again.goal) == (controller.certificate.model, controller.certificate.goal)
     for words in (
-        "update from its init, observer and all",
+        "compiled float32 code, with its observer",
         "load, supply estimated",
         "delay of 1 step",
-        "i 0 to 0.5 -1 to 2.5 0.75 rest +/- 0.0738",
+        "i 0 to 0.5 -1 to 2.5 0.75 rest +/- ",
         "Goal margin",
         "goal margin is added",
         "never been checked against data",

@@ -72,7 +72,7 @@ class Certificate(Findings):
             many `"runs"`, and the `"step_error"` of the model in half-ranges.
         failed_at: Where the failed trials started, in words, by claim.
         failed_solves: The trials on which the teacher gave no verdict. They are among the failures.
-        points: The size of the law: kernel points under `"inputs"`, and ridge functions under `"runs"`.
+        points: The size of the law: kernel points under `"inputs"`, and units of the network under `"runs"`.
         precision: That of the code which was tested, `"float32"` or `"float64"`.
         solves: All the solves that the teacher was asked for.
         training_solves: Those that were neither trials nor measurements. It is None in a file of format 1.

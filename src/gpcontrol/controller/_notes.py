@@ -52,11 +52,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _code(c: Findings) -> Sentences:
-    law = counted(c.points, "ridge function" if c.match == "runs" else "point")
+    law = counted(c.points, "network unit" if c.match == "runs" else "kernel point")
     training = "" if c.training_solves is None else f" ({c.training_solves:,} for training)"
-    code = "update from its init, observer and all" if c.model else "code"
+    code = f"the compiled {c.precision} code{', with its observer' * bool(c.model)}"
     return [
-        f"Fresh trials ran the compiled {c.precision} {code}.",
+        f"Fresh trials ran {code}." if any(claim.trials for claim in c.claims) else "No trial was run.",
         f'Its law has {law} (match="{c.match}") and took {counted(c.solves, "solve")}{training}.',
     ]
 
@@ -90,25 +90,26 @@ def _missions(c: Findings) -> Sentences:
 
 
 def _limits(c: Findings) -> Sentences:
-    plant = "the model's plant" if c.model else "the plant"
-    return [f"Those of {plant} and its constraints, judged at the sampling instants."]
+    period = f" (dt = {c.signature.dt:g})" if c.signature else ""
+    return [f"The {'model' if c.model else 'plant'}'s, with its constraints, judged at the sampling instants{period}."]
 
 
 def _goal(c: Findings) -> Sentences:
     """Without `goal_parts`, the goal's own words hold its distances."""
-    places, free = [c.goal], False
+    places, distances = [c.goal], {}
     if c.goal_parts:
         distances = c.goal_parts["distances"]
-        places = [c.goal_parts["region"], "within the table's distance of the rest" if distances else ""]
-        free = any(name not in (c.rest or {}) for name in distances)
+        places = [c.goal_parts["region"], "within the table's distance of the rest point" if distances else ""]
+    free, widened = any(name not in (c.rest or {}) for name in distances), c.model and c.model["slack"]
     where = ", and ".join(filter(None, places))
     return [
         f"{where[:1].upper()}{where[1:]}." if where else "None: only the limits count.",
-        "A free rest depends on the start." if free else "",
-        "The rest may follow the parameters." if c.rest and c.has_parameters else "",
-        "Such a loop never quite settles, so a goal margin is added: as far as the teacher's linearised loop strays."
-        if c.model and c.model["slack"]
+        "Where a free state rests depends on the start." if free else "",
+        "Parameters may move the rest point." if c.rest and c.has_parameters else "",
+        "The loop never quite settles, so a goal margin is added: as far as the teacher's linearised loop strays."
+        if widened
         else "",
+        "The table's distances include it." if widened and distances else "",
     ]
 
 
@@ -147,7 +148,7 @@ def _takeover(c: Findings) -> Sentences:
         return []
     if c.takeovers is None:
         return ["A start drawn among those that the check accepts, whether or not the teacher is feasible there."]
-    held = "Then parameters stood still, or followed any preview." if c.parameters_change else ""
+    held = f"Then {_held(c)}." if c.parameters_change else ""
     if not c.takeovers["wait"]:
         return [
             "A state that the check accepts, drawn from the teacher's starts to anywhere within the limits, feasible "
@@ -162,6 +163,13 @@ def _takeover(c: Findings) -> Sentences:
     ]
 
 
+def _held(c: Findings) -> str:
+    """What happens to parameters in a test without missions and steps of load."""
+    if c.missions and c.missions["preview"]:
+        return "parameters stood still, or followed their preview"
+    return "parameters and loads stood still" if c.model else "parameters stood still"
+
+
 def _no_check(c: Findings) -> Sentences:
     return ["The controller has no check.", c.unchecked] if c.unchecked else []
 
@@ -172,11 +180,7 @@ def _pilots(c: Findings) -> Sentences:
     wait, changes = c.guard["wait"], c.guard["changes"]
     starts = "at the teacher's starts" if changes else "from the teacher's starts to anywhere within the limits"
     first = f", at one of its first {wait + 1:,} steps and with a status below 2" if wait else ""
-    held = (
-        "Parameters followed their first preview if they had one, and otherwise stood still."
-        if c.has_parameters or c.model
-        else ""
-    )
+    held = f"Then {_held(c)}." if c.has_parameters or c.parameters_change else ""
     return [
         "In equal shares, hostile pilots proposed bang-bang inputs, pushed at one limit, aimed the law beyond a limit, "
         "searched for the worst input that is passed, and proposed erratic inputs.",
@@ -188,9 +192,9 @@ def _pilots(c: Findings) -> Sentences:
 def _failed_solves(c: Findings) -> Sentences:
     if not c.failed_solves:
         return []
-    but = " but accepted, which needs no solves" if c.check_risk else ""
-    but = " but accepted and guarded, which need no solves" if c.guard else but
-    return [f"The teacher failed on {counted(c.failed_solves, 'trial')}. Each is a failure of every claim{but}."]
+    return [
+        f"The teacher failed on {counted(c.failed_solves, 'trial')}, counted against every claim that needs solves."
+    ]
 
 
 def _cost(c: Findings) -> Sentences:
@@ -201,7 +205,7 @@ def _cost(c: Findings) -> Sentences:
     shows = c.excess is not None and round(max(abs(c.excess), error or 0), 4)
     change = f" ({c.excess:+z.2%}{error_words})" if shows else ""
     runs = counted(int(c.cost["runs"]), "mission" if c.moving else "run")
-    alone = ", for the law alone on the teacher's exact model" if c.model else ""
+    alone = ", with no observer, on the teacher's exact plant" if c.model else ""
     return [
         f"{c.cost['controller']:.6g} against the teacher's {c.cost['teacher']:.6g}{change}, over {runs} of "
         f"{counted(int(c.cost['steps']), 'step')} that broke no limit{alone}.",

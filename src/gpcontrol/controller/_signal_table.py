@@ -46,7 +46,10 @@ def _table(title: str, names: list[str], columns: Mapping[str, Column]) -> Table
 
 def _task(c: Findings) -> dict[str, Column]:
     limits = c.model["limits"] if c.model else c.signature.states.limits if c.signature else {}
-    distances = c.goal_parts["distances"] if c.goal_parts else {}
+    limits = limits | (c.signature.inputs.limits if c.signature else {})
+    margin = c.model["slack"] if c.model else {}
+    stated = c.goal_parts["distances"] if c.goal_parts else {}
+    distances = {name: size + margin.get(name, 0) for name, size in stated.items()}
     rest = {name: point(value, *c.start[name]) for name, value in (c.rest or {}).items()}
     return {
         "Start": {
@@ -54,9 +57,9 @@ def _task(c: Findings) -> dict[str, Column]:
             for name, ends in c.start.items()
         },
         "Limits": {name: outer_range(*ends) for name, ends in limits.items()},
-        "Rest": dict.fromkeys(distances, "free") | rest,
+        "At rest": dict.fromkeys(distances, "free") | rest,
         "Goal": _column(distances, lambda size: f"rest +/- {distance(size)}"),
-        "Goal margin": _column(c.model["slack"] if c.model else {}, distance),
+        "Goal margin": _column(margin, distance),
         "Disturbance": _column(c.disturbance, lambda size: f"+/- {rounded_down(size, 4)}"),
     }
 

@@ -23,8 +23,8 @@ def summary(c: Findings) -> str:
 
 def verdict(c: Findings) -> list[str]:
     """Its paragraphs. Each sentence of a cause has its own, since some of them list a value for every signal."""
-    held = "its own closed-loop runs, not to the teacher's inputs" if c.match == "runs" else "the teacher's inputs"
-    rest = " ".join([*(f"Its model {words}." for words in _backtest(c)), _cost(c), f"It was held to {held}."])
+    aim = "on closed loops, not to copy inputs" if c.match == "runs" else "to copy the teacher's inputs"
+    rest = " ".join([*(f"Its model {words}." for words in _backtest(c)), _cost(c), f"It was trained {aim}."])
     if not c.certified:
         cause, *details = re.split(r"(?<=\.) (?=[A-Z])", c.reason)
         return [f"{_UNCERTIFIED}. {cause}", *details, rest]
@@ -50,13 +50,14 @@ def _backtest(c: Findings) -> list[str]:
 def _cost(c: Findings) -> str:
     if c.excess is None:
         return "Its cost could not be compared with the teacher's."
+    runs = "On the exact plant its runs" if c.model else "Its runs"
     if not round(c.excess, 4):
-        return "Its runs cost as much as the teacher's."
-    return f"Its runs cost {abs(c.excess):.2%} {'less' if c.excess < 0 else 'more'} than the teacher's."
+        return f"{runs} cost as much as the teacher's."
+    return f"{runs} cost {abs(c.excess):.2%} {'less' if c.excess < 0 else 'more'} than the teacher's."
 
 
 def _claims(c: Findings) -> Table:
-    """A controller that is held to its runs may be far from the teacher's inputs, so that claim then comes last."""
+    """A controller that was trained on its runs may be far from the teacher's inputs, so that claim then comes last."""
     claims = sorted(c.claims, key=lambda claim: c.match == "runs" and claim.name == "error")
     rows = [[claim.name, _risk(c, claim), _failures(claim), _event(c, claim.name)] for claim in claims]
     return Table(["Claim", "Risk at most", "Failures", "The bad event"], rows, title="Claims", prose=True)
@@ -118,6 +119,7 @@ def _carried_over(c: Findings) -> Bullets:
 
 def _not_promised(c: Findings) -> Bullets:
     items = [
+        *([] if c.certified else ["That this controller is fit for use, since it is not certified"]),
         f"Anything after {counted(c.steps, 'step')}, about one given start, or about starts drawn in another way",
         "Anything where the teacher is infeasible, "
         + ("unless the check accepts the start" if c.check_risk else "which the C code cannot detect"),
@@ -134,7 +136,7 @@ def _not_promised(c: Findings) -> Bullets:
     if c.unmet_conditions:
         items.append(f"Recursive feasibility or stability, as the design fails: {'; '.join(c.unmet_conditions)}")
     elif not _whole_run_holds(c):
-        items.append("An error within tolerance all along a run, which recursive feasibility and stability need")
+        items.append("Recursive feasibility or stability, as no claim bounds the input's error all along a run")
     elif c.unmet_conditions is None:
         items.append("Recursive feasibility or stability, as the teacher has no robust design")
     return Bullets("Not promised", items)

@@ -31,8 +31,8 @@ KIND, VERSION = "model", 3
 MAX_DATA = 4000
 _RANGE_DRAWS = 20_000
 UNCHECKED = (
-    "This model has never been checked against data. A forecast holds for plants drawn from the model, and says "
-    "nothing about a real plant that the model does not describe. Fit it to logged runs to have it backtested."
+    "This model has never been checked against data, and says nothing about a real plant that it does not describe. "
+    "Fit it to logged runs to have it backtested."
 )
 
 _NAMES = ("unknown", "varying", "conditions")

@@ -85,7 +85,7 @@ def _figure(replay: Replay, outputs: tuple[str, ...], inputs: tuple[str, ...]) -
     """A row for each output, with its residuals beside it, and then the inputs, two to a row."""
     shown = list(zip(inputs, replay.inputs.T, strict=False))
     rows = len(outputs) + math.ceil(len(shown) / 2)
-    figure = Figure(figsize=(9, 2.1 * rows), layout="constrained")
+    figure = Figure(figsize=(9, 2.1 * rows + 0.3), layout="constrained")
     for i, name in enumerate(outputs):
         _draw_output(figure.add_subplot(rows, 2, 2 * i + 1), replay, i, name)
         axes = figure.add_subplot(rows, 2, 2 * i + 2)
@@ -96,7 +96,10 @@ def _figure(replay: Replay, outputs: tuple[str, ...], inputs: tuple[str, ...]) -
         axes = figure.add_subplot(rows, 2, place)
         axes.stairs(values, replay.time, baseline=None, color="black", linewidth=0.8)
         axes.set_ylabel(name, parse_math=False)
-    figure.supxlabel("time", fontsize="medium")
+    for axes in figure.axes[-2:]:
+        axes.set_xlabel("time")
+    entries = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=len(entries), frameon=False)
     return figure
 
 
@@ -109,8 +112,6 @@ def _draw_output(axes: Axes, replay: Replay, column: int, name: str) -> None:
     if outside.any():
         axes.plot(replay.time[outside], readings[outside], ".", color="crimson", label="outside")
     axes.set_ylabel(name, parse_math=False)
-    if column == 0 or outside.any():
-        axes.legend(fontsize="small")
 
 
 def _finite(values: Array) -> Array:

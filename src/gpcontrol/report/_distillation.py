@@ -82,16 +82,16 @@ def _loops(controller: Controller, evidence: Evidence) -> list[Markup]:
     runs = evidence.loops
     caption = "Runs from the same starts under the teacher and the controller. Red lines are limits."
     if controller.certificate.model:
-        caption += " These runs are of the law alone on the teacher's exact model, unlike those that were certified."
+        caption += " Unlike the certified runs, these are on the teacher's exact plant, with no observer."
     pictures = [picture(plots.loops(controller, runs), caption)]
     if moving := evidence.teacher.moving:
         about = f"Missions beside their references: where the plant would rest for the present {', '.join(moving)}."
         about = about if evidence.teacher.has_rest else "Missions beside the parameters that move during them."
         pictures = [picture(_run_plots.missions(evidence.teacher, runs), about), *pictures]
     if controller.certificate.match == "runs":
-        caption = "Margins: how near each of those runs comes to the limits of each state, after its start."
+        caption = "How near each run comes to the limits of each state, after its start."
         pictures.append(picture(_run_plots.margins(controller.signature, runs), caption))
-        pictures.append(picture(_run_plots.costs(runs), "Costs: a dot for each pair of runs that broke no limit."))
+        pictures.append(picture(_run_plots.costs(runs), "A dot for each pair of runs that broke no limit."))
     return pictures
 
 
@@ -101,15 +101,20 @@ def _time_and_cost(controller: Controller, evidence: Evidence) -> list[Markup | 
     in_python = min(timeit.repeat(lambda: controller(evidence.rest), number=200, repeat=5)) / 200
     cost = controller.certificate.cost or {}
     rows = [
-        (label, f"{seconds * 1e6:,.{0 if seconds > 1e-4 else 3}f} µs", f"{evidence.seconds_per_solve / seconds:,.0f}×",
+        (label, _microseconds(seconds), f"{evidence.seconds_per_solve / seconds:,.0f}×",
          f"{cost[key]:.6g}" if cost else "not measured")
         for label, seconds, key in (
             ("Teacher", evidence.seconds_per_solve, "teacher"),
-            ("Controller, called from Python", in_python, "controller"),
-            ("Controller, in C", in_c, "controller"),
+            ("Law, called from Python", in_python, "controller"),
+            ("Law, in C, over a batch", in_c, "controller"),
         )
     ]  # fmt: skip
     return [
         table(["", "One step", "Speed-up", "Mean closed-loop cost"], rows),
-        "Times are for the machine that made this report.",
+        "Times are for the machine that made this report. They leave out any observer, check and guard. Calls in a "
+        "batch do not wait for each other, so a single call takes longer.",
     ]
+
+
+def _microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:{',.0f' if seconds > 1e-4 else '.3g'}} µs"

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ def _report(result: Forecast, name: str, band: stats.Ellipsoid | None) -> str:
     scenario = result.scenario
     facts = [
         ("Rollouts", f"{len(result.trajectories):,}"),
-        ("Steps", f"{scenario.steps:,} of {result.model.plant.dt:g}"),
+        ("Steps", f"{scenario.steps:,}, with dt = {result.model.plant.dt:g}"),
         ("Start", "On average " * (scenario.x0.ndim > 1) + result.states.describe(_mean_start(result))),
         ("Sampler", result.sampler),
         ("Seed", result.seed),
@@ -150,7 +151,7 @@ def _limit_table(result: Forecast) -> Markup:
 def _band_section(result: Forecast, band: stats.Ellipsoid) -> Markup:
     names = result.states.names
     level = (
-        f"holds any one step with probability at least {1 - band.risk:.3g}"
+        f"holds any one step with probability at least {math.floor(1000 * (1 - band.risk)) / 1000:g}"
         if band.risk < 1
         else "has no guarantee here"
     )

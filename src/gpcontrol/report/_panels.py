@@ -9,10 +9,11 @@ TEACHER, CONTROLLER, LIMIT, INFEASIBLE = "#e69f00", "#0b5cad", "#c62828", "#c9ce
 ACROSS = 3
 
 
-def new_panels(count: int, across: int = ACROSS, height: float = 3.0) -> tuple[Figure, list[Any]]:
+def new_panels(count: int, across: int = ACROSS, height: float = 3.0, *, tall: bool = True) -> tuple[Figure, list[Any]]:
+    """Rows of `height` inches. With `tall`, a single panel is higher, as a map of two signals should be."""
     across = min(across, count)
     down = -(-count // across)
-    figure = Figure(figsize=(9, 4.6 if count == 1 else height * down + 0.3), layout="constrained")
+    figure = Figure(figsize=(9, 4.6 if count == 1 and tall else height * down + 0.3), layout="constrained")
     return figure, [figure.add_subplot(down, across, i + 1) for i in range(count)]
 
 

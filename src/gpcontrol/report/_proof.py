@@ -16,7 +16,7 @@ def proof_files(proof: Proof, title: str = "controller") -> dict[str, str]:
     verdict, *statements = proof.sentences
     sections = [banner("good" if proof.share else "bad", verdict), section("Proof", *statements)]
     if proof.share:
-        caption = "A picture is only as fine as its pixels. For one start, ask the proof with contains."
+        caption = "A picture is only as fine as its pixels. For one start, call proof.contains."
         pairs = list(itertools.combinations(proof.start.names, min(len(proof.start), 2)))[:_MOST_PICTURES]
         pictures = [picture(draw_proof(Figure, proof.cells, proof.start, *pair), caption) for pair in pairs]
         sections.append(section("The proved starts", *pictures))

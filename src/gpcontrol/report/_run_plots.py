@@ -10,7 +10,7 @@ from gpcontrol.plant import Signature
 from gpcontrol.report._panels import CONTROLLER, LIMIT, TEACHER, label, legend, new_panels
 from gpcontrol.teachers import AbstractTeacher
 
-_MISSIONS, _MOST_SIGNALS = 2, 8
+_MISSIONS, _MOST_SIGNALS, _LETTERS_ACROSS = 2, 8, 80
 
 
 def missions(teacher: AbstractTeacher, runs: dict[str, Loops]) -> Figure:
@@ -51,7 +51,7 @@ def missions(teacher: AbstractTeacher, runs: dict[str, Loops]) -> Figure:
 
 
 def margins(signature: Signature, runs: dict[str, Loops]) -> Figure:
-    states, (figure, (axes,)) = signature.states, new_panels(1)
+    states, (figure, (axes,)) = signature.states, new_panels(1, height=3.4, tall=False)
     styles = {"teacher": {"color": TEACHER}, "controller": {"color": CONTROLLER}}
     for shift, (name, style) in zip((-0.15, 0.15), styles.items(), strict=True):
         distances = np.abs(signature.blocks(runs[name].arguments[1:]).states - states.centre) / states.radius
@@ -59,16 +59,19 @@ def margins(signature: Signature, runs: dict[str, Loops]) -> Figure:
         axes.plot(np.arange(len(states)) + shift, room.T, "_", ms=9, **style)
     axes.axhline(0, color=LIMIT)
     axes.set_yscale("symlog", linthresh=1)
-    axes.set_xticks(range(len(states)), states.names, parse_math=False)
-    label(axes, "", "least distance from a limit, % of the half-range")
+    axes.yaxis.set_major_formatter("{x:g}")
+    crowded = len(states) * max(map(len, states.names)) > _LETTERS_ACROSS
+    axes.set_xticks(range(len(states)), states.names, parse_math=False, rotation=90 * crowded)
+    axes.set_xlim(-0.5, len(states) - 0.5)
+    label(axes, "", "room left, % of the half-range")
     legend(figure, **styles)
     return figure
 
 
 def costs(runs: dict[str, Loops]) -> Figure:
-    figure, (axes,) = new_panels(1)
+    figure, (axes,) = new_panels(1, tall=False)
     ours, theirs = runs["controller"].costs, runs["teacher"].costs
     axes.plot(theirs, ours - theirs, "o", color=CONTROLLER, ms=4)
     axes.axhline(0, color=TEACHER)
-    label(axes, "cost of the teacher's run", "extra cost of the controller's run")
+    label(axes, "cost of the teacher's run", "the controller's extra cost")
     return figure
