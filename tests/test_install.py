@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from test_docs import ROOT, listings
+from test_docs import ROOT, blocks
 
 CHECK = """
 import json, sys
@@ -42,7 +42,7 @@ def test_an_install_from_git_has_every_file_of_the_wheel(site, tmp_path):
 
 
 def test_the_readme_listing_runs_from_an_installed_package(site, tmp_path):
-    (tmp_path / "listing.py").write_text(listings(ROOT / "README.md")[0] + CHECK, encoding="utf-8")
+    (tmp_path / "listing.py").write_text(blocks(ROOT / "README.md", "python")[0] + CHECK, encoding="utf-8")
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     output = subprocess.check_output([sys.executable, "listing.py", site], text=True, **away)
     certificate = json.loads(output.splitlines()[-1])

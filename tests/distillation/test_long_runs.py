@@ -242,6 +242,7 @@ def elsewhere(subject, **options):
     return gpc.distill(subject, cache=False, **QUICK | {"workers": 2} | options).document()
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")  # Python 3.12, on a fork.
 @pytest.mark.parametrize("method", ["loky", "thread", "spawn", "fork"])
 def test_any_executor_gives_the_same_controller(reference, method):
     if method == "loky":

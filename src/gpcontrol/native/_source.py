@@ -12,7 +12,8 @@ C_TYPES = {"float32": "float", "float64": "double"}
 
 def literal(value: float, precision: str = "float64") -> str:
     """A hexadecimal C constant, which every compiler reads as exactly `value` rounded to the precision."""
-    rounded = float(np.dtype(precision).type(value))
+    with np.errstate(over="ignore"):
+        rounded = float(np.dtype(precision).type(value))
     if not math.isfinite(rounded):
         raise ValueError(f"{value} has no {precision} literal")
     return re.sub(r"\.?0*p", "p", rounded.hex()) + ("f" if precision == "float32" else "")
