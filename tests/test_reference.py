@@ -23,7 +23,8 @@ PAGES = Path(__file__).parents[1] / "docs/reference/api"
 # Methods and properties that have no underscore only because other packages of gpcontrol call them.
 INTERNAL_EVERYWHERE = "document feedback fingerprint from_json load to_json"
 INTERNAL = {
-    "AbstractTeacher": "arrival checked_argument closed_step goal_parts objective rest stage_cost statement symbols",
+    "AbstractTeacher": "arrival checked_argument checked_arguments closed_step goal_parts objective rest "
+    "stage_cost statement symbols",
     "Backtest": "doubts faults tables",
     "Certificate": "about",
     "Findings": "has_claim moving parameters_change",

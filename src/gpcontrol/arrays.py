@@ -80,10 +80,20 @@ def vector(what: str, value: Any, names: Sequence[str]) -> Array:
     return array
 
 
+def rows(what: str, value: Any, names: Sequence[str]) -> Array:
+    """A table with a column for each name, from an array or anything with labels. Shape (n, len(names))."""
+    array = floats(what, by_name(what, value, names))
+    if array.ndim != 2 or array.shape[1] != len(names):
+        raise Error(f"{what} must be rows with a column for each of {list(names)}, not of shape {array.shape}.")
+    return array
+
+
 def magnitudes(what: str, value: Any, names: Sequence[str]) -> Array:
     """A size of at least 0 for each name, from one number for all, a sequence, or labels whose omissions are 0."""
     value = _as_row(value)
-    if labels(value) is not None:
+    if (found := labels(value)) is not None:
+        for name in (name for name in found if name not in names):
+            raise Error(f"{what} names {name!r}, which is not one of {list(names)}.")
         value = dict.fromkeys(names, 0.0) | dict(value)
     elif floats(what, value).ndim == 0:
         value = [value] * len(names)

@@ -26,6 +26,6 @@ if TYPE_CHECKING:
     from gpcontrol.expr._calls import Callee, Lookup, LoopedStep
     from gpcontrol.expr._graph import evaluate, from_graph, to_graph
     from gpcontrol.expr._symbols import UntraceableError, call, expression, holds_symbols, symbols
-    from gpcontrol.expr._trace import entries_of, trace
+    from gpcontrol.expr._trace import entries_of, returns_truth, trace
 else:
     __getattr__ = lazy.exports(__name__)

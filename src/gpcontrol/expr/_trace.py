@@ -21,6 +21,7 @@ _CHECKS = 64
 _SEARCHED = 50_000
 # Added under a root. It is too small to change a value, and large enough that second derivatives do not overflow.
 _TINY = 1e-150
+_TESTS = {"lt", "le", "eq", "ne", "not", "and", "or"}
 
 
 class Box(Protocol):
@@ -73,6 +74,12 @@ def trace(
             f"{refusal} It also adds conditions: write a | b for either, and 1.0 * a + b to count."
         ) from refusal
     raise refusal
+
+
+def returns_truth(traced: ca.Function) -> bool:
+    """Whether any result is True or False. Where results must be at most 0, True would count as the opposite."""
+    graph = to_graph(traced)
+    return any(graph["nodes"][k][0] in _TESTS for k in graph["outputs"][0])
 
 
 def _call(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcontrol.arrays import Array
+from gpcontrol.arrays import Array, floats
 from gpcontrol.errors import Error
 from gpcontrol.forecasting._forecast import forecast
 from gpcontrol.forecasting._result import Forecast, Rate
@@ -181,8 +181,14 @@ def compare_learning(
 
 
 def _costs(result: Forecast, trajectories: Array, cost: Callable[[Array, Array], float]) -> Array:
+    def score(states: Array, inputs: Array) -> float:
+        value = floats("The cost of a run", cost(states, inputs))
+        if value.size != 1:
+            raise Error(f"cost must return one number for a whole run, not shape {value.shape}. Sum over its steps.")
+        return float(value.item())
+
     runs = zip(trajectories, result.inputs, result.runs.ended, strict=True)
-    return np.array([float(cost(states, inputs)) if diverged < 0 else np.inf for states, inputs, diverged in runs])
+    return np.array([score(states, inputs) if diverged < 0 else np.inf for states, inputs, diverged in runs])
 
 
 def _quadratic_cost(regulator: Regulator, result: Forecast) -> Callable[[Array, Array], float]:

@@ -153,12 +153,12 @@ class Forecast:
         """Test whether a run lies wholly inside the tube.
 
         Args:
-            trajectory: The states of one run, `(steps + 1, n_states)`, or a batch of `k` runs.
+            trajectory: The states of one run, `(steps + 1, n_states)` or in columns by name, or a batch of `k` runs.
 
         Returns:
             True or False, or an array `(k,)` of those for a batch.
         """
-        return self.region.contains(trajectory)
+        return self.region.contains(arrays.by_name("The trajectory", trajectory, self.states.names))
 
     def tube(
         self,
@@ -276,6 +276,8 @@ class Forecast:
 
         from gpcontrol.forecasting._plot import draw_forecast
 
+        if band is not None and not isinstance(band, stats.Ellipsoid):
+            raise Error(f"band must be a result of this forecast's ellipsoid(), not {type(band).__name__}.")
         return draw_forecast(pyplot.figure, self, states=states, band=band)
 
     @functools.cached_property

@@ -83,7 +83,7 @@ class Kernel(ABC):
         Returns:
             The covariance of each pair, `(n, m)`.
         """
-        return self._over(_AllPairs, a, b)
+        return self._over(_AllPairs, *self._points(a, b))
 
     def diagonal(self, a: Array) -> Array:
         """Evaluate the kernel between each point and itself.
@@ -94,7 +94,14 @@ class Kernel(ABC):
         Returns:
             The variance at each point, `(n,)`.
         """
-        return self._over(_Pairs, a, a)
+        return self._over(_Pairs, *self._points(a, a))
+
+    def _points(self, a: Array, b: Array) -> tuple[Array, Array]:
+        a, b = np.asarray(a), np.asarray(b)
+        if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
+            raise Error(f"A kernel takes points as rows of one length, not the shapes {a.shape} and {b.shape}.")
+        self._check_coordinates(range(a.shape[1]))
+        return a, b
 
     def expression(self, a: Any, b: Any) -> Any:
         """The covariance of two points, each a CasADi column or numbers (d,), as a CasADi expression."""
@@ -133,6 +140,9 @@ class Kernel(ABC):
                     f"The kernel {type(k).__name__} is a subclass, which cannot be compiled or saved. Build it from "
                     f"sums and products of {', '.join(_KINDS)}."
                 )
+        self._check_coordinates(names)
+
+    def _check_coordinates(self, names: Sequence[str | int]) -> None:
         for k in itertools.chain(*self.terms):
             if k.on is not None and max(k.on) >= len(names):
                 raise Error(f"{k!r} acts on argument {max(k.on)}, but the arguments are only {list(names)}.")

@@ -3,6 +3,7 @@
 import casadi as ca
 
 from gpcontrol.controller import Controller
+from gpcontrol.errors import Error
 from gpcontrol.export import check_name
 
 
@@ -25,6 +26,8 @@ def to_casadi(controller: Controller, *, name: str = "controller") -> ca.Functio
         >>> round(float(law(1.0)), 2)
         0.5
     """
+    if not isinstance(controller, Controller):
+        raise Error(f"to_casadi takes a Controller, as distill gives, not {controller!r}.")
     formula = controller.formula
     x = ca.SX.sym("x", len(formula.box))
     held = ca.fmin(ca.fmax(x, formula.box.low), formula.box.high)

@@ -49,7 +49,8 @@ def from_control(
         inputs: The limits of the inputs, given likewise.
         dt: The time step, which a continuous system needs. It is sampled with its input held: exactly if it is linear,
             and otherwise by `Plant.from_ode`. A discrete system keeps its own step.
-        parameters: The limits of those entries of the system's `params` that become parameters of the plant.
+        parameters: The limits of the plant's parameters. Each takes the place of any entry of its name in the system's
+            `params`.
         rate_limits: As for `Plant`.
         constraints: As for `Plant`.
         outputs: As for `Plant`, but it may name the system's outputs as well as its states. An output with feed-through

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,12 +56,13 @@ class Log:
         """Look up signals by name.
 
         Args:
-            names: The names of some states, outputs or parameters.
+            names: The names of some states, inputs, outputs or parameters.
 
         Returns:
             Their values, `(rows, len(names))`. A column that the log lacks is NaN.
         """
-        named = zip((*self.signals[0], *self.signals[2]), (*self.states.T, *self.parameters.T), strict=True)
+        names = [names] if isinstance(names, str) else names
+        named = zip(chain(*self.signals), (*self.states.T, *self.inputs.T, *self.parameters.T), strict=True)
         known, missing = dict(named) | self.derived, np.full(len(self.time), np.nan)
         return np.reshape([known.get(name, missing) for name in names], (len(names), len(self.time))).T.copy()
 
@@ -99,11 +100,11 @@ class Log:
             parameters[:, names.index(name)] = value
         return replace(self, parameters=parameters)
 
-    def only(self, wanted: ArrayLike) -> Log:
+    def only(self, wanted: ArrayLike | slice) -> Log:
         """Keep some of the rows.
 
         Args:
-            wanted: The indices of the rows, such as `range(500)`, or True or False for each row.
+            wanted: The indices of the rows, such as `range(500)`, a slice, or True or False for each row.
 
         Returns:
             A copy of the log, with a gap wherever rows were left out.
@@ -112,7 +113,13 @@ class Log:
             >>> log.only([*range(10), *range(30, 40)])
             Log('test', 18 steps of 0.5, gaps: 4.5 to 15)
         """
-        rows = np.unique(np.arange(len(self.time))[np.asarray(wanted)])
+        try:
+            rows = np.unique(np.arange(len(self.time))[wanted if isinstance(wanted, slice) else np.asarray(wanted)])
+        except IndexError as error:
+            raise Error(
+                f"{self.name} has {len(self.time):,} rows. Give the indices of some of them as whole numbers, or True "
+                "or False for each."
+            ) from error
         first = np.isin(rows, [segment.start for segment in self.segments]) | (np.diff(rows, prepend=-2) > 1)
         lone = first & np.roll(first, -1)
         rows, first = rows[~lone], first[~lone]

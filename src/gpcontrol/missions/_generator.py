@@ -30,17 +30,17 @@ class MissionGenerator:
     plant: Plant
     function: Function
 
-    def __call__(self, rng: np.random.Generator, n: int) -> dict[str, Array]:
+    def __call__(self, rng: np.random.Generator | int, n: int) -> dict[str, Array]:
         """Draw missions.
 
         Args:
-            rng: A NumPy random generator.
+            rng: A NumPy random generator, or a seed.
             n: How many missions to draw.
 
         Returns:
             A dict by name, with an array `(n, steps)` for what moves, and an array `(n,)` for a start or a constant.
         """
-        return dict(self.function(rng, n))
+        return dict(self.function(np.random.default_rng(rng), arrays.count("n", n, least=0)))
 
     def __or__(self, other: Function) -> MissionGenerator:
         if not callable(other):

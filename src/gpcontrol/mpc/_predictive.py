@@ -140,9 +140,10 @@ class Predictive(AbstractTeacher):
         return Plan("solved", states, inputs)
 
     def label(self, arguments: Array) -> Labels:
+        arguments = self.checked_arguments(arguments)
         outcomes, reasons = np.empty(len(arguments), np.int8), []
         plans = np.full((len(arguments), self.horizon, self._system.nu), np.nan)
-        for row, (outcome, variables, reason) in enumerate(self._solutions(np.asarray(arguments, dtype=np.float64))):
+        for row, (outcome, variables, reason) in enumerate(self._solutions(arguments)):
             outcomes[row] = outcome
             if variables is not None:
                 plans[row] = self._problem.trajectory(variables)[1]

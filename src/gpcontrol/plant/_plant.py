@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from gpcontrol import arrays, storage
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr import LoopedStep, call, evaluate, from_graph, holds_symbols, to_graph, trace
+from gpcontrol.expr import LoopedStep, call, evaluate, from_graph, holds_symbols, returns_truth, to_graph, trace
 from gpcontrol.plant._equilibrium import open_loop_rest
 from gpcontrol.plant._ode import MOST_COLLOCATED, Ode, discretise
 from gpcontrol.plant._outputs import Outputs, Sensing
@@ -119,6 +119,11 @@ class Plant:
         constraints = (lambda *_: []) if constraints is None else constraints
         self.function = trace(dynamics, self._boxes, what="The dynamics function", outputs=self.states.names)
         self.constraints = trace(constraints, self._boxes, what="The constraints function")
+        if returns_truth(self.constraints):
+            raise Error(
+                "The constraints function must return numbers that are at most 0 where the constraints are kept, and "
+                "not True or False. For x[0] + x[1] <= 1, write x[0] + x[1] - 1."
+            )
         self.collocation: ca.Function | None = None
         self._set_sensors(Sensing.parse(outputs, angles, sample_every, self._boxes), delay)
 
@@ -380,7 +385,10 @@ class Plant:
         for box, value in zip(boxes, values, strict=True):
             if value.shape[-1] != len(box):
                 raise Error(f"Expected one value for each of {list(box.names)}, but got shape {value.shape}.")
-        shape = np.broadcast_shapes(*(value.shape[:-1] for value in values))
+        try:
+            shape = np.broadcast_shapes(*(value.shape[:-1] for value in values))
+        except ValueError as error:
+            raise Error(f"The batches differ in size: their shapes are {[v.shape for v in values]}.") from error
         count = int(np.prod(shape))
         rows = [np.broadcast_to(v, (*shape, v.shape[-1])).reshape(count, v.shape[-1]) for v in values]
         return [result.reshape(*shape, result.shape[-1]) for result in evaluate(function, *rows)]
@@ -410,7 +418,7 @@ class Plant:
         """
         box = self.parameters
         p = box.centre if parameters is None else arrays.vector("parameters", parameters, box.names)
-        pinned = {} if pinned is None else pinned
+        pinned = _by_name("pinned", {} if pinned is None else pinned, self.states + self.inputs)
         step, linearise = functools.partial(self.step, p=p), functools.partial(self.linearise, p=p)
         if rest := open_loop_rest(step, linearise, self.states, self.inputs, pinned):
             return rest
@@ -433,6 +441,7 @@ class Plant:
             >>> tracking.fix({"target": 1.0}).parameters.names
             ()
         """
+        values = _by_name("The values to fix", values, self.parameters)
         constants = {self.parameters.index(n): arrays.vector(n, value, [n])[0] for n, value in values.items()}
         rest = Signals.parse("parameters", {n: v for n, v in self.parameters.limits.items() if n not in values})
 
@@ -524,6 +533,12 @@ class Plant:
         if (saved := content.get("sensors")) is None:
             return plant.with_sensors()
         return plant._with_sensing(Sensing.from_json(saved, *sizes[:2]), saved["delay"])
+
+
+def _by_name(what: str, values: Any, signals: Signals) -> dict[str, Any]:
+    if arrays.labels(values) is None:
+        raise Error(f"{what} must map some of the names {list(signals.names)} to numbers, not {values!r}.")
+    return dict(values)
 
 
 def _check_names(names: Sequence[str], inputs: Signals, parameters: Signals) -> None:

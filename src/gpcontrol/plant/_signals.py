@@ -92,6 +92,7 @@ class Signals:
         Returns:
             Those signals with their limits.
         """
+        names = [names] if isinstance(names, str) else names
         columns = [self.index(name) for name in names]
         return Signals(tuple(names), self.low[columns], self.high[columns])
 
@@ -99,24 +100,28 @@ class Signals:
         """Test points against the limits.
 
         Args:
-            points: An array `(..., n)`.
+            points: An array `(..., n)`, or values by name.
 
         Returns:
             For each point, whether it is within all limits.
         """
+        points = np.atleast_1d(arrays.by_name("The points", points, self.names))
+        if points.shape[-1] != len(self):
+            raise Error(f"A point has one number for each of {list(self.names)}, but the shape is {points.shape}.")
         return np.all((points >= self.low) & (points <= self.high), axis=-1)
 
-    def sample(self, rng: np.random.Generator, count: int) -> Array:
+    def sample(self, rng: np.random.Generator | int, count: int) -> Array:
         """Draw independent points, uniformly within the limits.
 
         Args:
-            rng: A NumPy random generator.
+            rng: A NumPy random generator, or a seed.
             count: How many points to draw.
 
         Returns:
             The points, `(count, n)`.
         """
-        return self.low + (self.high - self.low) * rng.random((count, len(self)))
+        shape = arrays.count("count", count, least=0), len(self)
+        return self.low + (self.high - self.low) * np.random.default_rng(rng).random(shape)
 
     def within(self, what: str, limits: Limits) -> Signals:
         """This box with narrower limits for the signals named."""

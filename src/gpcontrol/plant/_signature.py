@@ -135,6 +135,7 @@ class Signature:
         Returns:
             Copies of the states, the present parameters, the preview and the previous inputs.
         """
+        self._check_size(arguments)
         return Blocks(*(_take(arguments, self.places[block]) for block in Blocks._fields))
 
     def argument(self, states: Any, parameters: Any, previous: Any = None, preview: Any = None) -> Any:
@@ -151,10 +152,17 @@ class Signature:
         """
         if preview is None:
             preview = _take(parameters, np.repeat(self.previewed, self.ahead))
+        if self.previous and previous is None:
+            raise Error(f"This argument ends with the previous inputs {list(self.inputs.names)}. Pass previous=.")
         parts = Blocks(states, parameters, preview, previous)._asdict()
         used = [block for block, places in self.places.items() if len(places) or block == "states"]
         order = np.argsort(np.concatenate([self.places[block] for block in used]))
-        return _take(_stack([parts[block] for block in used]), order)
+        self._check_size(joined := _stack([parts[block] for block in used]))
+        return _take(joined, order)
+
+    def _check_size(self, arguments: Any) -> None:
+        if not _is_symbolic(arguments) and (shape := np.shape(arguments))[-1:] != (len(self._layout),):
+            raise Error(f"An argument has a number for each of {list(self.arguments.names)}, but the shape is {shape}.")
 
     def with_given(self, states: Any, given: Any, previous: Any = None) -> Any:
         """The same from the parameters and their previews as the firmware's array `p` holds them."""
@@ -185,7 +193,8 @@ class Signature:
             All parameters now and at each step of the preview, `(..., ahead + 1, n_parameters)`.
         """
         steps = np.arange(self.ahead + 1)[:, None] * np.isin(self.parameters.names, self.preview)
-        return arguments[..., self.places["parameters"] + steps]
+        self._check_size(arguments)
+        return np.take(arguments, self.places["parameters"] + steps, axis=-1)
 
     def window(self, schedule: Array, step: int | NDArray[np.intp]) -> dict[str, Array]:
         """The blocks `parameters` and `preview` at a `step`, or one (n,) for each, of runs with this `schedule`.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpcontrol.arrays import Array
+from gpcontrol.arrays import Array, floats
 from gpcontrol.errors import Error
 from gpcontrol.stats._binomial import risk_bound, trials_needed
 
@@ -317,7 +317,7 @@ def sample_moments(samples: Array) -> tuple[Array, Array]:
 
 
 def _runs(run: ArrayLike, shape: tuple[int, ...]) -> Array:
-    runs = np.asarray(run, dtype=float)
+    runs = floats("A run", run)
     if runs.shape[-len(shape) :] != shape:
         raise Error(
             f"A run in this region has shape {shape}, not {runs.shape}. Put time first and include the starting state."

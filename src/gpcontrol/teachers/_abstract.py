@@ -166,29 +166,33 @@ class AbstractTeacher(ABC):
         values = self.signature.read("The argument", argument) if isinstance(argument, Mapping) else argument
         return arrays.vector("The argument", values, self.signature.arguments.names)
 
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
+    def checked_arguments(self, arguments: ArrayLike) -> Array:
+        """A batch (n, n_args) from a user's array or table."""
+        return arrays.rows("The arguments", arguments, self.signature.arguments.names)
+
+    def draw(self, rng: np.random.Generator | int, count: int) -> Array:
         """Draw starts from the distribution that a certificate's claims are about.
 
         Args:
-            rng: A NumPy random generator.
+            rng: A NumPy random generator, or a seed.
             count: How many starts to draw.
 
         Returns:
             The first argument of each run, `(count, n_args)`. Some may be infeasible.
         """
-        return self._draws.starts(rng, count)
+        return self._draws.starts(np.random.default_rng(rng), arrays.count("count", count, least=0))
 
-    def draw_missions(self, rng: np.random.Generator, count: int) -> Missions:
+    def draw_missions(self, rng: np.random.Generator | int, count: int) -> Missions:
         """Draw the same starts as `draw`, together with how the parameters move after each.
 
         Args:
-            rng: A NumPy random generator.
+            rng: A NumPy random generator, or a seed.
             count: How many missions to draw.
 
         Returns:
             The starts and their schedules. If the parameters stand still, a schedule has one step.
         """
-        return self._draws.missions(rng, count)
+        return self._draws.missions(np.random.default_rng(rng), arrays.count("count", count, least=0))
 
     def closed_step(self, points: Array, parameters: Array) -> tuple[Array, Labels]:
         """The next points `(x, previous u)` of the undisturbed loop, while the `parameters` stand still.
@@ -234,7 +238,8 @@ class AbstractTeacher(ABC):
         if not self.has_rest:
             raise Error("A teacher with goal= has no steady state unless you give one, with equilibrium=.")
         box = self.plant.states + self.plant.inputs
-        rest = np.clip(self._rest_at(arrays.floats("parameters", parameters)), box.low, box.high)
+        parameters = arrays.rows("parameters", parameters, self.plant.parameters.names)
+        rest = np.clip(self._rest_at(parameters), box.low, box.high)
         return rest[:, : len(self.plant.states)], rest[:, len(self.plant.states) :]
 
     def _rest_at(self, parameters: Array) -> Array:
@@ -287,6 +292,7 @@ class AbstractTeacher(ABC):
         Returns:
             For each row, whether a run that is there has arrived, `(n,)`.
         """
+        arguments = self.checked_arguments(arguments)
         return np.asarray(np.all(evaluate(self.arrival, arguments, self.rest(arguments))[0] <= 0, axis=1))
 
     @property

@@ -8,13 +8,11 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.errors import Error
-from gpcontrol.expr import to_graph, trace
+from gpcontrol.expr import returns_truth, trace
 from gpcontrol.plant import Plant, Signals
 
 Goal = Callable[..., Any] | Literal[False] | None
 Watch = Mapping[str, Callable[..., Any]]
-
-_TESTS = {"lt", "le", "eq", "ne", "not", "and", "or"}
 
 
 class GoalParts(NamedTuple):
@@ -32,8 +30,7 @@ def traced_goal(goal: Goal, plant: Plant) -> ca.Function:
     if not callable(goal):
         raise Error(f"goal must be a function of x or (x, p), or False for a task with no end state, not {goal!r}.")
     traced = traced_with_parameters(goal, boxes, what="The goal function")
-    graph = to_graph(traced)
-    if not graph["outputs"][0] or any(graph["nodes"][k][0] in _TESTS for k in graph["outputs"][0]):
+    if not traced.numel_out(0) or returns_truth(traced):
         raise Error(
             "The goal function must return numbers that are at most 0 on arrival, and not True or False. For "
             "abs(x[0]) <= 0.1, write abs(x[0]) - 0.1."

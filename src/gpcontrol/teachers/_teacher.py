@@ -136,7 +136,7 @@ class Teacher(AbstractTeacher):
         return steps
 
     def label(self, arguments: Array) -> Labels:
-        limits = self.plant.inputs
+        arguments, limits = self.checked_arguments(arguments), self.plant.inputs
         outcomes = np.empty(len(arguments), np.int8)
         plans = np.empty((len(arguments), self.horizon, len(limits)))
         slack = 1e-4 * limits.radius  # Solvers overstep a bound a little.

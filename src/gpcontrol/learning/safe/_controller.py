@@ -82,12 +82,17 @@ class SafeLearningMPC:
         points: int = 15,
     ) -> None:
         belief = belief_of(model)
+        if np.ndim(terminal_cost) or terminal_cost not in (True, False):
+            raise Error(f"terminal_cost must be True for the Riccati solution or False for Q, not {terminal_cost!r}.")
         self.regulator = Regulator(belief.plant, Q, R, target)
         if safe_state is None:
             safe_state = self.regulator.fixed_target
-        backup = Regulator(
-            belief.plant, Q if backup_Q is None else backup_Q, R if backup_R is None else backup_R, safe_state
-        )
+        try:
+            backup = Regulator(
+                belief.plant, Q if backup_Q is None else backup_Q, R if backup_R is None else backup_R, safe_state
+            )
+        except Error as error:
+            raise Error(f"backup_Q, backup_R and safe_state give no backup LQR. {error}") from error
         if len(backup.parameters) > len(belief.plant.parameters):
             raise Error("safe_state must be given in numbers: a safe set that jumps would not be safe.")
         self._posterior = SymbolicPosterior(belief, arrays.count("points", points, most=MAX_POINTS))
