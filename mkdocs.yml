@@ -51,6 +51,7 @@ nav:
       - how-to/sensors.md
       - how-to/interop.md
       - how-to/acados.md
+      - how-to/certificate.md
       - how-to/proof.md
       - how-to/check.md
       - how-to/guard.md
