@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import re
@@ -5,10 +6,12 @@ import sys
 import threading
 
 import pytest
+import typer
 from teachers import PROBLEM
+from typer.testing import CliRunner
 
 import gpcontrol as gpc
-from gpcontrol import cli, examples, progress
+from gpcontrol import cli, examples, identification, progress
 from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import ProblemFile
 
@@ -202,3 +205,26 @@ def test_a_long_stage_is_not_silent_where_there_is_no_terminal(monkeypatch):
     with display:
         assert heard.wait(60)
     assert lines[0].endswith("s: Labelling, 25%")
+
+
+@pytest.mark.parametrize(
+    ("command", "function"),
+    [("distill", gpc.distill), ("forecast", gpc.forecast), ("prove", gpc.prove), ("backtest", identification.fit)],
+)
+def test_the_help_states_the_defaults_that_the_functions_have(command, function):
+    flags = typer.main.get_command(cli.app).commands[command].params
+    stated = {flag.name: found[1] for flag in flags if (found := re.search(r"By default (\S*\d)\.$", flag.help))}
+    defaults = inspect.signature(function).parameters
+    assert stated
+    assert {name: value.replace(",", "") for name, value in stated.items()} == {
+        name: str(defaults[name].default) for name in stated
+    }
+
+
+def test_the_list_of_commands_cuts_no_summary_short():
+    listing = CliRunner().invoke(cli.app, ["--help"]).output.partition("Commands:")[2]
+    assert "distill" in listing and "..." not in listing
+
+
+def test_the_version():
+    assert re.fullmatch(r"gpcontrol \d+\.\d+\.\d+\n", CliRunner().invoke(cli.app, ["--version"]).output)

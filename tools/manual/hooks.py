@@ -17,11 +17,16 @@ def on_page_markdown(markdown, **_):
 def section(name, command):
     """One command's usage and help, with a table of its arguments and flags."""
     arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
-    usage = ["gpcontrol", name, *(argument.metavar for argument in arguments)]
+    usage = ["gpcontrol", name, *map(placeholder, arguments)]
     usage += ["[FLAGS]"] if len(arguments) < len(command.params) else []
     rows = [f"| {spelling(parameter)} | {meaning(parameter)} |" for parameter in command.params]
     table = "\n".join(["| Argument or flag | Meaning |", "| --- | --- |", *rows])
     return f"## gpcontrol {name}\n\n```sh\n{' '.join(usage)}\n```\n\n{inspect.cleandoc(command.help)}\n\n{table}"
+
+
+def placeholder(argument):
+    """An argument that may be left out is in brackets, and one that may be repeated ends in dots."""
+    return (argument.metavar if argument.required else f"[{argument.metavar}]") + "..." * (argument.nargs < 0)
 
 
 def spelling(parameter):

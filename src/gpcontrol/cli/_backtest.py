@@ -12,9 +12,10 @@ from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import ProblemFile, load_problem
 
 Logs = Annotated[
-    list[Path] | None, typer.Argument(metavar="[LOG]...", help="A CSV file for each run. Else the problem's `logs`.")
+    list[Path] | None,
+    typer.Argument(metavar="LOG", help="A CSV or Excel file for each run. By default the problem's `logs`."),
 ]
-Steps = Annotated[int | None, typer.Option(metavar="N", help="The most steps to replay of each run.")]
+Steps = Annotated[int | None, typer.Option(metavar="N", help="The most steps to replay of each run. By default 1,000.")]
 
 
 def backtest(
@@ -23,11 +24,15 @@ def backtest(
     output: _options.Output = None,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
-    risk: _options.Risk = None,
+    risk: _options.TubeRisk = None,
     steps: Steps = None,
     scheduler: _options.Scheduler = None,
 ) -> None:
-    """Fit a model to logged runs, and see whether each run stays in the tube of a fit that has not seen it."""
+    """Fit a model to logged runs, and test it on them.
+
+    The problem defines `model`. Each run must stay in the tube of a fit that has not seen it. This writes a report, and
+    the fitted model as `model.gpc`, which `gpc.load` opens.
+    """
     from gpcontrol import identification
     from gpcontrol.model import model_text
 

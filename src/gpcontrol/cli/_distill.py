@@ -15,11 +15,30 @@ from gpcontrol.controller import Certificate
 from gpcontrol.export import Footprint, c_file_names, check_name
 
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="The prefix of the C files and functions.")]
-Precision = Annotated[str | None, typer.Option(metavar="float32|float64", help="The precision of the C code.")]
-Match = Annotated[str | None, typer.Option(metavar="auto|inputs|runs", help="What the controller is held to.")]
-MaxPoints = Annotated[int | None, typer.Option(metavar="N", help="The most points that the controller may have.")]
-MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves to spend.")]
-CheckRisk = Annotated[float | None, typer.Option(metavar="P", help="The risk among starts that the check accepts.")]
+Precision = Annotated[
+    str | None, typer.Option(metavar="float32|float64", help="The precision of the C code. By default float32.")
+]
+Match = Annotated[
+    str | None,
+    typer.Option(
+        metavar="auto|inputs|runs", help="Whether to train it to copy the MPC's inputs, or on its own closed loops."
+    ),
+]
+MaxPoints = Annotated[
+    int | None, typer.Option(metavar="N", help="The most kernel points or network units. By default 1,000.")
+]
+MaxSolves = Annotated[int | None, typer.Option(metavar="N", help="The most solves of the MPC. By default 200,000.")]
+Risk = Annotated[float | None, typer.Option(metavar="P", help="The share of runs that may fail. By default 0.001.")]
+Confidence = Annotated[
+    float | None, typer.Option(metavar="P", help="1 less the chance of a false certificate. By default 0.999.")
+]
+SameRisk = Annotated[float | None, typer.Option(metavar="P", help="The risk to test. By default the certificate's.")]
+SameConfidence = Annotated[
+    float | None, typer.Option(metavar="P", help="The confidence of the test. By default the certificate's.")
+]
+CheckRisk = Annotated[
+    float | None, typer.Option(metavar="P", help="The share of runs that may fail after the check has accepted.")
+]
 Grace = Annotated[int | None, typer.Option(metavar="STEPS", help="How long a mission may stay outside the goal.")]
 MaxExcess = Annotated[
     float | None, typer.Option(metavar="SHARE", help="The most cost above the teacher's, as in 0.05.")
@@ -37,9 +56,9 @@ def distill(
     output: _options.Output = None,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
-    risk: _options.Risk = None,
+    risk: Risk = None,
     check_risk: CheckRisk = None,
-    confidence: _options.Confidence = None,
+    confidence: Confidence = None,
     name: Name = "controller",
     match: Match = None,
     precision: Precision = None,
@@ -50,7 +69,11 @@ def distill(
     guard: Guard = False,
     scheduler: _options.Scheduler = None,
 ) -> None:
-    """Fit a small controller to the problem's MPC, certify it, and write its C. Run it again to resume."""
+    """Turn an MPC into a small certified controller in C.
+
+    The problem defines `mpc`, and may define `options` for `gpc.distill`, which the flags override. This writes the C,
+    the saved controller, its certificate and a report. After an interruption, run it again to resume.
+    """
     check_name(name)
     loaded = load_problem(problem)
     (mpc,) = loaded.require("mpc")
@@ -59,9 +82,8 @@ def distill(
     flags = {"seed": seed, "workers": workers, "risk": risk, "confidence": confidence, "precision": precision}
     interrupted = False
     with parallel.connect(scheduler) as executor, ThreadPoolExecutor(1) as meanwhile:
-        meanwhile.submit(
-            getattr, report, "distillation_files"
-        )  # This imports Matplotlib while compilers and workers run.
+        # This imports Matplotlib while compilers and workers run.
+        meanwhile.submit(getattr, report, "distillation_files")
         options = loaded.options(
             gpc.distill,
             gpc.forecast,
@@ -94,12 +116,15 @@ def verify(
     problem: _options.ProblemName,
     seed: _options.Seed = None,
     workers: _options.Workers = None,
-    risk: _options.Risk = None,
+    risk: SameRisk = None,
     check_risk: CheckRisk = None,
-    confidence: _options.Confidence = None,
+    confidence: SameConfidence = None,
     scheduler: _options.Scheduler = None,
 ) -> None:
-    """Test a saved controller's claims again, on fresh samples."""
+    """Test a saved controller's claims again, on fresh starts.
+
+    The problem is the one that the controller was distilled from.
+    """
     controller = gpc.Controller.load(file)
     loaded = load_problem(problem)
     (mpc,) = loaded.require("mpc")
@@ -123,7 +148,7 @@ def verify(
 def export(
     file: Saved, output: _options.Output = None, name: Name = "controller", library: Library = False, fmu: Fmu = False
 ) -> None:
-    """Write a saved controller as files of C, as a library, or as an FMU."""
+    """Write a saved controller as C, as a library or as an FMU."""
     if library and fmu:
         raise gpc.Error("--library and --fmu are two different exports. Run the command once for each.")
     controller, place = gpc.Controller.load(file), folder(output, file.stem, "library" if library else "export")

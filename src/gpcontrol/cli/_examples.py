@@ -9,9 +9,9 @@ from gpcontrol.examples import description, paths
 
 
 def examples(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The example to print.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The example to print.")] = None,
 ) -> None:
-    """List the examples, or print one as a problem file to start from."""
+    """List the examples, or print one to start from."""
     known = paths()
     if name is None:
         for example, path in known.items():

@@ -10,7 +10,10 @@ from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import load_problem
 
-Rollouts = Annotated[int | None, typer.Option(metavar="N", help="How many runs to simulate.")]
+Rollouts = Annotated[int | None, typer.Option(metavar="N", help="How many runs to simulate. By default 2,000.")]
+Confidence = Annotated[
+    float | None, typer.Option(metavar="P", help="1 less the chance that the tube is too narrow. By default 0.95.")
+]
 
 
 def forecast(
@@ -19,11 +22,15 @@ def forecast(
     seed: _options.Seed = None,
     workers: _options.Workers = None,
     rollouts: Rollouts = None,
-    risk: _options.Risk = None,
-    confidence: _options.Confidence = None,
+    risk: _options.TubeRisk = None,
+    confidence: Confidence = None,
     scheduler: _options.Scheduler = None,
 ) -> None:
-    """Forecast a closed loop on a partly known plant, as a tube with a stated probability."""
+    """Forecast a closed loop on a partly known plant.
+
+    The problem defines `model`, `controller`, `steps`, and `x0` or `history`. The result is a tube that holds a whole
+    run with a stated probability. This writes it as a table and as a report.
+    """
     loaded = load_problem(problem)
     start = "history" if "history" in loaded.names and "x0" not in loaded.names else "x0"
     model, controller, origin, steps = loaded.require("model", "controller", start, "steps")

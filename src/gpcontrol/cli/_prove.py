@@ -13,9 +13,12 @@ from gpcontrol.cli._problem import load_problem
 from gpcontrol.errors import Error
 
 Noise = Annotated[
-    list[str] | None, typer.Option(metavar="STATE=BOUND", help="The largest error of a reading. Give one for each.")
+    list[str] | None,
+    typer.Option(metavar="STATE=BOUND", help="The largest error of a state's reading. Repeat it for others."),
 ]
-Seconds = Annotated[float | None, typer.Option(metavar="S", help="The processor time after which the search stops.")]
+Seconds = Annotated[
+    float | None, typer.Option(metavar="S", help="The processor time after which the search stops. By default 240.")
+]
 
 
 def prove(
@@ -25,7 +28,11 @@ def prove(
     noise: Noise = None,
     seconds: Seconds = None,
 ) -> None:
-    """Prove from which starts a saved controller keeps every limit for ever, reaches the goal and stays there."""
+    """Prove from which starts a saved controller cannot fail.
+
+    From each proved start it keeps every limit for ever, reaches the goal and stays there. The problem's `mpc` gives
+    the model, the limits and the goal.
+    """
     controller, loaded = gpc.Controller.load(file), load_problem(problem)
     (mpc,) = loaded.require("mpc")
     destination = Output(output, loaded, "prove", report.PROOF_FILES)
