@@ -126,10 +126,10 @@ def _plant(c: Findings) -> Sentences:
         f"its own {_listed(model['drawn'])}" if model["drawn"] else "",
         f"its own unknown dynamics ({gp}) in {_listed(model['gp'])}" if model["gp"] else "",
         "only stable linear terms" if model.get("stable") else "",
-        "the table's noise" if noisy else "no noise",
+        "the table's noise (std)" if noisy else "no noise",
         f"a delay of {counted(model['delay'], 'step')}" if model["delay"] else "",
     ]
-    return [f"Drawn from the model, with {_listed([part for part in parts if part])}."]
+    return [f"From the model, with {_listed([part for part in parts if part])}."]
 
 
 def _loads(c: Findings) -> Sentences:

@@ -53,7 +53,7 @@ def _task(c: Findings) -> dict[str, Column]:
     rest = {name: point(value, *c.start[name]) for name, value in (c.rest or {}).items()}
     return {
         "Start": {
-            name: "anywhere" if ends == tuple(limits.get(name, ())) else inner_range(*ends)
+            name: "anywhere" if not c.custom_start and ends == tuple(limits.get(name, ())) else inner_range(*ends)
             for name, ends in c.start.items()
         },
         "Limits": {name: outer_range(*ends) for name, ends in limits.items()},
