@@ -25,7 +25,6 @@ plugins:
           options:
             docstring_options: {returns_multiple_items: false, returns_named_value: false}
             members: false  # Each page lists the members that are public.
-            inherited_members: true
             merge_init_into_class: true
             separate_signature: true
             line_length: 100

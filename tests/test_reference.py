@@ -8,6 +8,7 @@ import doctest
 import inspect
 import pkgutil
 import re
+import subprocess
 import sys
 import typing
 from pathlib import Path
@@ -18,7 +19,8 @@ import yaml
 
 import gpcontrol as gpc
 
-PAGES = Path(__file__).parents[1] / "docs/reference/api"
+ROOT = Path(__file__).parents[1]
+PAGES = ROOT / "docs/reference/api"
 
 # Methods and properties that have no underscore only because other packages of gpcontrol call them.
 INTERNAL_EVERYWHERE = "document feedback fingerprint from_json load to_json"
@@ -59,7 +61,8 @@ CALLS = {name: thing for name, thing in PUBLIC.items() if inspect.isfunction(thi
 
 def sections(thing):
     """The entries of each section of a docstring, by the section's kind."""
-    parsed = griffe.Docstring(thing.__doc__ or "").parse("google", warnings=False, returns_multiple_items=False)
+    options = {"returns_multiple_items": False, "returns_named_value": False}
+    parsed = griffe.Docstring(thing.__doc__ or "").parse("google", warnings=False, **options)
     return {section.kind.value: section.value for section in parsed}
 
 
@@ -91,6 +94,8 @@ def faults(name, thing):
             yield f"takes {taken}, but its Args are {described}"
     if name in CALLS and (inspect.signature(thing).return_annotation in (None, "None")) == ("returns" in found):
         yield "must have a section Returns if, and only if, it returns something"
+    if any(entry.annotation for entry in found.get("returns", [])):
+        yield "has a colon in the first line under Returns, and the site would drop the words before it"
     for entry in found.get("attributes", []):
         if not has_attribute(thing, entry.name):
             yield f"describes the attribute {entry.name!r}, which it does not have"
@@ -133,6 +138,12 @@ def test_the_types_that_calls_return_are_in_the_reference():
     own = {kind for kind in returned if inspect.isclass(kind) and own_bases(kind)}
     assert gpc.Controller in own
     assert {kind.__name__ for kind in own - CLASSES.keys()} == {"Guarding"}  # Only `forecast` reads one.
+
+
+def test_the_site_shows_the_public_names_and_no_others(tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-q", "-d", tmp_path], cwd=ROOT, check=True)
+    pages = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("reference/api/*.html"))
+    assert set(re.findall(r'<h\d[^>]* id="(gpcontrol\.[^"]+)"', pages)) == PUBLIC.keys()
 
 
 def run(text, name, names):

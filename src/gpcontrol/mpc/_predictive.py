@@ -182,7 +182,7 @@ class Predictive(AbstractTeacher):
             step: The step of the plan, from 0 to `horizon`.
 
         Returns:
-            A dict `{name: (low, high)}` of the states and inputs. The last step has only states.
+            The `(low, high)` of each state and input, in a dict by name. The last step has only states.
         """
         step, box = arrays.count("step", step, least=0, most=self.horizon), self.plant.states + self.plant.inputs
         low, high = (physical(box, side[step, : len(box)]) for side in (self._problem.low, self._problem.high))
