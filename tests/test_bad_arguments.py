@@ -77,6 +77,10 @@ def learning(model, **options):
 
 
 SLIPS = {
+    "Design on model.mean_plant": lambda m: gpc.MPC(m, horizon=2, Q=1, R=1),
+    "only if the plant has parameters": lambda m: gpc.Plant(step, parameters={"k": (0, 1)}, **LIMITS),
+    "not given the time": lambda m: gpc.Plant.from_ode(lambda t, x, u: -x, **LIMITS),
+    "read_log reads one run": lambda m: gpc.read_log(["a.csv", "b.csv"], m.plant),
     "names 'c', which is not one of": lambda m: gpc.UncertainPlant(m.plant, noise_std={"c": 1}),
     "The batches differ in size": lambda m: m.plant.step(np.zeros((3, 2)), np.zeros((4, 1))),
     "pinned must map": lambda m: m.plant.equilibrium([0, 0]),

@@ -36,6 +36,11 @@ def explanation(error: BaseException) -> str:
     called = [frame.f_globals.get("__name__", "") for frame in frames[own[-1] + 1 if own else 0 :]]
     if any(".linalg" in name for name in called) and re.search(r"dtype\('O'\)|object array", str(error)):
         return f"{place}. Of linear algebra, only solve, inv, det and norm of np.linalg work, on what np.array built."
+    if not own and isinstance(error, TypeError) and "positional argument" in str(error):
+        return (
+            f". It takes the wrong number of arguments: {error}. It is not given the time, and is given p as its last "
+            "argument only if the plant has parameters=."
+        )
     if cause is None:
         return (
             f"{place}. It raised {type(error).__name__}: {error}. It is called with one-dimensional arrays, "

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def from_memory(source: Any, name: str, wanted: Wanted, headings: Sequence[str] 
     """Take a DataFrame, a dict of columns, a record array or a `(rows, columns)` array."""
     if not isinstance(source, pd.DataFrame | Mapping | np.ndarray | list):
         raise Error(f"A log is a file's path, a DataFrame, a dict or an array, not {type(source).__name__}.")
+    if isinstance(source, list) and source and isinstance(source[0], str | PurePath):
+        raise Error("read_log reads one run. For several files, write [gpc.read_log(path, plant) for path in paths].")
     try:
         frame = pd.DataFrame(source, copy=False)
         frame = frame.set_axis(headings, axis="columns") if headings and len(frame) <= MAX_ROWS else frame

@@ -383,7 +383,8 @@ class AbstractTeacher(ABC):
 def signature_of(plant: Plant, *, previous: bool, preview: Sequence[str] | None, horizon: int) -> Signature:
     """The argument of a teacher with these options. A plant with rate limits adds the previous inputs by itself."""
     if not isinstance(plant, Plant):
-        raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.")
+        remedy = " Design on model.mean_plant, and pass model= to distill." * hasattr(type(plant), "mean_plant")
+        raise Error(f"plant must be a gpcontrol.Plant, not {plant!r}.{remedy}")
     names = [preview] if isinstance(preview, str) else () if preview is None else preview
     if isinstance(names, Mapping) or not np.iterable(names):
         raise Error(f"preview must list the names of the parameters that are known ahead, not {preview!r}.")
