@@ -228,3 +228,10 @@ def test_the_list_of_commands_cuts_no_summary_short():
 
 def test_the_version():
     assert re.fullmatch(r"gpcontrol \d+\.\d+\.\d+\n", CliRunner().invoke(cli.app, ["--version"]).output)
+
+
+def test_a_log_that_needs_options_says_where_the_command_takes_them(run, tmp_path):
+    (tmp_path / "model.py").write_text(FORECAST, encoding="utf-8")
+    (tmp_path / "run.csv").write_text("time,angle,u\n0,0,0\n1,0,0\n2,0,0\n")
+    code, _, error = run("backtest", "model.py", "run.csv")
+    assert code == 2 and "has no column" in error and "def read(path)" in error

@@ -145,6 +145,12 @@ def test_the_goal_that_is_shown_is_the_one_that_was_tested_with_its_margin():
     assert "rest +/- 1.25 0.25" in flowing(certificate)
 
 
+def test_a_guards_margins_stand_beside_the_limits():
+    margins = {"least a": 0.5, "greatest a": 6.25, "constraint 0": 1}
+    guard = {"steps": 100, "wait": 0, "changes": False, "passed_share": 0.5, "margins": margins}
+    assert re.search(r"\na .*-100 to 100 .* 0.5 low, 6.25 high", str(about(["a"], guard=guard)))
+
+
 def test_a_controller_that_was_never_tested_claims_no_trials():
     untested = dataclasses.replace(CRAZYFLIE, certified=False, claims=(Claim("closed_loop", 0, 0, 1, 0.9),))
     assert "No trial was run" in flowing(untested) and "Fresh trials" not in flowing(untested)

@@ -1,7 +1,7 @@
 """`gpcontrol backtest`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,11 +11,27 @@ from gpcontrol.cli import _options
 from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import ProblemFile, load_problem
 
+if TYPE_CHECKING:
+    from gpcontrol.logs import Log
+
 Logs = Annotated[
     list[Path] | None,
     typer.Argument(metavar="LOG", help="A CSV or Excel file for each run. By default the problem's `logs`."),
 ]
 Steps = Annotated[int | None, typer.Option(metavar="N", help="The most steps to replay of each run. By default 1,000.")]
+
+
+def _read(path: Path, plant: "gpc.Plant") -> "Log":
+    """The reader's errors suggest its options, which the command has no flags for."""
+    try:
+        return gpc.read_log(path, plant)
+    except gpc.Error as error:
+        if not path.is_file():
+            raise
+        raise gpc.Error(
+            f"{error}\nTo give the reader options, define `read` in the problem file, as in:\n"
+            "    def read(path): return gpc.read_log(path, plant, columns={...})"
+        ) from error
 
 
 def backtest(
@@ -43,7 +59,7 @@ def backtest(
     if not files and "logs" not in loaded.names:
         raise gpc.Error(f"Name the logs' files after {problem!r}, or define `logs` in it.")
     destination = Output(output, loaded, "backtest", ["model.gpc", "backtest.json", "report.html"])
-    read = loaded.names.get("read", lambda path: gpc.read_log(path, (model.origin or model).plant))
+    read = loaded.names.get("read", lambda path: _read(path, (model.origin or model).plant))
     logs = [read(path) for path in files] if files else loaded.names["logs"]
     with parallel.connect(scheduler) as executor:
         flags = {"seed": seed, "workers": workers, "risk": risk, "steps": steps, "executor": executor}

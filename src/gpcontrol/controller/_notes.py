@@ -47,8 +47,9 @@ def _notes(title: str, c: Findings, writers: Mapping[str, Callable[[Findings], S
 
 
 def _listed(names: Sequence[str]) -> str:
-    """As in "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    """As in "a, b and c". A comma sets the last apart from an item that is itself such a list."""
+    last = ", and " if any(" and " in name for name in names) else " and "
+    return last.join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _code(c: Findings) -> Sentences:

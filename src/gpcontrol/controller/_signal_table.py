@@ -60,7 +60,17 @@ def _task(c: Findings) -> dict[str, Column]:
         "At rest": dict.fromkeys(distances, "free") | rest,
         "Goal": _column(distances, lambda size: f"rest +/- {distance(size)}"),
         "Goal margin": _column(margin, distance),
+        "Guard margin": _guard_margins(c, limits),
         "Disturbance": _column(c.disturbance, lambda size: f"+/- {rounded_down(size, 4)}"),
+    }
+
+
+def _guard_margins(c: Findings, names: Iterable[str]) -> Column:
+    margins = c.guard["margins"] if c.guard else {}
+    return {
+        name: f"{margins[f'least {name}']:.3g} low, {margins[f'greatest {name}']:.3g} high"
+        for name in names
+        if f"least {name}" in margins
     }
 
 
