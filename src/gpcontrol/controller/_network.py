@@ -23,6 +23,8 @@ from gpcontrol.expr import Routine, Term, View
 _GROUP, _IN_REGISTERS = 12, 22
 # The units of one block, where a layer has a multiple of so many. They fill the widest vector of any processor.
 _BLOCK = 16
+# So many groups are written out. The first then shares a loop with what comes before, and the last with what follows.
+_WRITTEN_OUT = 2
 
 
 def network(law: RidgeLaw) -> Routine:
@@ -31,13 +33,13 @@ def network(law: RidgeLaw) -> Routine:
     r, d, cases = Routine("network", about, inline=True), len(law.scale), 1 + law.anchored
     z, h = r.input("z", d), r.output("h", (cases, len(law.layers[-1])))
     moving = np.flatnonzero(~law.is_parameter).tolist() if law.anchored else []
-    shared = [i for i in range(d + 1) if i not in moving]
-    shared_features = _in_groups(r, "shared", [z[i] if i < d else expr.term(1.0) for i in shared])
+    shared = [i for i in range(d) if i not in moving]
+    shared_features = _in_groups(r, "shared", [z[i] for i in shared])
     moving_features = _in_groups(r, "moving", [z[i] for i in moving])
     units = r.local("unit", (cases, law.size))
 
     def of_features(name: str, layer: Array) -> _Sums:
-        sums = _Sums(r, cases, len(layer))
+        sums = _Sums(r, cases, expr.table(f"{name}_bias", layer[:, d].astype(float)))
         sums.add(f"{name}_shared", layer[:, shared], [shared_features])
         if law.anchored:
             sums.split()
@@ -78,13 +80,16 @@ def _in_groups(r: Routine, name: str, values: list[Term]) -> View:
 
 
 class _Sums:
-    """The sums of so many units, while their code is written. A lone group waits, so that it may share the next loop.
+    """The sums of some units, which start at their `bias`, while their code is written.
+
+    A group that is written out waits, so that it may share the next loop.
 
     Attributes:
         stored: (cases, units) the sums, as far as `store` has brought them.
     """
 
-    def __init__(self, r: Routine, cases: int, units: int) -> None:
+    def __init__(self, r: Routine, cases: int, bias: View) -> None:
+        self._bias, units = bias, len(bias)
         self._r, self._lanes = r, units if units % VECTOR else math.gcd(units, _BLOCK)
         self.stored, self._stored_cases = r.local("sums", (cases, units)), 0
         # The weights of a group and its entries in each case, or None where the cases part.
@@ -96,12 +101,14 @@ class _Sums:
         padded = np.pad(matrix.astype(float), [(0, 0), (0, groups * width - matrix.shape[1])])
         laid_out = padded.reshape(-1, self._lanes, groups, width).transpose(2, 0, 3, 1)
         weights = expr.table(name, laid_out, "By group, block of units, entry of the group, and unit.")
-        held = sum(len(entries) for group in self._waiting if group for entries in group[1])
-        if groups > 1 or held + width * len(values) > _IN_REGISTERS:
+        if looped := groups > _WRITTEN_OUT:
             self.store()
-        for g in r.loop(groups) if groups > 1 else [0]:
+        for g in r.loop(groups) if looped else range(groups):
+            held = sum(len(entries) for group in self._waiting if group for entries in group[1])
+            if held + width * len(values) > _IN_REGISTERS:
+                self.store()
             self._waiting.append((weights.row(g), [[r.let("x", x) for x in case.row(g)] for case in values]))
-            if groups > 1:
+            if looped:
                 self.store()
 
     def split(self) -> None:
@@ -113,24 +120,21 @@ class _Sums:
         for block in self._r.loop(self.stored.shape[1] // self._lanes):
             for j in self._r.lanes(self._lanes):
                 unit = block * self._lanes + j
-                sums = [self.stored[case, unit] for case in range(self._stored_cases)]
+                sums = [self.stored[case, unit] for case in range(self._stored_cases)] or [self._bias[unit]]
                 for group in self._waiting:
                     if group is None:
                         sums = [self._r.let("both", sums[0])] * 2
                         continue
                     weights, cases = group
                     for case, entries in enumerate(cases):
-                        tree = expr.total([weights[block, i, j] * x for i, x in enumerate(entries)])
-                        sums[case : case + 1] = [sums[case] + tree if sums else tree]
+                        sums[case] = sums[case] + expr.total([weights[block, i, j] * x for i, x in enumerate(entries)])
                 yield unit, sums
 
     def store(self) -> None:
         """Bring `stored` up to date."""
-        if not self._waiting and not self._stored_cases:
-            self.stored[0] = 0.0
         # A group for the first case alone leaves the second as it is.
-        changed = max((len(group[1]) if group else 2 for group in self._waiting), default=0)
+        changed = max((len(group[1]) if group else 2 for group in self._waiting), default=int(not self._stored_cases))
         for unit, sums in self.each() if changed else ():
             for case in range(changed):
                 self.stored[case, unit] = sums[case]
-        self._stored_cases, self._waiting = max(self._stored_cases, changed, 1), []
+        self._stored_cases, self._waiting = max(self._stored_cases, changed), []

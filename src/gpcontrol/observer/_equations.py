@@ -36,6 +36,8 @@ _WRITTEN_OUT, _INLINED = 4, 60
 _COLUMNS = 4  # A turn of a loop over a row takes up to so many columns, which share the cost of counting.
 
 Loop = Callable[..., Iterable[Any]]
+Row = Callable[[], Iterable[tuple[Term | int, Term]]]
+"""A loop over a row of a Jacobian, which gives each column and its slope."""
 
 
 def loop_for(r: Routine, entries: int) -> Loop:
@@ -102,9 +104,16 @@ class Evaluator:
             self.slopes = self._slopes_inside()
             self.values = self._values_inside(units[equations.rows] / box.radius[equations.columns], continued)
 
-    def row(self, r: Routine, index: Term) -> Iterator[Term]:
-        """A loop over the positions of the slopes in one row."""
-        return r.loop(self._first[index], self._first[index + 1])
+    def rows_of(self, r: Routine, slopes: View) -> Callable[[Term], Row]:
+        """A way to go through each row of these `slopes`. Those of a tiny estimate are written out, zeros and all."""
+        equations, first = self._equations, self._first
+        size = equations.values["inputs"][0]
+        if loop_for(r, size) is not range:
+            return lambda k: lambda: ((self.columns[e], slopes[e]) for e in r.loop(first[k], first[k + 1]))
+        dense = r.local("jacobian", (len(first) - 1, size))
+        entries = dict(zip(zip(equations.rows, equations.columns, strict=True), slopes, strict=True))
+        dense[:] = [entries.get(place, 0.0) for place in np.ndindex(dense.shape)]
+        return lambda k: lambda: enumerate(dense.row(k))
 
     def _opening(self, name: str, about: str, size: int) -> tuple[Routine, list[View], View, View, Term]:
         """A routine, its arguments, its results, `z` with the guarded entries held, and whether that moved one."""

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import Routine, Term, View, apply, table, total, where
-from gpcontrol.observer._equations import REACH, Evaluator, loop_for
+from gpcontrol.observer._equations import REACH, Row, loop_for
 
 # No entry is taken to be less known than one that may be anywhere within its limits.
 _IGNORANCE = 1 / 3
 # A surprise is put down so many times more to the estimated parameters, which can jump, than to the noise.
 _SUSPECT = 16.0
 _TINY, _HUGE = 1e-20, 1e30
+_NOTHING = -0.0  # Where a sum starts. Unlike 0.0, adding it changes no bit, so a compiler leaves that out.
 _GROUP = 8  # The entries of a vector that one loop keeps in registers.
 _SHORT_BITS = 15  # With its sign, a gain of so many bits is stored in two bytes.
 
@@ -65,19 +66,13 @@ class Covariance:
         np.fill_diagonal(factors, np.diag(root) ** 2)
         return np.asarray(factors.T[np.tril_indices(len(root))])
 
-    def weigh(self, r: Routine, own: View, work: View, k: Term, sensors: Evaluator, slopes: View, noise: Term) -> Term:
+    def weigh(self, r: Routine, own: View, work: View, k: Term, row: Row, noise: Term) -> Term:
         n, first, loop = len(work), _columns(len(work)), loop_for(r, len(work))
-        work[:] = 0.0
-        for e in sensors.row(r, k):
-            i = sensors.columns[e]
-            work[i] += slopes[e]
-            if loop is range:
-                for later in range(1, n):
-                    with r.when(i < later):
-                        work[later] += slopes[e] * own[first[later] + i]
-            else:
-                for j in r.loop(i + 1, n):
-                    work[j] += slopes[e] * own[first[j] + i]
+        work[:] = _NOTHING
+        for i, slope in row():
+            work[i] += slope
+            for j in loop(i + 1, n):
+                work[j] += slope * own[first[j] + i]
         return r.sum(n, lambda j: own[first[j] + j] * work[j] * work[j], start=noise)
 
     def widen(self, r: Routine, own: View, k: Term, expected: Term, seen: Term) -> None:
@@ -113,17 +108,17 @@ class Covariance:
         half = groups * width
         r.note("Each column of `vectors` is a row of [A U, I]. Until then, its halves are room for the product A U.")
         vectors, weights = r.local("vectors", (2 * half, n)), r.local("weights", 2 * half)
-        moved = vectors[half : half + n]
+        moved, noise = vectors[half : half + n], table("noise", self.noise)
         moved[:] = 0.0
         for j in loop(n):
-            weights[j], weights[half + j], moved[j, j] = own[first[j] + j], table("noise", self.noise)[j], 1.0
+            weights[j], weights[half + j], moved[j, j] = own[first[j] + j], noise[j], 1.0
             for i in loop(j):
                 moved[i, j] = own[first[j] + i]
         weights[n:half], weights[half + n :] = 0.0, 0.0
         transition(moved, vectors[:n])
         r.note("No variance grows beyond a bound, however long an unstable plant goes unseen.")
         for i in loop(n):
-            variance = r.variable("variance", 0.0)
+            variance = r.variable("variance", _NOTHING)
             for j in loop(n):
                 vectors[j, i] = moved[i, j]
                 variance += weights[j] * moved[i, j] * moved[i, j]
@@ -158,7 +153,7 @@ def _orthogonalise(r: Routine, own: View, vectors: View, weights: View) -> None:
     def sweep(j: Term | int, *, after_another: bool) -> None:
         """Take vector `j + 1` out of those before it, and in the same pass find the shares of vector `j` in them."""
         for i in loop(j + 1):
-            products[i] = 0.0
+            products[i] = _NOTHING
         for half, start in enumerate((0, j // width)):
             for g in loop(start, groups):
                 group, last = vectors.row(half).row(g), list[Term]()
@@ -226,7 +221,7 @@ class Schedule:
                 each(j)
             r.leave_if(reached)
 
-    def weigh(self, r: Routine, own: View, work: View, k: Term, sensors: Evaluator, slopes: View, noise: Term) -> Term:
+    def weigh(self, r: Routine, own: View, work: View, k: Term, row: Row, noise: Term) -> Term:
         variance = r.variable("variance", noise)
         self._present(r, own, lambda j: r.assign(variance, noise + _tables(self)[1][j, k]))
         return variance

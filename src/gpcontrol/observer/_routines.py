@@ -73,7 +73,7 @@ class Routines:
         )
         r.call(sensors.values, belief.estimate, y[:0], u, expected)
         r.call(sensors.slopes, belief.estimate, y[:0], u, slopes)
-        change[:] = 0.0
+        change[:], rows = 0.0, sensors.rows_of(r, slopes)
         statuses, known = _monitor.statuses(belief.records), observer.sensors.table()
         for k in r.loop(m):
             given, facts = (belief.records.row(k), known.row(k), belief.wait, y[k]), _monitor.facts_in(known.row(k))
@@ -81,12 +81,12 @@ class Routines:
             news = r.result_of("news", screen, *given) if fresh is None else fresh[k] != 0.0
             with r.when(news):
                 innovation = r.variable("innovation", (y[k] - expected[k]) * facts.scale)
-                for e in sensors.row(r, k):
-                    innovation -= slopes[e] * change[sensors.columns[e]]
+                for i, slope in rows(k)():
+                    innovation -= slope * change[i]
                 if observer.sensors.turn.any():
                     with r.when(facts.turn > 0.0):
                         innovation -= facts.turn * apply("floor", innovation / apply("fmax", facts.turn, 1e-6) + 0.5)
-                variance = gain.weigh(r, belief.gain, work, k, sensors, slopes, facts.noise)
+                variance = gain.weigh(r, belief.gain, work, k, rows(k), facts.noise)
                 judge = _monitor.judge(observer.settling, m, faults=self._faults)
                 verdict = r.result_of("verdict", judge, *given, innovation, variance, belief.records)
                 with r.when(verdict > 0.0):
