@@ -1,9 +1,9 @@
 """The network of a ridge law. Its operations and their order are part of the file format.
 
-A layer reads its inputs in *groups* of equal width. A group stays in registers while every unit adds a balanced tree of
-its products, and the weights lie in the order in which they are read. So a product takes one load, one multiplication
-and one addition, and the code does not grow with the network. Units are independent, so their loops vectorise with no
-change to the order of additions.
+A unit's sum starts at its bias. A layer reads its inputs in *groups* of equal width. A group stays in registers while
+every unit adds a balanced tree of its products, and the weights lie in the order in which they are read. So a product
+takes one load, one multiplication and one addition, and the code does not grow with the network. Units are independent,
+so their loops vectorise with no change to the order of additions.
 
 An anchored law needs the network for two *cases*: at the argument, and at the steady state. One pass computes both.
 They share the products of the parameters, and the second case leaves out the other features, which are zero there.
@@ -20,11 +20,12 @@ from gpcontrol.controller._ridge import ROUNDING, VECTOR, RidgeLaw
 from gpcontrol.expr import Routine, Term, View
 
 # The most entries of a group, and the most that one loop keeps in registers for all its groups and cases.
-_GROUP, _IN_REGISTERS = 12, 22
+_GROUP, _HELD = 12, 22
 # The units of one block, where a layer has a multiple of so many. They fill the widest vector of any processor.
 _BLOCK = 16
 # So many groups are written out. The first then shares a loop with what comes before, and the last with what follows.
 _WRITTEN_OUT = 2
+_FEW = 48  # So few products of the outputs are written out, since a loop over them would spend a third on counting.
 
 
 def network(law: RidgeLaw) -> Routine:
@@ -39,11 +40,11 @@ def network(law: RidgeLaw) -> Routine:
     units = r.local("unit", (cases, law.size))
 
     def of_features(name: str, layer: Array) -> _Sums:
-        sums = _Sums(r, cases, expr.table(f"{name}_bias", layer[:, d].astype(float)))
-        sums.add(f"{name}_shared", layer[:, shared], [shared_features])
+        sums = _Sums(r, name, cases, layer[:, d])
+        sums.add(layer[:, shared], [shared_features])
         if law.anchored:
             sums.split()
-            sums.add(f"{name}_moving", layer[:, moving], [moving_features])
+            sums.add(layer[:, moving], [moving_features])
         return sums
 
     direct = of_features("output", law.layers[-1])
@@ -51,9 +52,9 @@ def network(law: RidgeLaw) -> Routine:
     for k, layer in enumerate(law.layers[:-1]):
         sums, first = of_features(f"layer{k}", layer), sum(law.units[:k])
         if first:
-            width = max(n for n in range(1, min(_GROUP, _IN_REGISTERS // cases) + 1) if first % n == 0)
+            width = max(n for n in range(1, min(_GROUP, _HELD // cases) + 1) if first % n == 0)
             earlier = [units[case, :first].reshape(first // width, width) for case in range(cases)]
-            sums.add(f"layer{k}_units", layer[:, d + 1 :], earlier)
+            sums.add(layer[:, d + 1 :], earlier)
         for j, values in sums.each():
             for case, value in enumerate(values):
                 t = r.let("t", value)
@@ -62,7 +63,7 @@ def network(law: RidgeLaw) -> Routine:
     weights = expr.table("output_units", law.layers[-1][:, d + 1 :].astype(float))
     parts, starts = r.local("parts", (*h.shape, VECTOR)), range(0, law.size, VECTOR)
     for i in r.loop(h.shape[1]):
-        for j in r.lanes(VECTOR):
+        for j in range(VECTOR) if h.size * law.size <= _FEW else r.lanes(VECTOR):
             for case in range(cases):
                 parts[case, i, j] = expr.total([weights[i, n + j] * units[case, n + j] for n in starts])
     for i in r.loop(h.shape[1]):
@@ -80,61 +81,73 @@ def _in_groups(r: Routine, name: str, values: list[Term]) -> View:
 
 
 class _Sums:
-    """The sums of some units, which start at their `bias`, while their code is written.
+    """The sums of a layer's units, which start at their `bias`, while their code is written.
 
-    A group that is written out waits, so that it may share the next loop.
+    A group that is written out *waits*, so that it may share the next loop, and that loop's one table of weights.
 
     Attributes:
         stored: (cases, units) the sums, as far as `store` has brought them.
     """
 
-    def __init__(self, r: Routine, cases: int, bias: View) -> None:
-        self._bias, units = bias, len(bias)
-        self._r, self._lanes = r, units if units % VECTOR else math.gcd(units, _BLOCK)
+    def __init__(self, r: Routine, name: str, cases: int, bias: Array) -> None:
+        units = len(bias)
+        self._r, self._name, self._lanes = r, name, units if units % VECTOR else math.gcd(units, _BLOCK)
         self.stored, self._stored_cases = r.local("sums", (cases, units)), 0
-        # The weights of a group and its entries in each case, or None where the cases part.
-        self._waiting: list[tuple[View, list[list[Term]]] | None] = []
+        # The entries of each waiting group in each case, or None where the cases part. Then the weights that wait.
+        self._waiting: list[list[list[Term]] | None] = []
+        self._weights = [bias[None, :, None]]
 
-    def add(self, name: str, matrix: Array, values: Sequence[View]) -> None:
+    def add(self, matrix: Array, values: Sequence[View]) -> None:
         """Add the `matrix` times the `values` of the first cases, which have a row for each group."""
-        r, (groups, width) = self._r, values[0].shape
-        padded = np.pad(matrix.astype(float), [(0, 0), (0, groups * width - matrix.shape[1])])
-        laid_out = padded.reshape(-1, self._lanes, groups, width).transpose(2, 0, 3, 1)
-        weights = expr.table(name, laid_out, "By group, block of units, entry of the group, and unit.")
-        if looped := groups > _WRITTEN_OUT:
+        groups, width = values[0].shape
+        padded = np.pad(matrix, [(0, 0), (0, groups * width - matrix.shape[1])])
+        weights = padded.reshape(len(matrix), groups, width).transpose(1, 0, 2)
+        if groups > _WRITTEN_OUT:
             self.store()
-        for g in r.loop(groups) if looped else range(groups):
-            held = sum(len(entries) for group in self._waiting if group for entries in group[1])
-            if held + width * len(values) > _IN_REGISTERS:
+            for g in self._r.loop(groups):
+                self._wait(weights, values, g)
+                self.store(g)
+            return
+        for n in range(groups):
+            if sum(len(case) for group in self._waiting if group for case in group) + width * len(values) > _HELD:
                 self.store()
-            self._waiting.append((weights.row(g), [[r.let("x", x) for x in case.row(g)] for case in values]))
-            if looped:
-                self.store()
+            self._wait(weights[n : n + 1], values, n)
+
+    def _wait(self, weights: Array, values: Sequence[View], group: Term | int) -> None:
+        self._weights.append(weights)
+        self._waiting.append([[self._r.let("x", x) for x in case.row(group)] for case in values])
 
     def split(self) -> None:
         """What has been added so far is the beginning of both cases."""
         self._waiting.append(None)
 
-    def each(self) -> Iterator[tuple[Term, list[Term]]]:
-        """A loop over the units, which gives the index of each and its sum in each case."""
-        for block in self._r.loop(self.stored.shape[1] // self._lanes):
-            for j in self._r.lanes(self._lanes):
-                unit = block * self._lanes + j
-                sums = [self.stored[case, unit] for case in range(self._stored_cases)] or [self._bias[unit]]
+    def each(self, turn: Term | int = 0) -> Iterator[tuple[Term, list[Term]]]:
+        """A loop over the units, which gives the index of each and its sum in each case.
+
+        In a loop over groups, the weights of all of them wait, and it is the `turn` of one.
+        """
+        r, blocks = self._r, self.stored.shape[1] // self._lanes
+        waiting = np.concatenate(self._weights or [np.zeros((1, self.stored.shape[1], 0))], axis=2)
+        laid_out = waiting.reshape(len(waiting), blocks, self._lanes, waiting.shape[2]).swapaxes(2, 3)
+        table = expr.table(self._name, laid_out.astype(float), "By block of units, by what it multiplies, and by unit.")
+        for block in r.loop(blocks):
+            for j in r.lanes(self._lanes):
+                unit, weights = block * self._lanes + j, iter(table.row(turn).row(block).column(j))
+                sums = [self.stored[case, unit] for case in range(self._stored_cases)] or [next(weights)]
                 for group in self._waiting:
                     if group is None:
-                        sums = [self._r.let("both", sums[0])] * 2
+                        sums = [r.let("both", sums[0])] * 2
                         continue
-                    weights, cases = group
-                    for case, entries in enumerate(cases):
-                        sums[case] = sums[case] + expr.total([weights[block, i, j] * x for i, x in enumerate(entries)])
+                    own = [next(weights) for _ in group[0]]
+                    for case, entries in enumerate(group):
+                        sums[case] = sums[case] + expr.total([w * x for w, x in zip(own, entries, strict=True)])
                 yield unit, sums
 
-    def store(self) -> None:
+    def store(self, turn: Term | int = 0) -> None:
         """Bring `stored` up to date."""
         # A group for the first case alone leaves the second as it is.
-        changed = max((len(group[1]) if group else 2 for group in self._waiting), default=int(not self._stored_cases))
-        for unit, sums in self.each() if changed else ():
+        changed = max((len(group) if group else 2 for group in self._waiting), default=int(not self._stored_cases))
+        for unit, sums in self.each(turn) if changed else ():
             for case in range(changed):
                 self.stored[case, unit] = sums[case]
-        self._stored_cases, self._waiting = max(self._stored_cases, changed), []
+        self._stored_cases, self._waiting, self._weights = max(self._stored_cases, changed), [], []

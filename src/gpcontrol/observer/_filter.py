@@ -51,12 +51,13 @@ class Filter(AbstractObserver):
 
     @property
     def initial(self) -> Array:
-        """After the belief stand a mark, the last period's parameters, and the line of inputs.
+        """After the belief stand a mark, the last period's parameters, the line of inputs, and the next estimate.
 
-        The mark is 1 once a period has passed. Before that it is 0, or -1 if the line is known already.
+        The mark is 1 once a period has passed. Before that it is 0, or -1 if the line is known already. The next
+        estimate is there only with a delay. It is the first step of the prediction, kept so as not to take it twice.
         """
         inputs = self.signature.inputs
         mark, line = 0.0, np.tile(np.clip(0.0, inputs.low, inputs.high), self.delay + 1)
         if self.waiting is not None and self.delay:
             mark, line = -1.0, self.waiting[[0, 0, *range(self.delay - 1)]].ravel()
-        return np.concatenate([self.belief, [mark], self.parameters.centre, line])
+        return np.concatenate([self.belief, [mark], self.parameters.centre, line, self.first if self.delay else []])

@@ -121,7 +121,8 @@ class Covariance:
             variance = r.variable("variance", _NOTHING)
             for j in loop(n):
                 vectors[j, i] = moved[i, j]
-                variance += weights[j] * moved[i, j] * moved[i, j]
+                if not (loop is range and i >= self.states and j < i):  # A parameter's row is that of U.
+                    variance += weights[j] * moved[i, j] * moved[i, j]
             with r.when(~(variance <= REACH**2)):
                 shrink = r.let("shrink", REACH / variance.sqrt())
                 for j in loop(n):
@@ -129,7 +130,7 @@ class Covariance:
         vectors[n:] = 0.0
         for j in loop(n):
             vectors[half + j, j] = 1.0
-        _orthogonalise(r, own, vectors.reshape(2, groups, width, n), weights.reshape(2, groups, width))
+        _orthogonalise(r, own, vectors.reshape(2, groups, width, n), weights.reshape(2, groups, width), self.states)
 
     def to_json(self) -> dict[str, Any]:
         return {name: values.tolist() for name, values in vars(self).items() if name != "states"}
@@ -140,11 +141,12 @@ class Covariance:
         return cls(states, *(np.asarray_chkfinite(content[name], float).reshape(size) for name, size in sizes.items()))
 
 
-def _orthogonalise(r: Routine, own: View, vectors: View, weights: View) -> None:
+def _orthogonalise(r: Routine, own: View, vectors: View, weights: View, states: int) -> None:
     """Write the factors to `own`. From the last vector to the first, each is taken out of all those before it.
 
     `vectors` (2, groups, width, n) has the entries of each in two halves. The entries of a group stay in registers
-    while a loop runs over the vectors. In the second half, a vector is zero before its own place.
+    while a loop runs over the vectors. In the second half, a vector is zero before its own place. So it is in the first
+    half, if that place is after the `states`.
     """
     _, groups, width, n = vectors.shape
     first, loop, both = _columns(n), loop_for(r, n), r.local("shares", (2, n))
@@ -154,7 +156,9 @@ def _orthogonalise(r: Routine, own: View, vectors: View, weights: View) -> None:
         """Take vector `j + 1` out of those before it, and in the same pass find the shares of vector `j` in them."""
         for i in loop(j + 1):
             products[i] = _NOTHING
-        for half, start in enumerate((0, j // width)):
+        if alone := int(width == 1):  # Then the second half begins with the vector's own 1, which no other has.
+            products[j] = weights[1, j, 0]
+        for half, start in enumerate((j // width if isinstance(j, int) and j >= states else 0, j // width + alone)):
             for g in loop(start, groups):
                 group, last = vectors.row(half).row(g), list[Term]()
                 if after_another:

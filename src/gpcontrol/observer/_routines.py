@@ -6,6 +6,7 @@ estimate with the readings. Then it *predicts* where the plant will be when the 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import NamedTuple
 
@@ -50,11 +51,18 @@ class Routines:
     @functools.cached_property
     def advance(self) -> Routine:
         """`(belief, p, u)`."""
+        return self._advance(predicted=False)
+
+    def _advance(self, *, predicted: bool) -> Routine:
+        """If the estimate has been `predicted` already, the routine takes the result as a fourth argument."""
         observer, r = self._observer, Routine("advance", "Carries the estimate and its gain to the next period.")
         belief, p, u = self._belief(r), r.input("p", len(observer.parameters)), self._input(r)
         before = r.local("before", len(observer.box))
         before[:] = belief.estimate
-        r.call(self.predict, belief.estimate, p, u)
+        if predicted:
+            belief.estimate[:] = r.input("following", len(before))
+        else:
+            r.call(self.predict, belief.estimate, p, u)
         observer.gain.advance(
             r, belief.gain, functools.partial(self.stepper.transition, r, before, belief.estimate, p, u)
         )
@@ -102,8 +110,8 @@ class Routines:
 
     def _status(self, r: Routine, statuses: View, wait: View) -> Term:
         found = {status: r.variable(name, False) for status, name in _TROUBLES.items()}
-        for k in r.loop(len(statuses)):
-            with r.when(statuses[k] > 0.0):
+        with r.when(r.sum((1, len(statuses)), lambda k: statuses[k], start=statuses[0]) > 0.0, shortcut=True):
+            for k in r.loop(len(statuses)):
                 for status, flag in found.items():
                     flag.set(flag | (statuses[k] == status))
         with r.when((wait[0] > YOUNG) & ~found[SKIPPED] & ~found[CONVERGING]):
@@ -120,14 +128,15 @@ class Routines:
         y, p = r.input("y", len(observer.outputs)), r.input("p", len(observer.interface.given))
         argument = r.inout("argument", len(signature.arguments))
         belief, begun, rest = memory[: self._size], memory[self._size : self._size + 1], memory[self._size + 1 :]
-        held, line = rest[: len(observer.parameters)], rest[len(observer.parameters) :].reshape(delay + 1, len(sent))
+        held, rest = rest[: len(observer.parameters)], rest[len(observer.parameters) :]
+        line, following = rest[: (delay + 1) * len(sent)].reshape(delay + 1, len(sent)), rest[(delay + 1) * len(sent) :]
 
         r.note("The line holds the input that has just acted, and then those that are on their way.")
         for k in r.loop(delay):
             line[k] = line.row(k + 1)
         _take_plausible(r, line.row(delay), list(sent), signature.inputs)
         with r.when(begun[0] > 0.0):
-            r.call(self.advance, belief, held, line.row(0))
+            r.call(self._advance(predicted=delay > 0), belief, held, line.row(0), *([following] if delay else []))
         for k in r.loop(delay):
             with r.when(begun[0] == 0.0):
                 line[k] = line.row(delay)
@@ -151,6 +160,8 @@ class Routines:
                 ]
                 _take_plausible(r, foreseen, later, observer.parameters)
             r.call(self.predict, ahead, foreseen, line.row(k + 1))
+            with r.when(k == 0) if delay > 1 else contextlib.nullcontext():
+                following[:] = ahead
 
         sources, box = observer.sources(), observer.box
         observer.fill(argument, ahead, p)
