@@ -14,6 +14,7 @@ from gpcontrol import storage
 from gpcontrol.arrays import Array
 from gpcontrol.certification import _accepted, _claims
 from gpcontrol.certification._estimates import with_estimates_flagged
+from gpcontrol.certification._further_runs import FurtherRuns
 from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.teachers import AbstractTeacher
 from gpcontrol.trials import Labeller, LabelPool, Ledger, TrialSetup
@@ -49,11 +50,24 @@ class Request:
         """Attempt `j` may be wrong with 1 / (j (j + 1)) of the doubt that the user allows. These shares sum to 1."""
         return (1 - self.confidence) / (attempt * (attempt + 1))
 
-    def design(self, teacher: AbstractTeacher, attempt: int, allowed: int, steps: int) -> _claims.TrialDesign:
-        """The test of the claims that need solves. It leaves a share of the attempt's doubt to those that do not."""
-        doubt = (1 - _accepted.SHARE) * self.doubt(attempt)
-        design = _claims.TrialDesign.sized(self.claims, self.risk, doubt, allowed, steps, self.tolerance(teacher))
-        return replace(design, curtail=True) if self.match == "runs" else design
+    def design(
+        self, teacher: AbstractTeacher, attempt: int, allowed: int, steps: int, rank: int | None = None
+    ) -> _claims.TrialDesign:
+        """The test of the claims that need solves. It leaves a share of the attempt's doubt to those that do not.
+
+        `rank` is that of a measured error bound. If it is less than `allowed`, fewer trials need a solve.
+        """
+        doubt, rank = (1 - _accepted.SHARE) * self.doubt(attempt), allowed if rank is None else rank
+        fewer = rank < allowed and not teacher.watched  # A watched bound needs every trial, and room for broken runs.
+        design = _claims.TrialDesign.sized(
+            self.claims, self.risk, doubt, rank if fewer else allowed, steps, self.tolerance(teacher)
+        )
+        return replace(
+            design,
+            allowed=rank if fewer else max(rank, allowed),
+            curtail=design.curtail or self.match == "runs",
+            further=FurtherRuns.sized(self.risk, 1 - design.confidence, allowed) if fewer else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -90,10 +104,9 @@ class Candidate:
     def after(self, results: _claims.TrialResults) -> Candidate:
         if not len(results.starts):
             return replace(self, results=results)
-        solved = np.isfinite(results.errors).all(axis=1)
-        misses, failed = (results.starts[results.failures[name] & solved] for name in ("error", "closed_loop"))
+        misses, failed = (results.failed_starts(name, unsolved=False) for name in ("error", "closed_loop"))
         risk = max((claim.failures + 1) / max(claim.trials, 1) for claim in results.counted)
-        share = len(failed) / len(results.starts)
+        share = len(failed) / (len(results.starts) + results.further_trials)
         return replace(self, results=results, risk=risk, misses=misses, failed_runs=failed, failure_share=share)
 
 
@@ -120,6 +133,11 @@ class Attempts:
     def length(self, allowed: int) -> int:
         """The trials of the next test, if it allows this many failures."""
         return self.request.design(self.teacher, self.made + 1, allowed, 1).trials
+
+    def affords(self, allowed: int, rank: int) -> bool:
+        """Whether the rest of the budget will surely pay for that test, with this rank for its error bound."""
+        design = self.request.design(self.teacher, self.made + 1, allowed, 1, rank)
+        return design.solves(self.pool.feasible_share) <= 0.9 * self.labeller.spare
 
     def rank(self, allowed: int) -> int:
         """The least rank for a measured error bound in that test, with room for the failed solves to be expected."""
@@ -152,12 +170,12 @@ class Attempts:
         """
         candidate = self.timed(candidate)
         request, labeller, steps = self.request, self.labeller, candidate.steps
-        if labeller.solves + request.design(self.teacher, self.made + 1, allowed, steps).solves(1.0) > labeller.budget:
+        if request.design(self.teacher, self.made + 1, allowed, steps, rank).solves(1.0) > labeller.spare:
             return candidate
         compiled = self.compile(candidate)
         test = storage.digest(compiled.formula.digest, request.key, allowed, rank, steps, candidate.grace)
         attempt = self.made = self._ledger.number(test)
-        design = replace(request.design(self.teacher, attempt, allowed, steps), allowed=rank, grace=candidate.grace)
+        design = replace(request.design(self.teacher, attempt, allowed, steps, rank), grace=candidate.grace)
         labeller.progress.stage(f"Test {attempt}: {design.trials:,} fresh trials", design.trials)
         # The samples depend on the controller and the design, so nothing else was trained or tested on them.
         rng = np.random.default_rng([request.seed, 1, attempt, int(test, 16)])

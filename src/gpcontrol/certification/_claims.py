@@ -8,13 +8,14 @@ may stop early only to fail. The teacher alone says what is infeasible, so every
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol import stats
 from gpcontrol.arrays import Array
+from gpcontrol.certification._further_runs import FurtherRuns, failed_starts
 from gpcontrol.controller import Claim, CompiledFormula
 from gpcontrol.teachers import Labels, Outcome
 from gpcontrol.trials import Labeller, LabelPool, OutOfSolvesError, TrialSetup, closed_loop, feasible_starts
@@ -37,6 +38,8 @@ class TrialDesign:
 
     The claims that are `watched` come last among the `names`. Unless `bounds` states them, each one's bound is the
     value that `allowed` runs exceed. `grace` is that of a mission, and the first steps that those claims leave out.
+
+    With `further` runs, `closed_loop` has more trials than the other claims, and may allow more failures.
     """
 
     names: tuple[str, ...]
@@ -49,6 +52,7 @@ class TrialDesign:
     grace: int = 0
     watched: tuple[str, ...] = ()
     bounds: Array | None = None
+    further: FurtherRuns | None = None
 
     @classmethod
     def sized(
@@ -61,8 +65,17 @@ class TrialDesign:
         return cls(names, trials, allowed, confidence, steps, tolerance, tolerance is not None, watched=watched)
 
     def solves(self, feasible_share: float) -> int:
-        """What it costs to pass, when this share of the starts is feasible."""
-        return int(self.trials * (1 / feasible_share + (self.steps + 1 if "whole_run" in self.names else 0)))
+        """What it costs to pass, when this share of the starts is feasible and runs from all the others fail."""
+        each = 1 / feasible_share + (self.steps + 1 if "whole_run" in self.names else 0)
+        return int(self.trials * each + (self.runs - self.trials) * (1 / feasible_share - 1))
+
+    @property
+    def runs(self) -> int:
+        """The trials of `closed_loop`."""
+        return self.further.trials if self.further else self.trials
+
+    def allows(self, name: str) -> int:
+        return self.further.allowed if self.further and name == "closed_loop" else self.allowed
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,8 @@ class TrialResults:
     """The `starts` (n, n_args) that were tried, their signed `errors` (n, n_inputs), and each claim's `failures` (n,).
 
     `tolerance` is the design's, or the one measured. The errors of a failed solve are NaN. `bounds` are those of the
-    watched claims, by name, and are infinite where too many runs broke off.
+    watched claims, by name, and are infinite where too many runs broke off. The design's further runs have added
+    `further_trials` to `closed_loop`, and failed from the starts `further_failed` (k, n_args).
     """
 
     design: TrialDesign
@@ -79,10 +93,21 @@ class TrialResults:
     failures: dict[str, NDArray[np.bool_]]
     tolerance: Array
     bounds: dict[str, float] = field(default_factory=dict)
+    further_trials: int = 0
+    further_failed: Array | None = None
 
     @property
     def complete(self) -> bool:
-        return all(len(failed) == self.design.trials for failed in self.failures.values())
+        shared = all(len(failed) == self.design.trials for failed in self.failures.values())
+        return shared and self.design.trials + self.further_trials == self.design.runs
+
+    def failed_starts(self, name: str, *, unsolved: bool = True) -> Array:
+        """Those (k, n_args) of one claim's failures. Without `unsolved`, those that are a failed solve are left out."""
+        failed = self.failures[name]
+        rows = np.flatnonzero(failed & (unsolved | np.isfinite(self.errors[: len(failed)]).all(axis=1)))
+        if name == "closed_loop" and self.further_failed is not None:
+            return np.vstack([self.starts[rows], self.further_failed])
+        return np.asarray(self.starts[rows])
 
     @property
     def claims(self) -> tuple[Claim, ...]:
@@ -95,6 +120,10 @@ class TrialResults:
 
     def _claim(self, name: str) -> Claim:
         design, trials, failures = self.design, len(self.failures[name]), int(self.failures[name].sum())
+        if design.further and name == "closed_loop":
+            trials, failures = trials + self.further_trials, len(self.failed_starts(name))
+            bound = design.further.risk_bound(failures) if trials == design.runs else 1.0
+            return Claim(name, trials, failures, bound, design.confidence)
         rank = failures
         if design.tolerance is None and name == "error":
             # A bound that the samples set rests on one of them for each input (the scenario approach of Campi and
@@ -115,7 +144,34 @@ def run(
     setup: TrialSetup,
 ) -> TrialResults:
     """Carry out the test. If the solves run out, the results hold what was done, and bound nothing."""
-    teacher = labeller.teacher
+    results, solved = _shared_trials(compiled, design, labeller, rng, pool, setup)
+    sample, further = solved[: design.trials], design.further
+    if further is None or len(results.starts) < design.trials or _is_lost(design, results.failures) or not sample.any():
+        return results
+    draws, left = further.draws(int(solved.sum()), sample), further.allowed - int(results.failures["closed_loop"].sum())
+    try:
+        share, failed = failed_starts(
+            compiled, setup, labeller, pool, rng, draws=draws, steps=design.steps, grace=design.grace, allowed=left
+        )
+    except OutOfSolvesError:
+        return results
+    return replace(results, further_trials=int(share * (further.trials - design.trials)), further_failed=failed)
+
+
+def _is_lost(design: TrialDesign, failures: dict[str, NDArray[np.bool_]]) -> bool:
+    return any(failed.sum() > design.allows(name) for name, failed in failures.items())
+
+
+def _shared_trials(
+    compiled: CompiledFormula,
+    design: TrialDesign,
+    labeller: Labeller,
+    rng: np.random.Generator,
+    pool: LabelPool,
+    setup: TrialSetup,
+) -> tuple[TrialResults, NDArray[np.bool_]]:
+    """The trials that every claim counts, and which of the starts drawn up to the last of them were solved."""
+    teacher, answers = labeller.teacher, list[int]()
     starts, errors = np.empty((0, len(teacher.start))), np.empty((0, len(teacher.plant.inputs)))
     failures = {name: np.empty(0, dtype=bool) for name in design.names if name not in design.watched}
     figures, limit = np.empty((0, len(design.watched))), np.inf if design.tolerance is None else design.tolerance
@@ -124,7 +180,7 @@ def run(
         failures[name] = np.append(failures[name], failed)
 
     try:
-        for drawn, labels in feasible_starts(setup, labeller, design.trials, rng, pool):
+        for drawn, labels in feasible_starts(setup, labeller, design.trials, rng, pool, answers):
             batch = drawn.arguments
             unsolved, seed = labels.outcomes != Outcome.SOLVED, int(rng.integers(2**63))
             error = compiled(batch) - labels.inputs
@@ -138,7 +194,7 @@ def run(
             record("closed_loop", unsolved | (outcomes.failed if design.watched else setup.failures(*runs)))
             if "whole_run" in failures:
                 record("whole_run", _strays(compiled, design, labeller, batch, seed, pool))
-            if design.curtail and any(failed.sum() > design.allowed for failed in failures.values()):
+            if design.curtail and _is_lost(design, failures):
                 break
     except OutOfSolvesError:
         pass
@@ -146,7 +202,8 @@ def run(
     bounds = order_statistic(figures, design.allowed) if design.bounds is None else design.bounds
     failures |= dict(zip(design.watched, (figures > bounds).T, strict=True))
     tolerance = measured if design.tolerance is None else design.tolerance
-    return TrialResults(design, starts, errors, failures, tolerance, dict(zip(design.watched, bounds, strict=True)))
+    watched = dict(zip(design.watched, bounds, strict=True))
+    return TrialResults(design, starts, errors, failures, tolerance, watched), np.equal(answers, Outcome.SOLVED)
 
 
 def order_statistic(values: Array, above: int) -> Array:

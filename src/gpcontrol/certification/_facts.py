@@ -20,8 +20,7 @@ def facts(setup: TrialSetup, pool: LabelPool, results: TrialResults | None, step
     names = (signature.states + signature.parameters).names
     parameters = setup.ranges.only(signature.parameters.names).centre[None]
     rest = np.append(teacher.steady_state(parameters)[0], parameters).tolist() if teacher.has_rest else None
-    failures = {} if results is None else {c.name: results.failures[c.name] for c in results.counted}
-    failed = {name: results.starts[: len(rows)][rows] for name, rows in failures.items() if results and rows.any()}
+    failed = {} if results is None else {c.name: results.failed_starts(c.name) for c in results.counted if c.failures}
     bounds = {} if results is None else {k: float(v) for k, v in results.bounds.items() if np.isfinite(v)}
     moves = {"moving": list(teacher.moving), "preview": list(signature.preview), "ahead": signature.ahead}
     return _setting(setup, steps) | {

@@ -22,7 +22,7 @@ _LAST_CHANCE = 0.6
 # A round has gained if it leaves this share of the failures. After so many without, more are not expected to gain.
 _GAIN, _PATIENCE = 0.8, 3
 # A test is sized to be passed with this chance, if that needs no more than so many failures.
-_CHANCE, _MOST_FAILURES = 0.9, 40
+_CHANCE, _MOST_FAILURES = 0.95, 40
 # Smaller networks are tried only while the solves would last for so many tests.
 _SPARE_TESTS = 3
 
@@ -61,8 +61,7 @@ def _certify(attempts: Attempts, verdict: Verdict, trainer: NetworkTrainer) -> C
         stalled, least = (0 if validation.risk < _GAIN * least else stalled + 1), min(least, validation.risk)
         candidate = _candidate(validation)
         if validation.risk <= (_LAST_CHANCE if stalled > 1 else aim) * risk:
-            allowed = _allowance(attempts, validation)
-            candidate = attempts.test(candidate, allowed, allowed)
+            candidate = attempts.test(candidate, *_allowance(attempts, validation))
             if attempts.passed(candidate):
                 return verdict.certified(candidate)
             if candidate.results is None:
@@ -93,13 +92,16 @@ def _candidate(validation: Validation) -> Candidate:
     )
 
 
-def _allowance(attempts: Attempts, validation: Validation) -> int:
-    """How many failures a test should allow. Each costs more trials, and makes a pass likelier."""
+def _allowance(attempts: Attempts, validation: Validation) -> tuple[int, int]:
+    """How many failed runs a test should allow, and the rank of its error bound. Each takes more trials."""
     pool = attempts.pool
     rate = validation.risk + 2 / validation.runs + len(pool.failed) / (len(pool.failed) + len(pool.arguments))
-    allowed = len(attempts.teacher.plant.inputs) - 1
-    while allowed < _MOST_FAILURES and attempts.length(allowed + 1) <= attempts.spare:
-        if attempts.rank(allowed) <= allowed and special.pdtr(allowed, rate * attempts.length(allowed)) >= _CHANCE:
+    rank = len(attempts.teacher.plant.inputs) - 1
+    while rank < min(attempts.rank(rank), _MOST_FAILURES) and attempts.affords(rank + 1, rank + 1):
+        rank += 1
+    allowed = rank
+    while allowed < _MOST_FAILURES and attempts.affords(allowed + 1, rank):
+        if special.pdtr(allowed, rate * attempts.length(allowed)) >= _CHANCE:
             break
         allowed += 1
-    return allowed
+    return allowed, rank

@@ -56,9 +56,17 @@ def survey(
 
 
 def feasible_starts(
-    setup: TrialSetup, labeller: Labeller, count: int, rng: np.random.Generator, pool: LabelPool
+    setup: TrialSetup,
+    labeller: Labeller,
+    count: int,
+    rng: np.random.Generator,
+    pool: LabelPool,
+    outcomes: list[int] | None = None,
 ) -> Iterator[tuple[Starts, Labels]]:
-    """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`."""
+    """Batches of drawn starts that are not infeasible, `count` in all. Each label also goes to `pool`.
+
+    The `outcomes` of all that were drawn, up to the last that is given out, are added to that list.
+    """
     drawn = found = 0
     while found < count:
         share = (found + 1) / (drawn + 1)
@@ -69,5 +77,7 @@ def feasible_starts(
         rows = np.flatnonzero(labels.outcomes != Outcome.INFEASIBLE)[: count - found]
         drawn, found = drawn + len(starts), found + len(rows)
         labeller.progress.advance(len(rows) - len(starts))
+        if outcomes is not None:
+            outcomes += labels.outcomes[: None if found < count else rows[-1] + 1].tolist()
         if len(rows):
             yield starts[rows], Labels(labels.outcomes[rows], labels.inputs[rows], labels.reason)
