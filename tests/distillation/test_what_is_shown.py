@@ -1,6 +1,7 @@
 """A certificate says no more than its trials showed: of the goal, the ranges, the cost and the time between samples."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -173,3 +174,13 @@ def test_the_certificate_says_where_the_plant_cannot_rest_as_asked():
     )
     mpc = gpc.MPC(plant, horizon=5, Q=1, R=0.1, equilibrium={"depth": 0.8})
     assert "seep" in mpc.unreachable and mpc.unreachable in flowing(gpc.distill(mpc, **QUICK).certificate)
+
+
+def test_verify_pairs_each_error_bound_with_its_input_after_a_formatter_has_sorted_the_file(tmp_path):
+    inputs = {"valve": (-4, 4), "drain": (-4, 4)}
+    plant = gpc.Plant(lambda x, u: x + 0.1 * (u[0] + u[1]), dt=1, states={"depth": (-1, 1)}, inputs=inputs)
+    teacher = linear_teacher(plant, [[-2], [-2]], **NEAR)
+    certify(setup_of(teacher), linear(teacher, [[-3], [-2.01]]), 40).save(path := tmp_path / "c.gpc")
+    before = gpc.verify(gpc.load(path), teacher, seed=0, workers=1)
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    assert gpc.verify(gpc.load(path), teacher, seed=0, workers=1).claims == before.claims

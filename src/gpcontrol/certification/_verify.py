@@ -209,7 +209,7 @@ def verify(
         check_risk = old.check_risk * (risk / old.risk) if check_risk is None else check_risk
         risks[_accepted.NAME], check_doubt = _accepted.stated_check_risk(check_risk) or risk, _accepted.SHARE * doubt
     guard_doubt = 0.0 if controller.formula.guard is None else _guarded.SHARE * check_doubt
-    tolerance = np.array(list(old.tolerance.values()))
+    tolerance = np.array([old.tolerance[name] for name in controller.signature.inputs.names if name in old.tolerance])
     design = _claims.TrialDesign.sized(names, risk, doubt - check_doubt, _FAILURES_ALLOWED, old.steps, tolerance)
     bounds = [old.watched[name][kind] for kind in _claims.KINDS for name in old.watched]
     if None in bounds:
