@@ -337,7 +337,7 @@ class Controller:
     def __repr__(self) -> str:
         status = self.certificate.summary
         layout = f"{list(self.formula.box.names)} -> {list(self.signature.inputs.names)}"
-        parts = "points" if isinstance(self.formula.law, KernelLaw) else "ridge functions"
+        parts = "points" if isinstance(self.formula.law, KernelLaw) else "network units"
         return f"<Controller {layout}, {self.formula.size} {parts}, {self.precision}, {status}>"
 
     def _repr_html_(self) -> str:
