@@ -1,9 +1,12 @@
 """Files that a release wrote keep their bits and their format, and no number in a file can ask for unbounded memory."""
 
 import json
+import shutil
 import tracemalloc
 from pathlib import Path
 
+import cortex_m4
+import numpy as np
 import pytest
 from formulas import complete, controller_of, previewing
 
@@ -19,6 +22,27 @@ def test_each_kind_of_arithmetic_of_format_2_keeps_its_bits_and_its_format(name)
     assert stored.compiled.reproduces(stored.vectors)
     before, after = json.loads(path.read_text()), json.loads(stored.document())
     assert (after["version"], after["content"]["formula"]) == (2, before["content"]["formula"])
+
+
+@pytest.mark.parametrize("name", ["kernels", "preview", "gain-table", "covariance", "guard"])
+def test_each_kind_of_arithmetic_of_format_3_keeps_its_bits(name):
+    """Points, a network with a preview and constraints, both gains for ten states, and a guard with a tiny observer."""
+    path = Path(__file__).with_name(f"format-3-{name}.gpc")
+    stored = gpc.load(path)
+    assert stored.compiled.reproduces(stored.vectors)
+    assert stored.compiled.check.reproduces(stored.vectors["checks"])
+    assert name != "guard" or stored.compiled.guard.reproduces(stored.vectors["guards"])
+    before, after = json.loads(path.read_text()), json.loads(stored.document())
+    assert (after["version"], after["content"]["formula"]) == (3, before["content"]["formula"])
+
+
+@pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="qemu-system-arm is not installed")
+@pytest.mark.parametrize("name", ["gain-table", "covariance"])
+def test_a_cortex_m4_gives_the_stored_bits_of_a_large_observer(name, tmp_path):
+    stored = gpc.load(Path(__file__).with_name(f"format-3-{name}.gpc"))
+    known = stored.vectors["updates"]
+    board = cortex_m4.run(stored, np.array(known["given"]), tmp_path, "update")
+    assert (board.selftest, board.inputs.tolist()) == (0, known["inputs"])
 
 
 def counts(part, place=()):
