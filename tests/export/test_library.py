@@ -73,6 +73,12 @@ def guarded():
     return controller
 
 
+def uncertified():
+    controller = controller_of(format_1().formula)
+    controller.certificate = dataclasses.replace(controller.certificate, certified=False)
+    return controller
+
+
 @needs("cmake", "make", "cc")
 def test_on_its_own_it_passes_ctest_until_a_number_is_changed(tmp_path):
     folder = tmp_path / "a folder"
@@ -194,7 +200,7 @@ def test_arduino_builds_both_sketches_and_an_uno_runs_them(pendulum, tmp_path):
     def printed_by(sketch, *edits):
         path = shutil.copytree(library / "examples" / sketch, tmp_path / sketch, dirs_exist_ok=True) / f"{sketch}.ino"
         stop = '{ Serial.flush(); cli(); SMCR = 1; asm("sleep"); }'  # This ends the simulation.
-        for old, new in [("void loop()\n{", f"void loop()\n{{ static long n; if (++n > 60000) {stop}"), *edits]:
+        for old, new in [("void loop()\n{", f"void loop()\n{{ static long n; if (++n > 150000) {stop}"), *edits]:
             edit(path, old, new)
         (build := tmp_path / f"{sketch}-build").mkdir(exist_ok=True)
         places = ["-hardware", ARDUINO, "-hardware", "/usr/share/arduino-builder", "-tools", "/usr/bin"]
@@ -205,9 +211,17 @@ def test_arduino_builds_both_sketches_and_an_uno_runs_them(pendulum, tmp_path):
 
     assert "pendulum: the self-test passed" in printed_by("SelfTest")
     readings = [("y[0] = NAN;", "y[0] = 0.1f;"), ("y[1] = NAN;", "static int n; y[1] = ++n == 3 ? NAN : 0;")]
-    late = ("(void)u[0];", "static int n; delay(++n == 5 ? 100 : 0);")
-    said = [line.split()[0] for line in printed_by("MainLoop", *readings, late) if not line.startswith("Loaded")]
-    assert said == ["Started,", "Trusted", "Fallback", "Trusted", "Too", "Fallback"]
+    count = ("static void send_input", "static int sent;\nstatic void send_input")
+    sends = ("(void)u[0];", 'if (++sent > 3 && sent < 7) Serial.println("Sent");')
+
+    def said_if_held_up(before):
+        late = (before, f"static bool done; if (sent == 4 && !done) {{ done = true; delay(200); }} {before}")
+        printed = printed_by("MainLoop", *readings, count, sends, late)
+        return " ".join(line.split()[0] for line in printed if not line.startswith("Loaded"))
+
+    opening = "Started, Trusted Fallback Sent Trusted"
+    assert said_if_held_up("send_input(u);") == f"{opening} Sent Too Sent Fallback"
+    assert said_if_held_up("if (!started ||") == f"{opening} Too Sent Fallback Sent"
 
 
 @pytest.mark.parametrize(
@@ -238,9 +252,18 @@ def test_the_names_of_signals_stay_text(tmp_path):
         assert "oops" not in run("gcc", "-Wall", "-Werror", "-I.", "-Isrc", "-E", "-xc", program, cwd=tmp_path)
 
 
+@needs("cmake", "make", "cc")
+def test_an_uncertified_one_builds_but_its_main_loops_do_not(tmp_path):
+    uncertified().export_library(tmp_path, name="c")
+    cmake(tmp_path)
+    (tmp_path / "Arduino.h").touch()
+    for program in ("extras/main.c", "examples/MainLoop/MainLoop.ino"):
+        command = ["cc", "-I.", "-Isrc", "-E", "-o", "c.i", "-xc", program]
+        assert "c is NOT certified" in run(*command, cwd=tmp_path, succeeds=False)
+
+
 def test_the_manifests_name_the_library_and_an_uncertified_one_says_so(tmp_path):
-    controller = controller_of(format_1().formula)
-    controller.certificate = dataclasses.replace(controller.certificate, certified=False)
+    controller = uncertified()
     controller.export_library(tmp_path, name="pump")
     properties = dict(line.split("=", 1) for line in (tmp_path / "library.properties").read_text().splitlines())
     manifest = json.loads((tmp_path / "library.json").read_text())
