@@ -52,6 +52,7 @@ nav:
       - how-to/acados.md
       - how-to/certificate.md
       - how-to/proof.md
+      - how-to/firmware.md
       - how-to/check.md
       - how-to/guard.md
       - how-to/long-runs.md

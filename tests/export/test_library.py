@@ -259,7 +259,7 @@ def test_an_uncertified_one_builds_but_its_main_loops_do_not(tmp_path):
     (tmp_path / "Arduino.h").touch()
     for program in ("extras/main.c", "examples/MainLoop/MainLoop.ino"):
         command = ["cc", "-I.", "-Isrc", "-E", "-o", "c.i", "-xc", program]
-        assert "c is NOT certified" in run(*command, cwd=tmp_path, succeeds=False)
+        assert "NOT CERTIFIED" in run(*command, cwd=tmp_path, succeeds=False)
 
 
 def test_the_manifests_name_the_library_and_an_uncertified_one_says_so(tmp_path):
@@ -271,7 +271,8 @@ def test_the_manifests_name_the_library_and_an_uncertified_one_says_so(tmp_path)
     assert properties["name"] == manifest["name"] == "pump"
     assert (tmp_path / "src" / properties["includes"]).exists()
     for text in (properties["sentence"], manifest["description"], (tmp_path / "CMakeLists.txt").read_text()):
-        assert "NOT certified" in text
+        assert "NOT CERTIFIED" in text
+    assert controller.certificate.summary in (tmp_path / "README.md").read_text()
     with pytest.raises(gpc.Error, match="header of Arduino"):
         controller.export_library(tmp_path / "other", name="Stream")
 

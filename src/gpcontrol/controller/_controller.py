@@ -272,7 +272,7 @@ class Controller:
         from gpcontrol import export
 
         certified, owner = self.certificate.certified, f"the library exported as {name}"
-        files = export.library_files(self.formula, name, self.c_files(name), certified=certified)
+        files = export.library_files(self.formula, name, self.certificate, self.c_files(name))
         return storage.publish(folder, files, owner=owner, passed=certified, optional=export.library_sources(name))
 
     def export_fmu(self, path: storage.PathLike, *, name: str = "controller") -> Path:

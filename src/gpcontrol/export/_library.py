@@ -10,7 +10,7 @@ in comments of C alone.
 import json
 from pathlib import PurePosixPath
 
-from gpcontrol.controller import Formula
+from gpcontrol.controller import Certificate, Formula
 from gpcontrol.errors import Error
 from gpcontrol.export._c_files import c_file_names, rendered
 
@@ -36,15 +36,15 @@ def library_sources(name: str) -> list[str]:
     return [f"src/{file}" for file in c_file_names(name)]
 
 
-def library_files(formula: Formula, name: str, files: dict[str, str], *, certified: bool) -> dict[str, str]:
+def library_files(formula: Formula, name: str, certificate: Certificate, files: dict[str, str]) -> dict[str, str]:
     """Each file's text by its path in the folder, from the `files` of the C export."""
     if name.lower() in _ARDUINO_HEADERS.split():
         raise Error(f"The name {name!r} is that of a header of Arduino. Choose another, such as '{name}_control'.")
-    description = f"The controller {name}, made by gpcontrol. It is {'certified' if certified else 'NOT certified'}."
+    description = f"A controller made by gpcontrol: {certificate.summary}."
     clock, ticks = _period(formula.signature.dt)
     context = {
         "description": description,
-        "certified": certified,
+        "certified": certificate.certified,
         "version": _VERSION,
         "sources": [file for file in files if file.endswith(".c")],
         "exact_flags": _EXACT_FLAGS,
