@@ -57,7 +57,7 @@ def test_the_quadcopter_keeps_its_limits_at_the_cost_of_its_mpc():
     files = distillation_files(controller)
     assert json.loads(files["certificate.json"])["match"] == "runs"
     assert "not to copy inputs" in flowing(files["controller.h"].replace("\n *", " "))
-    assert "Margins" in files["report.html"]
+    assert "How near each run comes to the limits" in files["report.html"]
 
 
 @pytest.mark.parametrize(("price", "units"), [(1.0, 16), (-1.0, 24)])

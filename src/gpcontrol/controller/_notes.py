@@ -186,7 +186,7 @@ def _pilots(c: Findings) -> Sentences:
         "In equal shares, hostile pilots proposed bang-bang inputs, pushed at one limit, aimed the law beyond a limit, "
         "searched for the worst input that is passed, and proposed erratic inputs.",
         f"The plant started {starts}, and a run counted once the check accepted it{first}.",
-        "Missions went on and loads stepped as in the controller's own runs." if changes else held,
+        "Parameters and loads changed as in the controller's own runs." if changes else held,
     ]
 
 

@@ -150,7 +150,8 @@ def _not_promised_of_the_guard(c: Findings) -> Bullets:
             "Anything about other pilots, such as one that knows the plant better than the model does",
             *(["Anything about a parameter or a load that changes unannounced"] if held else []),
             f"Anything after {counted(c.guard['steps'], 'step')}, so over a longer time the risk adds up",
-            "Anything if the guard is started at a state that the check refuses",
+            "Anything if the guard is started at a state that the check refuses"
+            + ", or beyond the teacher's starts" * bool(c.guard["changes"]),
             "That the plant reaches any goal",
         ]
     return Bullets("Not promised of the guard", items)
