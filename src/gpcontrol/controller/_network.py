@@ -63,9 +63,9 @@ def network(law: RidgeLaw) -> Routine:
     weights = expr.table("output_units", law.layers[-1][:, d + 1 :].astype(float))
     parts, starts = r.local("parts", (*h.shape, VECTOR)), range(0, law.size, VECTOR)
     for i in r.loop(h.shape[1]):
-        for j in range(VECTOR) if h.size * law.size <= _FEW else r.lanes(VECTOR):
+        for lane in range(VECTOR) if h.size * law.size <= _FEW else r.lanes(VECTOR):
             for case in range(cases):
-                parts[case, i, j] = expr.total([weights[i, n + j] * units[case, n + j] for n in starts])
+                parts[case, i, lane] = expr.total([weights[i, n + lane] * units[case, n + lane] for n in starts])
     for i in r.loop(h.shape[1]):
         for case in range(cases):
             h[case, i] = direct.stored[case, i] + expr.total(parts.row(case).row(i))

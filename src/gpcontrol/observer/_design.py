@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
@@ -68,6 +69,19 @@ def design_observer(
     Raises:
         Error: The outputs cannot tell a state or a parameter that the law takes.
     """
+    # On matrices this small one thread is the fastest, and the result does not depend on the number of cores.
+    with threadpool_limits(1):
+        return _designed(model, signature, start, starts, disturbance, told)
+
+
+def _designed(
+    model: UncertainPlant,
+    signature: Signature,
+    start: Signals | None,
+    starts: Array | None,
+    disturbance: Array | None,
+    told: Collection[str],
+) -> Observer:
     plant, rng, taken = model.plant, np.random.default_rng(0), signature.parameters.names
     estimated = [name for name in taken if name in model.drawn and name not in told]
     parameters = signature.parameters.only([name for name in taken if name not in estimated])

@@ -57,21 +57,29 @@ class Errors:
         """The covariance after a step's readings, with these `gains` or the best ones. Then the gains and doubts."""
         slopes = self.jacobians.outputs
         used, doubts = np.zeros(slopes.shape), np.zeros(slopes.shape[:2])
+        # Each reading adds `gain other' + other gain'`. They are added all at once, as passes over the matrix are dear.
+        before, others = slopes @ covariance, np.zeros(slopes.shape)
         for i in np.flatnonzero(step % self.period == 0):
-            shared = np.einsum("kab,kb->ka", covariance, slopes[:, i])
+            row = slopes[:, i, :, None]
+            shared = before[:, i] + np.sum(used * (others @ row) + others * (used @ row), axis=1)
             doubts[:, i] = np.maximum(np.sum(shared * slopes[:, i], axis=1), 0)
             total = (doubts[:, i] + self.variance[i])[:, None]
             used[:, i] = gain = shared / total if gains is None else gains[..., i, :]
-            half = gain[..., None] * (total * gain / 2 - shared)[:, None]
-            covariance = covariance + half + half.transpose(0, 2, 1)
-        return covariance, used, doubts
+            others[:, i] = total * gain / 2 - shared
+        corrected = np.hstack([used, others]).transpose(0, 2, 1) @ np.hstack([others, used])
+        corrected += covariance
+        return corrected, used, doubts
 
     def _advanced(self, covariance: Array) -> Array:
         transition = self.jacobians.transition
         moved = transition @ covariance @ transition.transpose(0, 2, 1)
-        shrink = REACH / np.sqrt(np.maximum(_diagonal(moved), REACH**2))
-        moved = moved * shrink[:, None] * shrink[..., None]
-        return np.asarray((moved + moved.transpose(0, 2, 1)) / 2 + np.diag(self.noise))
+        if np.any(_diagonal(moved) > REACH**2):
+            shrink = REACH / np.sqrt(np.maximum(_diagonal(moved), REACH**2))
+            moved *= shrink[:, None] * shrink[..., None]
+        moved += moved.transpose(0, 2, 1)
+        moved /= 2
+        moved += np.diag(self.noise)
+        return np.asarray(moved)
 
     def _everywhere(self, covariance: Array) -> Array:
         return np.broadcast_to(covariance, self.jacobians.transition.shape)
