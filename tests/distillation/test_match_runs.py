@@ -140,7 +140,7 @@ def test_the_result_does_not_depend_on_the_threads_and_a_second_call_trains_noth
     subject = teacher(tolerance=None, cache_key="threads")
     first = gpc.distill(subject, **QUICK | {"workers": 2, "cache": False})
     assert gpc.distill(subject, **QUICK).formula.digest == first.formula.digest
-    monkeypatch.setattr(_descent, "Optimiser", None)
+    monkeypatch.setattr(_descent, "_mixed", None)
     assert gpc.distill(subject, **QUICK).certificate == first.certificate
 
 

@@ -8,7 +8,7 @@ import pytest
 import gpcontrol as gpc
 from gpcontrol.training.network import NetworkSettings
 from gpcontrol.training.network._aims import Aims
-from gpcontrol.training.network._engine import Engine
+from gpcontrol.training.network._engine import Engine, Practice
 from gpcontrol.training.network._mistakes import early_mistakes
 from gpcontrol.training.network._network import Network
 from gpcontrol.training.network._plans import Plans
@@ -72,6 +72,12 @@ def slope(loss, network, direction):
     return -np.diff([loss(each) for each in moved])[0] / 2e-6
 
 
+def gradient_of_cost(engine, network, rows, window, tail=0):
+    practice = Practice(rows, np.arange(len(rows), dtype=np.int32)[None], window, tail, 1e9, 0, 1e9)
+    gradient = engine.train(engine.optimiser(network, 1, 0, SETTINGS), np.empty((1, 0, 0)), [practice])
+    return 1e9 * gradient / len(rows)
+
+
 def directions(network):
     """A random direction within each layer."""
     rng = np.random.default_rng(1)
@@ -110,7 +116,7 @@ def test_the_law_rests_at_every_target_whatever_its_weights(parts):
 
 def test_the_gradient_through_the_loop_is_that_of_the_cost(parts):
     engine, network, _, rows = parts
-    gradient = 1e9 * engine.descend(network, rows, STEPS, least_cost=1e9, penalty=0, longest=1e9)
+    gradient = gradient_of_cost(engine, network, rows, STEPS)
     for direction in directions(network):
         expected = slope(lambda moved: engine.simulate(moved, rows, STEPS).cost.mean(), network, direction)
         assert np.sum(gradient * direction) == pytest.approx(expected, rel=2e-3)
@@ -118,7 +124,7 @@ def test_the_gradient_through_the_loop_is_that_of_the_cost(parts):
 
 def test_a_tail_counts_its_cost_but_holds_its_weights(parts):
     engine, network, _, rows = parts
-    gradient = 1e9 * engine.descend(network, rows, 3, tail=STEPS, least_cost=1e9, penalty=0, longest=1e9)
+    gradient = gradient_of_cost(engine, network, rows, 3, tail=STEPS)
 
     def cost(moved):
         later = engine.loop.resumed(rows, engine.simulate(moved, rows, 4, every=1).visited[3], 3)
@@ -133,7 +139,8 @@ def test_the_gradient_of_imitation_takes_saturated_labels_as_inequalities(parts)
     normalisation = engine.loop.aims.normalisation
     features, labels = normalisation.features(starts.arguments), np.linspace(-0.1, 0.1, len(rows))[:, None]
     high = np.where(np.arange(len(rows))[:, None] % 2, np.inf, labels)
-    gradient = engine.imitate(network, np.hstack([features, labels, high, np.tile([2, 0.05], (len(rows), 1))]))
+    examples = np.hstack([features, labels, high, np.tile([2, 0.05], (len(rows), 1))])
+    gradient = engine.train(engine.optimiser(network, 1, 0, SETTINGS), examples[None]) / len(rows)
 
     def loss(moved):
         outputs = moved(features) - moved(features * np.isin(np.arange(features.shape[1]), [2, 3]))
@@ -141,6 +148,27 @@ def test_the_gradient_of_imitation_takes_saturated_labels_as_inequalities(parts)
 
     for direction in directions(network):
         assert np.sum(gradient * direction) == pytest.approx(slope(loss, network, direction), rel=1e-5)
+
+
+def test_the_optimiser_takes_the_steps_of_adam_in_the_axes_of_its_gradients(parts):
+    """Each step of the C is compared with NumPy's from the same axes and averages."""
+    engine, network, starts, _ = parts
+    rng, settings = np.random.default_rng(0), dataclasses.replace(SETTINGS, warm_up=3)
+    features = engine.loop.aims.normalisation.features(starts.arguments)
+    optimiser = engine.optimiser(network := network.copy(), 100, 1e-3, settings)
+    layers = optimiser._layers
+    for count in range(1, 21):
+        before = [layer.copy() for layer in network.layers]
+        states = [[each._rows, each._columns, *(average.copy() for average in each._arrays[3:5])] for each in layers]
+        labels = rng.normal(size=(len(features), 1))
+        gradient = engine.train(optimiser, np.hstack([features, labels, labels, np.ones((len(features), 2))])[None])
+        rate = 1e-3 * min(count / 3, 1) * (1 - count / 100) * np.sqrt(1 - 0.99**count) / (1 - 0.9**count)
+        for old, new, block, state in zip(before, network.layers, network.blocks(gradient), states, strict=True):
+            rows, columns, mean, square = *state[:2], *(average[: len(old), : old.shape[1]] for average in state[2:])
+            turned = rows.T @ block @ columns
+            step = (0.9 * mean + 0.1 * turned) / (np.sqrt(0.99 * square + 0.01 * turned**2) + 1e-9)
+            assert new - old == pytest.approx(-rate * rows @ step @ columns.T, abs=1e-7)
+    assert np.count_nonzero(network.matrix) == sum(map(np.count_nonzero, network.layers))
 
 
 def test_growing_keeps_the_function():

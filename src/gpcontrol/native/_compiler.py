@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gpcontrol import storage
 from gpcontrol.errors import Error
@@ -49,10 +49,10 @@ class Library(NamedTuple):
         return self.ffi.from_buffer(_ARRAY_TYPES[array.dtype.kind, array.itemsize], array)
 
 
-def aligned_zeros(size: int) -> NDArray[np.float64]:
+def aligned_zeros(size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Zeros that begin on a boundary of the C's widest vectors."""
-    room = np.zeros(size + _VECTOR_BYTES // 8)
-    skip = -room.ctypes.data % _VECTOR_BYTES // 8
+    room = np.zeros(size + _VECTOR_BYTES, dtype)
+    skip = -room.ctypes.data % _VECTOR_BYTES // room.itemsize
     return room[skip : skip + size]
 
 

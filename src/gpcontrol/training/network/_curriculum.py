@@ -10,6 +10,8 @@ What happens after a run's first window is learnt by taking the run up again fro
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,28 +26,40 @@ _SHARE_ERROR = 0.025
 _PLACES_PER_WINDOW = 6
 
 
-class Curriculum:
-    """A batch is half ordinary runs, a quarter that were hard lately, and a quarter that are hard at present.
+class Pool(NamedTuple):
+    """The `rows` of runs to learn from: so many `ordinary` ones, so many that were hard `lately`, and those that are now.
 
-    Where few are hard, ordinary runs take their place, or the network would learn those few by heart.
+    `mistaken` has the starts from which the network lately broke a limit at once and needlessly.
     """
+
+    rows: Array
+    ordinary: int
+    lately: int
+    mistaken: Array
+
+    def batches(self, steps: int, count: int, rng: np.random.Generator) -> NDArray[np.int32]:
+        """Places (steps, count) among the rows. Half are ordinary runs, and a quarter each of the other two kinds.
+
+        Where few are hard, ordinary runs take their place, or the network would learn those few by heart.
+        """
+        sizes = np.array([self.ordinary, self.lately, len(self.rows) - self.ordinary - self.lately])
+        hard = np.minimum(count // 4, (sizes[1:] + 1) // 2)
+        kinds = np.repeat(np.arange(3), [count - hard.sum(), *hard])
+        ends = np.cumsum(sizes)[kinds]
+        return rng.integers(ends - sizes[kinds], ends, (steps, count), dtype=np.int32)
+
+
+class Curriculum:
+    """The search for hard starts, and its memory of them."""
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
         self._task, self._rng = task, rng
-        self._ordinary = self._lately = self._hard = self._mistaken = task.feasible[:0]
+        self._lately = self._mistaken = task.feasible[:0]
 
     def _some(self, rows: Array, count: int) -> Array:
         return rows[self._rng.integers(len(rows), size=count)] if len(rows) else rows
 
-    def batch(self, count: int) -> Array:
-        hard = [self._some(rows, min(count // 4, (len(rows) + 1) // 2)) for rows in (self._lately, self._hard)]
-        return np.vstack([self._some(self._ordinary, count - sum(map(len, hard))), *hard])
-
-    def mistakes(self, count: int) -> Array:
-        """Starts from which the network lately broke a limit at once and needlessly: `count` of them, or none."""
-        return self._some(self._mistaken, count)
-
-    def search(self, network: Network) -> None:
+    def search(self, network: Network) -> Pool:
         """Sort new starts, and the remembered ones, by how the network does on them."""
         task, rng, settings = self._task, self._rng, self._task.settings
         count, steps = settings.searched, task.window
@@ -80,12 +94,12 @@ class Curriculum:
         still = self._lately[(of_lately > close) & (of_lately < hopeless)]
         # On a continuing task, a third of the ordinary runs are from their start.
         ordinary = np.flatnonzero(of_new < hopeless)[: max(len(later) // 2, 1) if task.continuing else None]
-        self._ordinary = np.vstack([new[ordinary], known, later])
-        self._hard = np.vstack([found, still, known[of_known > close]])
         mistaken = sure_mistakes(task.engine, network, new[of_new > 0], task.window)
         self._mistaken = np.vstack([mistaken, self._mistaken])[: settings.remembered]
         fresh = rng.permutation(found)[: settings.remembered // 4]
         self._lately = np.vstack([fresh, task.failed, self._lately[of_lately < hopeless]])[: settings.remembered]
+        rows = np.vstack([new[ordinary], known, later, self._lately, found, still, known[of_known > close]])
+        return Pool(rows, len(ordinary) + len(known) + len(later), len(self._lately), self._mistaken)
 
     def _after_the_window(self, network: Network, starts: Array) -> tuple[Array, Array]:
         """Runs that outlast their window, from somewhere along the way: slow ones, and those that then fail."""

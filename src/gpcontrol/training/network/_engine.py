@@ -1,13 +1,13 @@
 """The compiled inner loops of training: the network, the model, and the slopes of both.
 
-Work is cut into parts that do not depend on the number of threads, and their gradients are added in order. So the
-trained weights do not depend on it either. Nothing here is ever a trial of a claim.
+Runs are cut into parts that do not depend on the number of threads, and the steps of training are taken on one. So the
+trained weights do not depend on that number either. Nothing here is ever a trial of a claim.
 """
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,26 +17,33 @@ from numpy.typing import NDArray
 from gpcontrol import expr, native
 from gpcontrol.arrays import Array
 from gpcontrol.controller import ROUNDING
-from gpcontrol.training.network._network import LANES, ROWS, Network
+from gpcontrol.training.network import _optimiser
+from gpcontrol.training.network._network import LANES, ROWS, Network, padded
+from gpcontrol.training.network._optimiser import Optimiser
+from gpcontrol.training.network._settings import NetworkSettings
 from gpcontrol.training.network._training_loop import TrainingLoop
 from gpcontrol.trials import Starts
 
 MOST_UNITS = 320
 
-_DECLARATIONS = """
-typedef struct { const real *weights; int columns, edges[3]; } network;
+_DECLARATIONS = (
+    _optimiser.DECLARATIONS
+    + """
+typedef struct { real *weights; int columns, edges[3]; } network;
 typedef struct {
-    const real *starts, *noise, *components, *nudge;
+    const real *rows, *noise, *components, *nudge;
+    const int *chosen;
     int count, steps, tracks, period, offset, nudged, every;
 } batch;
+typedef struct { int learnt; real least_cost, penalty, longest; } loss;
 void start_runs(int count, const real *draws, real *begun);
-void imitate(const network *net, int count, const real *examples, real *gradient);
 void simulate(const network *net, const batch *runs, real *tape, real *outcomes, real *visited);
-void descend(const network *net, const batch *runs, real *tape, int learnt, real least_cost, real penalty, real longest,
-             real *gradient);
+void train(const network *net, optimiser *state, int steps, int count, const real *examples, int kinds, batch *runs,
+           const loss *aims, real *tape, real *gradients);
 """
+)
 # The runs in one part. Fewer spread over more threads, and spend more of their time in Python.
-_DESCENDED, _SIMULATED = 2 * LANES, 32 * LANES
+_SIMULATED = 32 * LANES
 # The noise is drawn once: this many sequences for each lane, each of which repeats after this many steps.
 _TRACKS, _PERIOD = 127, 256
 
@@ -48,6 +55,24 @@ class Nudge(NamedTuple):
 
     outputs: Array
     steps: int
+
+
+class Practice(NamedTuple):
+    """Runs to learn from: for each step of training, those `chosen` (steps, n) among the loop's `rows`.
+
+    Their number is a multiple of `LANES`. A run's loss is its cost over `|cost| + least_cost`, with that divisor held
+    fixed, plus `penalty` times how far it enters the margins of its limits, plus its own weight on missing the goal. At
+    each step, its slope in the state is cut to `longest`. After its `window` it goes on for a `tail` of more steps,
+    whose loss counts but whose weights are held.
+    """
+
+    rows: Array
+    chosen: NDArray[np.int32]
+    window: int
+    tail: int
+    least_cost: float
+    penalty: float
+    longest: float
 
 
 @dataclass(frozen=True)
@@ -103,7 +128,7 @@ class Engine:
     def __init__(
         self, loop: TrainingLoop, precision: str, rng: np.random.Generator, spread: Map = map, grace: int | None = None
     ) -> None:
-        self.loop, self.precision, self._spread, self.grace = loop, precision, spread, grace
+        self.loop, self.precision, self.spread, self.grace = loop, precision, spread, grace
         real, components = native.C_TYPES[precision], loop.components
         self._components = np.pad(components, ((0, ROWS), (0, not components.size))).astype(precision)
         functions = [callee.source(precision=precision, lanes=LANES, slopes=True) for callee in loop.callees]
@@ -132,80 +157,65 @@ class Engine:
             flags=["-ffp-contract=fast", "-fno-builtin-memset", "-fno-builtin-memcpy"],
         )
         noise = loop.draw_noise(rng, _PERIOD, _TRACKS * LANES).reshape(_PERIOD, _TRACKS, LANES, loop.noises)
-        self._noise = np.ascontiguousarray(noise.transpose(1, 0, 3, 2), precision)
+        self._noise = native.aligned_zeros(noise.size, precision)
+        self._noise[:] = noise.transpose(1, 0, 3, 2).ravel()
 
     def rows(self, starts: Starts, rng: np.random.Generator) -> Array:
         """The runs from these starts."""
-        draws, pointer = self._in_lanes(self.loop.draws(starts, rng)), self._library.pointer
+        draws, pointer = self.loop.draws(starts, rng), self._library.pointer
+        draws = np.pad(draws.astype(self.precision), ((0, -len(draws) % LANES), (0, 0)))
         begun = np.empty((len(draws), self.loop.urgency), self.precision)
         self._library.lib.start_runs(len(draws), pointer(draws), pointer(begun))
         return self.loop.rows(starts, begun[: len(starts)])
 
-    def imitate(self, network: Network, examples: Array) -> Array:
-        """The gradient of the mean of `weight sqrt(error² + softness²)`, summed over the outputs.
+    def optimiser(self, network: Network, steps: int, rate: float, settings: NetworkSettings) -> Optimiser:
+        return Optimiser(self._library, network, steps, rate, settings)
 
-        A row of `examples` holds the features, the least and the greatest outputs that are right, the weight and the
-        softness. Their number is a multiple of `LANES`.
+    def train(self, optimiser: Optimiser, examples: Array, practices: Sequence[Practice] = ()) -> Array:
+        """A step of the optimiser for each batch of `examples` (steps, n, width). Gives the gradient of the last.
+
+        The loss is the sum of that of the step's runs, and of `weight sqrt(error² + softness²)` over its examples and
+        their outputs. A row of `examples` holds the features, the least and the greatest outputs that are right, the
+        weight and the softness. Their number `n` is a multiple of `LANES`.
         """
-        gradient, pointer = np.zeros_like(network.matrix), self._library.pointer
-        examples = np.ascontiguousarray(examples, self.precision)
-        self._library.lib.imitate(self._network(network), len(examples), pointer(examples), pointer(gradient))
-        return gradient / len(examples)
-
-    def descend(
-        self,
-        network: Network,
-        starts: Array,
-        steps: int,
-        *,
-        tail: int = 0,
-        least_cost: float,
-        penalty: float,
-        longest: float,
-    ) -> Array:
-        """The gradient of the mean loss of the runs from `starts`, whose number is a multiple of `LANES`.
-
-        A run's loss is its cost over `|cost| + least_cost`, with that divisor held fixed, plus `penalty` times how far
-        it enters the margins of its limits, plus its own weight on missing the goal. At each step, its slope in the
-        state is cut to `longest`. It goes on for a `tail` of more steps, whose loss counts but whose weights are held.
-        """
-        net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
-        starts = np.ascontiguousarray(starts, self.precision)
-
-        def part(first: int) -> Array:
-            gradient, tape = np.zeros_like(network.matrix), self._tape(network, steps + tail, steps + tail)
-            batch = self._batch(starts[first : first + _DESCENDED], steps + tail, offset + first // LANES)
-            self._library.lib.descend(net, batch, pointer(tape), steps, least_cost, penalty, longest, pointer(gradient))
-            return gradient
-
-        return np.asarray(sum(self._spread(part, range(0, len(starts), _DESCENDED))) / len(starts))
+        network, (ffi, lib), pointer = optimiser.network, self._library, self._library.pointer
+        examples, net = np.ascontiguousarray(examples, self.precision), self._network(network)
+        longest = max((each.window + each.tail for each in practices), default=0)
+        tape, room = self._tape(network, longest, longest), np.empty(0)
+        aims = [(each.window, each.least_cost, each.penalty, each.longest) for each in practices]
+        batches = [self._batch(each.rows, each.chosen, each.window + each.tail) for each in practices]
+        aims, batches = ffi.new("loss[]", aims), ffi.new("batch[]", [batch[0] for batch in batches])
+        for stretch in optimiser.stretches(len(examples)):
+            batch, shape = examples[stretch], (stretch.stop - stretch.start, *network.matrix.shape)
+            if len(room) < np.prod(shape):
+                room = native.aligned_zeros(np.prod(shape), self.precision)
+            taught = *batch.shape[:2], pointer(batch)
+            lib.train(net, optimiser.state, *taught, len(practices), batches, aims, pointer(tape), pointer(room))
+            optimiser.turn(gradients := room[: np.prod(shape)].reshape(shape))
+        return np.asarray(gradients[-1])
 
     def simulate(
         self, network: Network, starts: Array, steps: int, *, every: int = 0, nudge: Nudge | None = None
     ) -> ScoredRuns:
         """Run from each of `starts`, and keep the state at `every` so many steps."""
-        net, pointer, offset = self._network(network), self._library.pointer, _track(starts)
-        count, kept = len(starts), every and -(-steps // every)
+        net, pointer, rows = self._network(network), self._library.pointer, np.ascontiguousarray(starts, self.precision)
+        count, kept = len(rows), every and -(-steps // every)
+        every_row = np.minimum(np.arange(padded(count, LANES), dtype=np.int32), count - 1)
 
         def part(first: int) -> tuple[Array, Array]:
-            rows, tape = self._in_lanes(starts[first : first + _SIMULATED]), self._tape(network, steps, 1)
-            outcomes = np.empty((len(rows), 8), self.precision)
-            visited = np.empty((kept, len(rows), self.loop.states), self.precision)
-            batch = self._batch(rows, steps, offset + first // LANES, nudge, every)
+            chosen, tape = every_row[first : first + _SIMULATED], self._tape(network, steps, 1)
+            outcomes = np.empty((len(chosen), 8), self.precision)
+            visited = np.empty((kept, len(chosen), self.loop.states), self.precision)
+            batch = self._batch(rows, chosen, steps, nudge, every)
             self._library.lib.simulate(net, batch, pointer(tape), pointer(outcomes), pointer(visited))
             return outcomes, visited
 
-        outcomes, visited = zip(*self._spread(part, range(0, max(count, 1), _SIMULATED)), strict=True)
+        outcomes, visited = zip(*self.spread(part, range(0, max(count, 1), _SIMULATED)), strict=True)
         stages, terminal, excess, *counts = np.vstack(outcomes)[:count].T.astype(float)
         stages, terminal = (np.where(np.isfinite(stages + terminal), cost, 0) for cost in (stages, terminal))
         worst_at, breaks, arrives, away, until = (column.astype(int) for column in counts)
         states = np.hstack(visited)[:, :count]
         return ScoredRuns(steps, stages, terminal, excess, worst_at, breaks, arrives, away, until, self.grace, states)
-
-    def _in_lanes(self, rows: Array) -> Array:
-        """The rows as the C takes them: in its precision, and filled up to a multiple of the lanes."""
-        rows = np.pad(rows, ((0, -len(rows) % LANES), (0, 0))) if len(rows) % LANES else rows
-        return np.ascontiguousarray(rows, self.precision)
 
     def _network(self, network: Network) -> Any:
         edges = np.cumsum([0, *network.units]).tolist()
@@ -213,20 +223,18 @@ class Engine:
             "network *", [self._library.pointer(network.matrix), network.matrix.shape[1], edges]
         )
 
-    def _batch(self, starts: Array, steps: int, offset: int, nudge: Nudge | None = None, every: int = 0) -> Any:
-        outputs, nudged = nudge or (starts, 0)  # With no steps to nudge, the C does not read the outputs.
-        tables = map(self._library.pointer, (starts, self._noise, self._components, outputs))
-        return self._library.ffi.new("batch *", [*tables, len(starts), steps, _TRACKS, _PERIOD, offset, nudged, every])
+    def _batch(
+        self, rows: Array, chosen: NDArray[np.int32], steps: int, nudge: Nudge | None = None, every: int = 0
+    ) -> Any:
+        """Which noise the runs get follows from the first of them, so that a call depends on its arguments alone."""
+        outputs, nudged = nudge or (rows, 0)  # With no steps to nudge, the C does not read the outputs.
+        tables = map(self._library.pointer, (rows, self._noise, self._components, outputs, chosen))
+        noise = _TRACKS, _PERIOD, zlib.crc32(rows[chosen.flat[:LANES]].tobytes()) % _TRACKS
+        return self._library.ffi.new("batch *", [*tables, chosen.shape[-1], steps, *noise, nudged, every])
 
     def _tape(self, network: Network, steps: int, records: int) -> Array:
         """Room for the schedules of runs of `steps` steps, and for `records` of them. No vector straddles two lines."""
         loop = self.loop
         schedules = (steps + loop.delay + 2) * len(loop.moving) + self._components.shape[1]
         record = loop.states + loop.outputs + ROWS + loop.nodes + loop.kept + 2 + 2 * network.matrix.shape[1]
-        tape = np.empty((schedules + records * record + 1) * LANES, self.precision)
-        return tape[-tape.ctypes.data % 64 // tape.itemsize :]
-
-
-def _track(starts: Array) -> int:
-    """Which noise the first runs get. It follows from the starts, so that a call depends on its arguments alone."""
-    return zlib.crc32(starts[:LANES].tobytes()) % _TRACKS
+        return native.aligned_zeros((schedules + records * record) * LANES, self.precision)

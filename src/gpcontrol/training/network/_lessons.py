@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from gpcontrol.trials import Labeller
 
 @dataclass(frozen=True)
 class Lesson:
-    """Rows of `examples` for `Engine.imitate`, how often (n,) each is drawn, and their `weight` beside other losses."""
+    """Rows of `examples` for `Engine.train`, how often (n,) each is drawn, and their `weight` beside other losses."""
 
     examples: Array
     frequencies: Array
@@ -48,14 +49,21 @@ class Lesson:
             loss = np.tile([1, settings.softness], (len(low), 1))
             rows.append(np.hstack([normalisation.features(arguments), low, high, loss]))
         frequencies = settings.plan_decay ** np.arange(steps) + settings.plan_floor
-        return cls(np.vstack(rows), np.repeat(frequencies, plans.inputs.shape[1]))
+        return cls(np.vstack(rows, dtype=np.float32), np.repeat(frequencies, plans.inputs.shape[1]))
 
     def __add__(self, other: Lesson) -> Lesson:
         return Lesson(np.vstack([self.examples, other.examples]), np.append(self.frequencies, other.frequencies))
 
     def batches(self, count: int, size: int, rng: np.random.Generator) -> Array:
         """Shape (count, size, width)."""
-        return rng.choice(self.examples, (count, size), p=self.frequencies / self.frequencies.sum())
+        # Evenly spaced draws with a random shift, then shuffled: a search for each would take longer than the training.
+        draws = (np.arange(count * size) + rng.random()) * (self._shares[-1] / (count * size))
+        rows = np.minimum(np.searchsorted(self._shares, draws, side="right"), len(self.examples) - 1)
+        return np.asarray(self.examples.take(rng.permutation(rows).reshape(count, size), axis=0))
+
+    @functools.cached_property
+    def _shares(self) -> Array:
+        return np.cumsum(self.frequencies)
 
 
 def gain_at_rest(
@@ -80,5 +88,5 @@ def gain_at_rest(
     outputs = normalisation.outputs(arguments[solved], labels.inputs[solved])
     usual = np.sqrt(np.mean(outputs**2)) + 0.1 * settings.near_rest
     loss = np.tile([1 / usual, 0.1 * usual], (len(outputs), 1))
-    rows = np.hstack([normalisation.features(arguments[solved]), outputs, outputs, loss])
+    rows = np.hstack([normalisation.features(arguments[solved]), outputs, outputs, loss], dtype=np.float32)
     return [Lesson(rows, np.ones(len(rows)), settings.gain_weight)]

@@ -17,7 +17,8 @@ ROWS = 4
 """The engine works on this many rows of weights at once."""
 
 
-def _padded(count: int, multiple: int) -> int:
+def padded(count: int, multiple: int) -> int:
+    """`count`, rounded up to a `multiple`."""
     return -(-count // multiple) * multiple
 
 
@@ -41,13 +42,13 @@ class Network:
 
     @classmethod
     def _zeros(cls, features: int, units: tuple[int, ...], outputs: int, precision: str) -> Network:
-        shape = sum(units) + _padded(outputs, ROWS), _padded(features + 1 + sum(units), LANES)
+        shape = sum(units) + padded(outputs, ROWS), padded(features + 1 + sum(units), LANES)
         return cls(features, units, outputs, np.zeros(shape, precision))
 
     def blocks(self, matrix: Array) -> list[Array]:
         """Views of each layer's part of `matrix`, which is laid out as the weights are. The output comes last."""
         edges = np.cumsum([0, *self.units, self.outputs])
-        return [matrix[first:last, : self.features + 1 + first] for first, last in itertools.pairwise(edges)]
+        return [matrix[..., first:last, : self.features + 1 + first] for first, last in itertools.pairwise(edges)]
 
     @property
     def layers(self) -> list[Array]:

@@ -79,7 +79,7 @@ class NetworkSettings:
     momentum: float = 0.9  # How much of the past the mean gradient remembers,
     memory: float = 0.99  # and its squares. More is smoother, and slower to adapt.
     warm_up: int = 40
-    steps_per_turn: int = 30  # Between two searches for the optimiser's axes, which cost as much as several steps.
+    steps_per_turn: int = 50  # Between two searches for the optimiser's axes, which cost as much as several steps.
 
     # The search for hard starts.
     steps_per_search: int = 100

@@ -122,19 +122,19 @@ class NetworkTrainer:
         def has_room(validation: Validation) -> bool:
             return validation.risk <= settings.short_test * self._risk and self._is_cheap(validation) and pare()
 
-        stand, best = self._round(self._stand)
+        stand = self._trained(self._stand)
         hard = stand.guided or stand.task.teacher.objective is None or (stand.task.continuing and not self._yardstick)
-        if not hard and self._risk <= settings.draft_risk and has_room(best):
-            allowed = (1 + settings.price_of_fewer) * self._run_cost(stand)
-            while stand.effort.size:
-                smaller = stages.resized(stand, stand.effort.smaller(), afresh=True)
-                smaller, validation = self._round(stages.imitated(smaller, settings.imitation_steps))
-                if not (has_room(validation) and self._run_cost(smaller) <= allowed):
-                    self._labeller.progress.say(f"Going back to {sum(best.network.units)} units")
-                    break
-                stand, best = smaller, validation
-        self._stand = stand
-        return best
+        if hard or self._risk > settings.draft_risk:
+            return self._adopted(stand, self._validated(stand))
+        best, allowed = self._validated(stand, roughly=True), (1 + settings.price_of_fewer) * self._run_cost(stand)
+        while stand.effort.size and has_room(best):
+            smaller = stages.resized(stand, stand.effort.smaller(), afresh=True)
+            smaller = self._trained(stages.imitated(smaller, settings.imitation_steps))
+            if self._run_cost(smaller) > allowed or not has_room(validation := self._validated(smaller, roughly=True)):
+                self._labeller.progress.say(f"Going back to {sum(stand.network.units)} units")
+                break
+            stand, best = smaller, validation
+        return self._adopted(stand, best if stand.task.setup.observer is None else self._validated(stand))
 
     def harder(self, *, safer: bool = True) -> Validation:
         """Another round, which is to make the runs `safer`, or else cheaper."""
@@ -144,8 +144,7 @@ class NetworkTrainer:
             stalled = task.engine.simulate(stand.network, failed, task.patience).stalled.any()
             if (stalled and not task.continuing) or task.teacher.objective is None:
                 stand = self._stages.corrected(stand, failed, min(20 * len(failed), self._labels))
-        self._stand, validation = self._round(stand)
-        return validation
+        return self._adopted(stand := self._trained(stand), self._validated(stand))
 
     def refined(self, safe: Validation) -> Validation:
         """From a network that is safe enough to test, one that is cheaper, or whose test is shorter."""
@@ -224,8 +223,8 @@ class NetworkTrainer:
             stand = self._stages.imitated(stand, self.settings.imitation_steps)
         return kept
 
-    def _round(self, stand: Stand) -> tuple[Stand, Validation]:
-        """Train, and validate the result."""
+    def _trained(self, stand: Stand) -> Stand:
+        """After the training of one round."""
         stages, settings = self._stages, self.settings
         if not stand.jumps:
             descended = self._descended(stand)
@@ -238,11 +237,22 @@ class NetworkTrainer:
             stand = stages.imitated(stand, settings.imitation_per_descent * stand.effort.steps)
             stand = min(stand, stages.descended(stand), key=self._run_cost)
         self._labeller.progress.stage("Checking its runs")
-        stand = stages.paced(stand)
-        validation, failed = validate(stand.task, stand.network, self._labeller, self._risk, stages.rng)
-        steps = stand.task.setup.steps or max(validation.steps, self._least_steps)
-        self._report(validation := replace(validation, steps=steps, extra_cost=self._extra_cost(stand)))
-        return replace(stand, task=stand.task.remembering(failed), risks=(*stand.risks, validation.risk)), validation
+        return stages.paced(stand)
+
+    def _validated(self, stand: Stand, *, roughly: bool = False) -> Validation:
+        task, rng = stand.task, self._stages.rng
+        validation = validate(task, stand.network, self._labeller, self._risk, rng, roughly=roughly)
+        steps = task.setup.steps or max(validation.steps, self._least_steps)
+        validation = replace(validation, steps=steps, extra_cost=self._extra_cost(stand))
+        if not roughly or task.setup.observer is None:
+            self._report(validation)
+        return validation
+
+    def _adopted(self, stand: Stand, validation: Validation) -> Validation:
+        """Later rounds go on from this stand, and remember how it did."""
+        task = stand.task.remembering(validation.failed_rows)
+        self._stand = replace(stand, task=task, risks=(*stand.risks, validation.risk))
+        return validation
 
     def _descended(self, stand: Stand) -> Stand:
         """Most steps of a round go into rare runs near a limit. A first round that has none stops when cost does."""

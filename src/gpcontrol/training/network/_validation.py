@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
-from gpcontrol.controller import Formula
+from gpcontrol.controller import CompiledFormula, Formula
 from gpcontrol.teachers import Outcome
 from gpcontrol.training.network._mistakes import early_mistakes
 from gpcontrol.training.network._network import Network
@@ -30,7 +30,7 @@ class Validation:
 
     Attributes:
         risk: An estimate of the share of feasible starts whose run fails, from `runs` runs.
-        failed: Starts (n, n_args) whose run failed although the teacher is feasible there.
+        failed, failed_rows: Starts (n, n_args) whose run failed although the teacher is feasible there, and those runs.
         steps, grace: A length of run, and of a mission's excursions from its goal, with room for worse than were seen.
         extra_cost: The share by which its runs cost more than the teacher's, if that is known.
     """
@@ -40,6 +40,7 @@ class Validation:
     risk: float
     runs: int
     failed: Array
+    failed_rows: Array
     steps: int
     grace: int = 0
     extra_cost: float | None = None
@@ -54,13 +55,17 @@ class _Failures(NamedTuple):
 
 
 def validate(
-    task: Task, network: Network, labeller: Labeller, risk: float, rng: np.random.Generator
-) -> tuple[Validation, Array]:
-    """Precise enough to compare with the `risk` asked for. The rows of the feasible runs that failed come too."""
+    task: Task, network: Network, labeller: Labeller, risk: float, rng: np.random.Generator, *, roughly: bool = False
+) -> Validation:
+    """Precise enough to compare with the `risk` asked for.
+
+    With an observer, the engine's loop only stands in for the one that ships. It is far quicker, and judges `roughly`.
+    """
     settings, formula = task.settings, task.engine.loop.aims.formula(network)
     wanted = settings.failures_at_risk / risk
     feasible = int(np.clip(wanted, settings.fewest_runs, settings.most_runs * task.feasible_share))
-    failures, steps, grace = _simulated(task, network, formula, int(feasible / task.feasible_share), labeller, rng)
+    shipped = None if roughly or task.setup.observer is None else task.setup.compile(formula)
+    failures, steps, grace = _simulated(task, network, shipped, int(feasible / task.feasible_share), labeller, rng)
 
     order = np.argsort(failures.excess)
     mistaken = early_mistakes(task.engine, network, failures.rows[order])
@@ -72,32 +77,37 @@ def validate(
         found = np.append(found, batch[labeller(failures.arguments[order[batch]]).outcomes == Outcome.SOLVED])
         asked += len(batch)
     estimate = min(float(np.sum(1 / chances[found])) * len(picked) / max(asked, 1) / feasible, 1.0)
-    validation = Validation(network, formula, estimate, feasible, failures.arguments[order[found]], steps, grace)
-    return validation, failures.rows[order[found]]
+    arguments, rows = failures.arguments[order[found]], failures.rows[order[found]]
+    return Validation(network, formula, estimate, feasible, arguments, rows, steps, grace)
 
 
 def _simulated(
-    task: Task, network: Network, formula: Formula, count: int, labeller: Labeller, rng: np.random.Generator
+    task: Task,
+    network: Network,
+    shipped: CompiledFormula | None,
+    count: int,
+    labeller: Labeller,
+    rng: np.random.Generator,
 ) -> tuple[_Failures, int, int]:
     """Those of `count` new runs that fail, and the steps and the grace that such runs need."""
-    setup, settings = task.setup, task.settings
-    size = max(_AT_ONCE // (task.feasible.shape[1] + len(formula.box)), settings.paced_runs)
-    # With an observer, the engine's plant only stands in for the model's.
-    compiled = None if setup.observer is None else setup.compile(formula)
+    setup, settings, length = task.setup, task.settings, task.setup.steps or task.patience
+    size = max(_AT_ONCE // (task.feasible.shape[1] + len(task.teacher.start)), settings.paced_runs)
     parts, steps, longest = [], setup.steps or 0, 0
     for first in range(0, count, size):
         starts, seed = task.draw(min(size, count - first), rng), int(rng.integers(2**63))
-        runs = task.engine.simulate(network, rows := task.rows(starts, rng), setup.steps or task.patience)
-        failed, away = runs.failed, runs.away
-        if compiled is not None:
+        if shipped is None:
+            runs = task.engine.simulate(network, rows := task.rows(starts, rng), length)
+            failed, away, rows, excess = runs.failed, runs.away, rows[runs.failed], runs.excess[runs.failed]
+            if not setup.steps:
+                steps = max(steps, run_length(length if failed.all() else int(runs.arrives[~failed].max())))
+        else:
             some = starts[: 8 * settings.paced_runs]
-            steps = steps or max(setup.rehearse(compiled, some, task.patience, seed).steps_needed, setup.least_steps)
-            outcomes = setup.outcomes(compiled, starts, steps, seed, labeller.workers, task.engine.grace or 0)
-            failed, away = outcomes.failed, outcomes.away.astype(int)
-        elif not setup.steps:
-            steps = max(steps, run_length(task.patience if failed.all() else int(runs.arrives[~failed].max())))
+            steps = steps or max(setup.rehearse(shipped, some, task.patience, seed).steps_needed, setup.least_steps)
+            outcomes = setup.outcomes(shipped, starts, steps, seed, labeller.workers, task.engine.grace or 0)
+            failed, away, rows = outcomes.failed, outcomes.away.astype(int), task.rows(starts[outcomes.failed], rng)
+            excess = task.engine.simulate(network, rows, length).excess
         longest = max(longest, int(away[~failed].max(initial=0)))
-        parts.append(_Failures(starts.arguments[failed], rows[failed], runs.excess[failed]))
+        parts.append(_Failures(starts.arguments[failed], rows, excess))
     grace = min(int(np.ceil(settings.grace_room * longest)) + 1, task.engine.grace or 0)
     return _Failures(*map(np.concatenate, zip(*parts, strict=True))), steps, grace
 
