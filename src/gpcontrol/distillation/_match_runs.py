@@ -50,17 +50,17 @@ def certify(attempts: Attempts, verdict: Verdict, starts: Array, plans: Array, *
 
 
 def _certify(attempts: Attempts, verdict: Verdict, trainer: NetworkTrainer) -> Controller:
-    risk, pool, aim = attempts.request.risk, attempts.pool, trainer.settings.aim
+    risk, pool, aim = attempts.request.risk, attempts.pool, trainer.aim
     attempts.best = Candidate.unchecked(trainer.formula, trainer.steps)
     verdict.require_answers(len(pool.failed), pool.feasible + len(pool.failed))
     stalled, least = 0, np.inf
     validation = trainer.first(pare=lambda: attempts.spare >= _SPARE_TESTS * attempts.length(0))
     while True:
-        if validation.risk <= aim * risk:
+        if validation.risk <= aim:
             validation = trainer.refined(validation)
         stalled, least = (0 if validation.risk < _GAIN * least else stalled + 1), min(least, validation.risk)
         candidate = _candidate(validation)
-        if validation.risk <= (_LAST_CHANCE if stalled > 1 else aim) * risk:
+        if validation.risk <= (_LAST_CHANCE * risk if stalled > 1 else aim):
             candidate = attempts.test(candidate, *_allowance(attempts, validation))
             if attempts.passed(candidate):
                 return verdict.certified(candidate)

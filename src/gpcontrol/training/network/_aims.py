@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpcontrol.arrays import Array
 from gpcontrol.controller import Formula
 from gpcontrol.training.network._margins import Margins
 from gpcontrol.training.network._network import Network
@@ -32,6 +33,13 @@ class Aims:
         normalisation = replace(normalisation, anchored=normalisation.anchored and margins.rests_inside)
         saturation = Saturation.seen(teacher, plans.arguments[0], plans.inputs[0]).allowing(np.vstack(plans.inputs))
         return cls(normalisation, saturation, margins, Costs.of(teacher, plans))
+
+    def inputs(self, network: Network, arguments: Array) -> Array:
+        """What the network asks for (n, n_inputs) at `arguments` (n, n_args), within the inputs' limits."""
+        normalisation, features = self.normalisation, self.normalisation.features(arguments)
+        outputs = network(features) - normalisation.anchored * network(features * normalisation.kept)
+        steady = normalisation.parts(normalisation.resting(arguments))[1]
+        return np.asarray(np.clip(steady + outputs * normalisation.signature.inputs.radius, *self.saturation.inputs))
 
     def formula(self, network: Network) -> Formula:
         """The network as it ships."""

@@ -27,7 +27,7 @@ _PLACES_PER_WINDOW = 6
 
 
 class Pool(NamedTuple):
-    """The `rows` of runs to learn from: so many `ordinary` ones, so many that were hard `lately`, and those that are now.
+    """The `rows` of runs to learn from: so many `ordinary` ones, so many hard `lately`, and those that are hard now.
 
     `mistaken` has the starts from which the network lately broke a limit at once and needlessly.
     """

@@ -67,7 +67,7 @@ def descend(
 
 
 def _mixed(lessons: list[Lesson], steps: int, size: int, rng: np.random.Generator) -> Array:
-    """The examples (steps, n, width) of so many steps. Each lesson weighs like `size` rows, though a light one gets fewer."""
+    """The examples (steps, n, width) of so many steps. Each lesson weighs like `size` rows. A light one has fewer."""
     sizes = [size if lesson.weight >= 0.1 else size // 4 for lesson in lessons]
     parts = [lesson.batches(steps, rows, rng) for lesson, rows in zip(lessons, sizes, strict=True)]
     for lesson, part in zip(lessons, parts, strict=True):

@@ -122,8 +122,8 @@ class NetworkSettings:
     draft_risk: float = 0.01  # A risk above this asks for a draft, with a shorter first round and no paring down.
 
     # When a network is good enough, in shares of the risk and of the teacher's cost.
-    aim: float = 0.25  # A smaller share trains for longer, and needs a shorter test.
-    short_test: float = 0.1  # Below this a test is nearly as short as it can be.
+    aim: float = 0.45  # A smaller share trains for longer, and needs a shorter test.
+    aim_with_solves: float = 0.25  # With watched figures, each trial of that test costs a solve.
     good_cost: float = 0.004
     worthwhile: float = 0.0015  # The least fall in the cost that is worth another round,
     high_cost: float = 0.05  # though above this cost one round without a gain does not end the search.

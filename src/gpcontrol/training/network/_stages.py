@@ -69,6 +69,18 @@ class Stages:
             [steps],
         )
 
+    def compressed(self, stand: Stand, size: int) -> Stand:
+        """A network of a smaller `size`, which imitates this one along its runs. Such labels cost no solve."""
+        task, loop = stand.task, stand.task.engine.loop
+        starts = task.feasible[: task.settings.paced_runs * 2]
+        runs = task.engine.simulate(stand.network, starts, task.window, every=1)
+        arguments = np.array([loop.arguments(loop.resumed(starts, at, step)) for step, at in enumerate(runs.visited)])
+        arguments = arguments[:, ~runs.broken]
+        plans = Plans(arguments, np.array([loop.aims.inputs(stand.network, each) for each in arguments]))
+        lesson = Lesson.of(task.teacher, plans, loop.aims.normalisation, task.settings, whole=True)
+        smaller = self.resized(replace(stand, taught=lesson), replace(stand.effort, size=size), afresh=True)
+        return replace(self.imitated(smaller, 2 * task.settings.imitation_steps), taught=stand.taught)
+
     def descended(self, stand: Stand) -> Stand:
         """Trained on its own closed loops."""
         task, effort, progress, lessons = stand.task, stand.effort, self.labeller.progress, list(self.gain)

@@ -4,7 +4,8 @@
 2. While the imitation's runs go astray, or if there are no plans, label states on those runs and imitate again. No
    gradient leads out of a false equilibrium, but the teacher knows the way.
 3. In each round, descend the closed loop's own cost and violations, and validate the result.
-4. If the first round leaves nothing to mend, do it again with fewer units, for as long as they do as well.
+4. If the first round leaves nothing to mend, find the fewest units that do as well. They imitate the larger network,
+   and descend only if that is not enough.
 5. Once a network is safe enough, go on for as long as its cost is high and falls.
 
 Where a law jumps, as between two ways round an obstacle, a slope says nothing of which way is better, and descent can
@@ -44,6 +45,9 @@ class NetworkTrainer:
         max_excess: The share by which the user allows runs to cost more than the teacher's, if they said.
         everywhere: Whether to train from anywhere within the limits too, as a guard needs.
         spread: Maps a function over parts of a batch, maybe on threads.
+
+    Attributes:
+        aim: The share of failed runs at which a network is safe enough to test.
     """
 
     def __init__(
@@ -68,6 +72,7 @@ class NetworkTrainer:
         self.settings = settings = settings or NetworkSettings()
         self._labeller, self._risk, self._report, self._least_steps = labeller, risk, report, 0
         self._good_cost = min(settings.good_cost, np.inf if max_excess is None else max_excess / 2)
+        self.aim = risk * (settings.aim_with_solves if teacher.watched else settings.aim)
         self._labels = survey_size(teacher, settings) // 2
 
         if everywhere:
@@ -113,27 +118,32 @@ class NetworkTrainer:
         return self._stand.task.setup.steps or self._stand.task.patience
 
     def first(self, *, pare: Callable[[], bool]) -> Validation:
-        """The first round, and more on ever smaller networks while they do as well and the solves allow to `pare`.
+        """The first round, and then the smallest network that does as well, while the solves allow to `pare`.
 
         A problem that has needed the teacher's guidance is not easy, and one without a cost cannot show what is lost.
         """
-        settings, stages = self.settings, self._stages
-
-        def has_room(validation: Validation) -> bool:
-            return validation.risk <= settings.short_test * self._risk and self._is_cheap(validation) and pare()
-
-        stand = self._trained(self._stand)
+        settings, stand = self.settings, self._trained(self._stand)
         hard = stand.guided or stand.task.teacher.objective is None or (stand.task.continuing and not self._yardstick)
         if hard or self._risk > settings.draft_risk:
             return self._adopted(stand, self._validated(stand))
         best, allowed = self._validated(stand, roughly=True), (1 + settings.price_of_fewer) * self._run_cost(stand)
-        while stand.effort.size and has_room(best):
-            smaller = stages.resized(stand, stand.effort.smaller(), afresh=True)
-            smaller = self._trained(stages.imitated(smaller, settings.imitation_steps))
-            if self._run_cost(smaller) > allowed or not has_room(validation := self._validated(smaller, roughly=True)):
-                self._labeller.progress.say(f"Going back to {sum(stand.network.units)} units")
-                break
-            stand, best = smaller, validation
+
+        def is_good(validation: Validation) -> bool:
+            return validation.risk <= self.aim and self._is_cheap(validation)
+
+        def passed(smaller: Stand) -> Validation | None:
+            validation = self._validated(smaller, roughly=True) if self._run_cost(smaller) <= allowed else None
+            return validation if validation and is_good(validation) else None
+
+        least = size = 0  # The smallest often does. If not, the sizes between are bisected.
+        while least < stand.effort.size and is_good(best) and pare():
+            smaller = self._stages.compressed(stand, size)
+            if validation := passed(smaller) or passed(smaller := self._trained(smaller)):
+                stand, best = smaller, validation
+            else:
+                self._labeller.progress.say(f"{sum(smaller.network.units)} units are too few")
+                least = size + 1
+            size = (least + stand.effort.size) // 2
         return self._adopted(stand, best if stand.task.setup.observer is None else self._validated(stand))
 
     def harder(self, *, safer: bool = True) -> Validation:
@@ -147,25 +157,17 @@ class NetworkTrainer:
         return self._adopted(stand := self._trained(stand), self._validated(stand))
 
     def refined(self, safe: Validation) -> Validation:
-        """From a network that is safe enough to test, one that is cheaper, or whose test is shorter."""
+        """From a network that is safe enough to test, one that is cheaper."""
         settings = self.settings
         for _ in range(settings.most_cheapenings):
             if self._is_cheap(safe):
                 break
             cost, validation = safe.extra_cost or 0.0, self.harder(safer=False)
-            cheaper = (validation.extra_cost or 0) < cost - settings.worthwhile
-            if cheaper and validation.risk <= settings.aim * self._risk:
-                safe = validation
-            elif cost < settings.high_cost:
+            gain = cost - (validation.extra_cost or 0.0) if validation.risk <= self.aim else 0.0
+            safe = validation if gain > 0 else safe
+            if gain < settings.worthwhile and cost < settings.high_cost:
                 break
-        # A round costs far less than a test, so one more is worth it if that takes no more units.
-        stand = self._stand
-        grows = stand.effort.harder(stand.risks, safer=True).units != stand.effort.units
-        if safe.risk <= settings.short_test * self._risk or safe.network is not stand.network or grows:
-            return safe
-        validation = self.harder()
-        as_cheap = (validation.extra_cost or 0.0) <= max(self._good_cost, safe.extra_cost or 0.0)
-        return validation if as_cheap and validation.risk < safe.risk else safe
+        return safe
 
     def learn_from(self, tried: Array, failed: Array, steps: int) -> None:
         """Take in a failed test: the starts (n, n_args) that it `tried`, and those whose run of `steps` `failed`."""
