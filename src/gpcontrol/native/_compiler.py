@@ -150,7 +150,7 @@ def cross_compile(files: Mapping[str, str], name: str, target: str) -> bytes:
 def cortex_m4_images(files: Mapping[str, str], groups: Sequence[Sequence[str]]) -> list[bytes]:
     """For each group of the files' functions, an ELF file for a Cortex-M4F that holds only them and what they need."""
     target = ["-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp", "-O2", "-fno-math-errno", "-g0"]
-    command, images = [*_zig(), *target, "-ffunction-sections", "-fdata-sections"], []
+    command, images = [*_zig(), *target, "-ffunction-sections", "-fdata-sections"], list[bytes]()
     with _written(files) as (folder, code, environment):  # Zig compiles them once, and then finds its objects there.
         for first, *others in groups:
             roots = [f"-Wl,-e,{first}", *(f"-Wl,-u,{function}" for function in others)]
