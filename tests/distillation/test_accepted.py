@@ -1,6 +1,7 @@
 """The check's design and its claim, on a plant whose risks are known in closed form."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,8 @@ from formulas import formula_of, ridge_law, with_check
 from teachers import QUICK, attempt, teacher
 
 import gpcontrol as gpc
-from gpcontrol.certification import _accepted
-from gpcontrol.certification._takeovers import Takeovers
+from gpcontrol.certification import _accepted, _fresh_trials
+from gpcontrol.certification._takeovers import Takeovers, Tried
 from gpcontrol.controller import CompiledFormula
 from gpcontrol.parallel import Workers
 from gpcontrol.progress import Progress
@@ -41,9 +42,26 @@ def test_a_check_whose_risk_is_too_high_passes_no_more_often_than_the_doubt():
     formula = with_check(idle(law), law.plant, margin=0, goal=0.5)
     # With no margin it accepts |1.25 y| <= 1, and half of the runs within PUSH of the limit are pushed over.
     true_risk, doubt = PUSH / 2, 0.2
-    tests = [judge(law, seed).test(formula, 0.98 * true_risk, doubt, 5, curtail=False) for seed in range(80)]
+    tests = [judge(law, seed).trials.test(formula, 0.98 * true_risk, doubt, 5) for seed in range(80)]
     assert np.mean([tested.claim.failures / tested.claim.trials for tested in tests]) == pytest.approx(true_risk, 0.1)
     assert 0 < np.mean([tested.passed for tested in tests]) <= doubt + 0.08
+
+
+def test_a_sequential_test_keeps_to_its_doubt_and_ends_early_if_little_fails(monkeypatch):
+    monkeypatch.setattr(_fresh_trials, "CompiledFormula", lambda formula: None)
+
+    def tests(true_risk, count):
+        def tried(_, rng, size, most):
+            failed = rng.random(most) < true_risk
+            return Tried(np.zeros((most, 1)), failed, failed)
+
+        coins, here = SimpleNamespace(setup=SimpleNamespace(batch=10**6), steps=1, tried=tried), Workers(workers=1)
+        fresh = (_fresh_trials.FreshTrials("", "", coins, [seed], here, Progress(False)) for seed in range(count))
+        return [trials.sequential_test(SimpleNamespace(box=[0]), 0.02, 0.2, 6) for trials in fresh]
+
+    assert 0.12 < np.mean([tested.passed for tested in tests(0.02, 1500)]) <= 0.2
+    assert np.mean([tested.passed for tested in tests(0.004, 200)]) > 0.97
+    assert tests(0, 1)[0].claim.trials == np.ceil(np.log(0.1) / np.log(0.98))
 
 
 def test_the_margin_covers_the_disturbance_and_little_more():
@@ -60,7 +78,7 @@ def test_the_result_does_not_depend_on_who_runs_the_trials():
     formula = with_check(idle(law), law.plant, margin=0, goal=0.5)
     with ThreadPoolExecutor(3) as threads:
         pools = [Workers(workers=1), Workers(executor=threads, workers=3)]
-        here, there = (judge(law, 0, pool).test(formula, 1e-3, 0.1, 20, curtail=True) for pool in pools)
+        here, there = (judge(law, 0, pool).trials.sequential_test(formula, 1e-3, 0.1, 20) for pool in pools)
     assert here.claim == there.claim and here.claim.risk_bound == 1
     assert np.array_equal(here.failed.arguments, there.failed.arguments)
 

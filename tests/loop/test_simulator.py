@@ -8,6 +8,7 @@ import control
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol import loop, native
@@ -55,6 +56,23 @@ def test_runs_and_broken_limits_are_those_of_a_numpy_loop(count):
     assert broken.any(axis=0).sum() >= 4
     np.testing.assert_allclose(runs.states, states, atol=1e-10)
     np.testing.assert_array_equal(runs.broken, broken)
+
+
+def test_runs_that_may_stop_early_have_independent_normal_noise_of_the_stated_sizes():
+    """The last state is (this step's noise, another, the first of the step before), and the reading adds its own."""
+    wide = dict.fromkeys("abcd", (-99, 99))
+    plant = gpc.Plant(lambda x, u: [0 * u[0], 0 * x[0], 0 * x[0], x[0]], dt=1, states=wide, inputs={"u": (-1, 1)})
+    model = gpc.UncertainPlant(
+        plant, noise_std=[1, 2, 3, 0], measurement_std=[0.3, 1, 1, 2], sensor_offset_std={"a": 0.4}
+    )
+    signature, (memory, x) = gpc.Teacher(lambda x: [0], plant).signature, (ca.SX(0, 1), ca.SX.sym("x", 4))
+    idle = loop.recursive_feedback(signature, ca.Function("idle", [memory, x], [0 * x[0], memory]), np.empty(0))
+    scenario = loop.scenario_at(signature, np.zeros((100_000, 4)), 3, np.zeros(4))
+    runs = loop.ClosedLoop(model, idle, scenario, seed=(0,), verdicts_only=True).run(100_000, Workers(workers=1))
+    noise = np.hstack([runs.states[:, -1], (runs.readings - runs.states)[:, -1]]) / [1, 2, 3, 1, 0.5, 1, 1, 2]
+    assert min(stats.kstest(column, "norm").pvalue for column in noise.T) > 1e-3
+    np.testing.assert_allclose(np.corrcoef(np.hstack([noise, noise**2]).T), np.eye(16), atol=0.02)
+    assert np.sum(np.abs(noise) > 3.5) == pytest.approx(noise.size * 2 * stats.norm.sf(3.5), rel=0.2)
 
 
 def test_verdicts_and_lockstep_follow_the_same_rule():

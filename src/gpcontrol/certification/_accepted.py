@@ -1,8 +1,8 @@
 """The claim `accepted`: how often a run fails, among the takeovers that the manual's rule trusts.
 
-It needs no solves, since the rule says which trials count. The check, the number of trials and the failures allowed
-are fixed before a test draws its first start, and a test stops early only to fail. One that fails may be followed by
-another with a more careful check, and each has its own share of the doubt.
+It needs no solves, since the rule says which trials count. The check, and the trials that each count of failures
+takes, are fixed before a test draws its first start. A test that fails may be followed by another with a more careful
+check, and each has its own share of the doubt.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ LEAST_RISK = 1e-9
 
 # Each test's share of the claim's doubt, and the failures that it allows. More failures take more trials, and pass a
 # check whose risk is nearer to the one asked for.
-_TESTS = ((1 / 2, 3), (1 / 4, 15), (1 / 8, 60))
+_TESTS = ((1 / 2, 6), (1 / 4, 15), (1 / 8, 60))
 _LAST_RESORT = (1 / 8, 250)
 # The margins are tuned until this share of the risk breaks a limit, on runs enough for one such, within these bounds.
 _AIM, _FEWEST_TUNING, _MOST_TUNING = 0.5, 1000, 1_000_000
@@ -67,12 +67,8 @@ class Tester:
     progress: Progress
 
     @property
-    def _trials(self) -> FreshTrials:
+    def trials(self) -> FreshTrials:
         return FreshTrials(NAME, "check", self.takeovers, self.entropy, self.workers, self.progress)
-
-    def test(self, formula: Formula, risk: float, doubt: float, allowed: int, *, curtail: bool) -> Tested:
-        """One test, as `FreshTrials.test` makes it."""
-        return self._trials.test(formula, risk, doubt, allowed, curtail=curtail)
 
     def certify(self, controller: CompiledFormula, risk: float, doubt: float, *, otherwise: float | None) -> Tested:
         """Design a check for `controller` and test it, within `doubt`. If `risk` is out of reach, try `otherwise`."""
@@ -84,7 +80,7 @@ class Tester:
             if number in (1, len(_TESTS) + 1):
                 replace(self, entropy=[*self.entropy, number, 2])._tune(design, wanted)
             tester = replace(self, entropy=[*self.entropy, number, 1])
-            tested = tester.test(design.formula, wanted, share * doubt, allowed, curtail=True)
+            tested = tester.trials.sequential_test(design.formula, wanted, share * doubt, allowed)
             self.progress.say(f"Check {number}, failures: {tested.claim.failures} of {tested.claim.trials:,}")
             if tested.passed or not tested.claim.failures:
                 break
@@ -101,7 +97,7 @@ class Tester:
         allowed = int(_AIM * risk * trials + 1e-9)
 
         def broken_share(formula: Formula) -> float:
-            done, failed = self._trials.run(formula, trials, allowed)
+            done, failed = self.trials.run(formula, trials, allowed)
             return float(failed.broken.sum() / done) if done else 1.0
 
         design.tune(broken_share, allowed / trials)

@@ -1,11 +1,12 @@
 """Testing a claim that needs no solves, since the controller's own check says which runs count as trials.
 
-The number of trials and the failures allowed are fixed before a start is drawn. A test stops early only to fail.
+For each count of failures that a test allows, the trials that it must be seen in are fixed before a start is drawn.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +21,7 @@ from gpcontrol.progress import Progress
 from gpcontrol.trials import TrialSetup
 
 # A task is about this many steps of runs: long enough to hide its overhead, short enough for an even load.
-_TASK_STEPS, _SMALLEST_TASK = 2**21, 256
+_TASK_STEPS, _SMALLEST_TASK, _FEWEST_TASKS = 2**20, 256, 8
 # A check that accepts a smaller share of the starts is of no use, and its test would hardly end.
 _FEWEST_ACCEPTED = 0.002
 
@@ -58,7 +59,7 @@ def joined(parts: Sequence[Tried], formula: Formula) -> Tried:
 
 @dataclass(frozen=True)
 class _Trials:
-    """Trials, in any process. A task is its number, which decides its draws, and how many must be accepted."""
+    """Trials, in any process. A task is the number of its first, which decides its draws, and their count."""
 
     source: Source
     formula: Formula
@@ -97,19 +98,42 @@ class FreshTrials:
     workers: Workers
     progress: Progress
 
-    def test(self, formula: Formula, risk: float, doubt: float, allowed: int, *, curtail: bool) -> Tested:
-        """One test, with trials enough for `allowed` failures. With `curtail` it stops once it cannot pass."""
+    def test(self, formula: Formula, risk: float, doubt: float, allowed: int) -> Tested:
+        """One test, with trials enough for `allowed` failures. All are made, so it bounds the risk even if it fails."""
         trials = stats.trials_needed(risk, 1 - doubt, allowed)
         self.progress.stage(f"Testing the {self.subject}: {trials:,} fresh trials", trials)
-        done, failed = self.run(formula, trials, allowed if curtail else trials)
+        done, failed = self.run(formula, trials, trials)
         failures = len(failed.failed)
         bound = stats.risk_bound(failures, trials, 1 - doubt) if done == trials else 1.0
         return Tested(formula, Claim(self.name, done, failures, bound, 1 - doubt), risk, failed)
 
-    def run(self, formula: Formula, trials: int, allowed: int) -> tuple[int, Tried]:
-        """How many trials were made before more than `allowed` had failed, and those that did."""
-        size = max(min(_TASK_STEPS // self.source.steps, trials // 8), _SMALLEST_TASK)
-        tasks = list(enumerate(min(size, trials - first) for first in range(0, trials, size)))
+    def sequential_test(self, formula: Formula, risk: float, doubt: float, allowed: int) -> Tested:
+        """A test that goes on only until the failures so far are few enough, or more than are `allowed`.
+
+        Passing with `k` failures may be wrong with 1 / ((k + 1) (k + 2)) of the doubt, and the last count has the rest.
+        """
+        done, failed = 0, joined([], formula)
+        while (failures := len(failed.failed)) <= allowed:
+            confidence = 1 - doubt / (failures + 1) / (failures + 2 if failures < allowed else 1)
+            trials = stats.trials_needed(risk, confidence, failures)
+            if done >= trials:
+                claim = Claim(self.name, done, failures, stats.risk_bound(failures, trials, confidence), confidence)
+                return Tested(formula, claim, risk, failed)
+            self.progress.stage(f"Testing the {self.subject}: {trials:,} fresh trials", trials)
+            self.progress.advance(done)
+            more, found = self.run(formula, trials - done, allowed - failures, after=done)
+            done, failed = done + more, joined([failed, found], formula)
+            if done < trials:
+                break
+        return Tested(formula, Claim(self.name, done, len(failed.failed), 1.0, 1 - doubt), risk, failed)
+
+    def run(self, formula: Formula, trials: int, allowed: int, *, after: int = 0) -> tuple[int, Tried]:
+        """How many trials were made before more than `allowed` had failed, and those that did.
+
+        They are others than the first so many that they come `after`.
+        """
+        size = max(min(_TASK_STEPS // self.source.steps, math.ceil(trials / _FEWEST_TASKS)), _SMALLEST_TASK)
+        tasks = [(after + first, min(size, trials - first)) for first in range(0, trials, size)]
         results: dict[int, Tried | None] = {}
         failed, done, following = joined([], formula), 0, 0
         for index, result in self.workers.map(_Trials(self.source, formula, self.entropy), tasks):

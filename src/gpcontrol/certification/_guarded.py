@@ -74,7 +74,7 @@ class GuardTester:
                 design.tighten()
             # Where runs differ from the look-ahead by rounding alone, none should fail, and the shortest test will do.
             room = 0 if number == 1 and design.is_exact else allowed
-            tested = self.trials(design.hostile, number).test(design.formula, risk, share * doubt, room, curtail=True)
+            tested = self.trials(design.hostile, number).sequential_test(design.formula, risk, share * doubt, room)
             self.progress.say(f"Guard {number}, failures: {tested.claim.failures} of {tested.claim.trials:,}")
             if tested.passed or not tested.claim.failures:
                 break

@@ -230,14 +230,14 @@ def verify(
                 fresh = np.random.default_rng(entropy and [*entropy, 1]).integers(2**63, size=4).tolist()
                 tester = _accepted.Tester(_takeovers(setup, old), fresh, solvers, display)
                 allowed = max(_FAILURES_ALLOWED, 2 * old.claim(_accepted.NAME).failures)
-                tested = tester.test(
-                    controller.formula, risks[_accepted.NAME], check_doubt - guard_doubt, allowed, curtail=False
+                tested = tester.trials.test(
+                    controller.formula, risks[_accepted.NAME], check_doubt - guard_doubt, allowed
                 )
                 claims = (*claims, tested.claim)
                 about_check = tester.facts(controller.compiled, tested, results.starts, old.steps)
                 if controller.formula.guard is not None:
                     trials = _guarded.GuardTester([*fresh, 3], solvers, display).trials(_hostile(setup, old), 1)
-                    guarded = trials.test(controller.formula, risk, guard_doubt, _FAILURES_ALLOWED, curtail=False)
+                    guarded = trials.test(controller.formula, risk, guard_doubt, _FAILURES_ALLOWED)
                     claims, risks[_guarded.NAME] = (*claims, guarded.claim), risk
     over = [claim for claim in claims if claim.risk_bound > risks[claim.name]]
     refuted = [c.name for c in over if stats.risk_interval(c.failures, c.trials, confidence)[0] > risks[c.name]]

@@ -1,7 +1,8 @@
 """The compiled simulator, and the batch of runs that it is working on.
 
 The C depends on the plant and on the form of its kernels alone. The controller is a pointer to it, and every number is
-data. NumPy draws what is random in a batch beforehand, into the arrays that the C then fills.
+data. NumPy draws what is random in a batch beforehand, into the arrays that the C then fills. But runs that stop at a
+limit often end early, so the C draws their noise as they go.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcontrol import expr, native
-from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop._period import Period
 from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback
@@ -38,7 +38,7 @@ typedef struct {
     const double *band_limits, *rarity, *local_std, *gap_ends, *gap_std;
     const int *is_drawn, *read, *told, *leads, *driven, *gap_signals, *scoring;
     const double **constants, **factor, **realisation;
-    const double *own, *previous, *drawn, *offset;
+    const double *own, *previous, *drawn, *offset, *measurement_std, *sensor_offset;
     const int64_t *seeds;
     double **workspace, *points, *states, *readings, *inputs, *memory, *push, *waiting, *totals, *means, *worsts;
     int *broken, *ending, *ended, *status, *away, *inside, *outside;
@@ -136,6 +136,7 @@ class Simulator:
             floor=states.centre - DIVERGED * states.radius,
             ceiling=states.centre + DIVERGED * states.radius,
             noise_std=model.noise_std,
+            measurement_std=model.measurement_std,
             disturbance=scenario.disturbance,
             length=scenario.schedule.shape[-2],
             stride=scenario.schedule[0].size if scenario.schedule.ndim == 3 else 0,
@@ -168,12 +169,13 @@ class Simulator:
         if scenario.memory is not None:
             batch.memory[:, len(self._memory) - scenario.memory.shape[1] :] = scenario.memory.take(rows, 0, mode="clip")
         seeds = rng.integers(2**63, size=count)
-        if self._noisy:
+        beforehand = not self._job.stop_at_limits
+        if self._noisy and beforehand:
             rng.standard_normal(out=batch.states)
         realisations = scenario.draw(model, rows, rng)
         x0, own, previous = scenario.starts(rows)
         batch.states[:, 0] = x0 + realisations.start
-        if batch.readings is not batch.states:
+        if batch.readings is not batch.states and beforehand:
             noise = model.measurement_std * rng.standard_normal(batch.readings.shape)
             batch.readings[:] = realisations.sensor_offset[:, None] + noise
         self.waiting = np.repeat(previous[:, None], model.plant.delay, axis=1)
@@ -191,6 +193,7 @@ class Simulator:
             waiting=self.waiting,
             drawn=drawn,
             offset=realisations.offset,
+            sensor_offset=realisations.sensor_offset,
             push=np.zeros_like(x0),
             realisation=[group.draw(self._sampler, model, realisations, rng) for group in self._groups],
         )
