@@ -10,7 +10,7 @@ from hostile import edge_starts, failures
 import gpcontrol as gpc
 from gpcontrol.examples import cartpole_balance, pendulum, servo
 
-SAMPLES, ATTACKS = 4000, 100_000
+SAMPLES, ATTACKS, SECONDS = 4000, 30_000, 30
 
 
 def lagging_pendulum():
@@ -26,22 +26,24 @@ def lagging_pendulum():
 
 def row(name, mpc):
     controller, rng = gpc.distill(mpc, risk=0.01, progress=False), np.random.default_rng(0)
-    began = time.process_time()
-    proof = gpc.prove(controller, mpc, progress=False)
-    spent = time.process_time() - began
+    began = time.perf_counter(), time.process_time()
+    proof = gpc.prove(controller, mpc, seconds=SECONDS, progress=False)
+    spent = map(duration, np.subtract([time.perf_counter(), time.process_time()], began))
     starts = mpc.start.sample(rng, SAMPLES)
     feasible = starts[np.isfinite(mpc.label(starts).inputs[:, 0])]
     broken = failures(controller, mpc, edge_starts(proof, ATTACKS, rng), steps=400, stay=3).sum() if proof.share else 0
     shares = [proof.share, proof.simulated_share, proof.contains(feasible).mean()]
-    return [name, len(mpc.start), duration(spent), *(f"{share:.1%}" for share in shares), broken]
+    return [name, len(mpc.start), *spent, *(f"{share:.1%}" for share in shares), broken]
 
 
 def measure():
     method = (
-        f"`prove` with its defaults, in processor time on one core. Feasible starts are those of {SAMPLES:,} that the "
-        f"MPC solves. The last column counts failures in {ATTACKS:,} runs from the corners and faces of proved cells."
+        f"`prove` on all cores with `seconds={SECONDS}`, where the default is 240. Feasible starts are those of "
+        f"{SAMPLES:,} that the MPC solves. "
+        f"The last column counts failures in {ATTACKS:,} runs from the corners and faces of proved cells."
     )
-    columns = ["Problem", "Arguments", "Time", "Proved", "Succeed in simulation", "Proved of the feasible", "Failed"]
+    columns = ["Problem", "Arguments", "Time", "Processor time"]
+    columns += ["Proved", "Succeed in simulation", "Proved of the feasible", "Failed"]
     problems = {
         "pendulum": pendulum.mpc,
         "pendulum with a lagging torque": lagging_pendulum(),

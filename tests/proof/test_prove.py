@@ -64,6 +64,11 @@ def test_nearly_every_start_that_succeeds_is_proved_and_no_other(controller, pro
     assert_sound(controller, mpc, proof)
 
 
+def test_the_proved_set_does_not_depend_on_the_workers(controller):
+    one, three = (gpc.prove(controller, task(pendulum()), workers=workers) for workers in (1, 3))
+    assert one.ending == "complete" and one.share == three.share > 0.5
+
+
 def test_hostile_disturbances_and_readings_break_nothing(controller, proof):
     mpc, noise = task(pendulum(), disturbance=[0.002, 0.01]), np.array([0.01, 0.02])
     disturbed = gpc.prove(controller, mpc, noise=noise, seconds=2)

@@ -27,6 +27,7 @@ def prove(
     output: _options.Output = None,
     noise: Noise = None,
     seconds: Seconds = None,
+    workers: _options.Workers = None,
 ) -> None:
     """Prove from which starts a saved controller cannot fail.
 
@@ -37,7 +38,7 @@ def prove(
     (mpc,) = loaded.require("mpc")
     destination = Output(output, loaded, "prove", report.PROOF_FILES)
     limit = {} if seconds is None else {"seconds": seconds}
-    proof = gpc.prove(controller, mpc, noise=_bounds(noise), progress=True, **limit)
+    proof = gpc.prove(controller, mpc, noise=_bounds(noise), workers=workers, progress=True, **limit)
     destination.deliver(report.proof_files(proof, loaded.name), proof, passed=proof.share > 0)
     if not proof.share:
         raise typer.Exit(1)

@@ -45,7 +45,7 @@ def shares(low: Array, high: Array, box: Signals) -> Array:
 
 
 class Tree:
-    """The cells of a search, in the arrays that the C reads. Node 0 is `box`, and the C marks nodes as `proved`.
+    """The cells of a search, in the arrays that the C reads. Node 0 is `box`.
 
     A node that was halved has its lower half at `children[node]` and its upper half next. A leaf has 0 there.
     """
@@ -60,6 +60,13 @@ class Tree:
         self.children[nodes], self.axes[nodes], self.parents[new] = new[::2], axes, np.repeat(nodes, 2)
         self.size += len(new)
         return new
+
+    def mark_proved(self, nodes: NDArray[np.int32]) -> None:
+        """Also each node above them whose halves are then both proved."""
+        while len(nodes):
+            self.proved[nodes] = 1
+            above = np.unique(self.parents[nodes[nodes > 0]])
+            nodes = above[(self.proved[self.children[above]] & self.proved[self.children[above] + 1]) > 0]
 
     def frozen(self) -> Cells:
         levels, nodes = [], np.zeros(1, np.int32)

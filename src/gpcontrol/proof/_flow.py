@@ -5,7 +5,9 @@ All that a proof claims comes from here. The rest of the package only chooses wh
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,12 +29,12 @@ typedef struct {
     const int *sizes; int units, roundings;
     double *forms, *room, *scratch;
 } Job;
-typedef struct { const double *low, *high; const int *children, *parents, *axes; int *proved; } Tree;
+typedef struct { const double *low, *high; const int *children, *axes, *proved; } Tree;
 typedef struct { Tape offsets, arguments; const double *box, *barred; int bars; } InvariantSet;
 """
 _FUNCTIONS = """
-void follow_cells(const Job *, const Tree *, const InvariantSet *, int, int, int, int, const int *,
-                  const double *, const double *, double *);
+void follow_cells(const Job *, const Tree *, const InvariantSet *, int, int, int, int,
+                  const double *, const double *, int *, double *);
 void follow_invariant(const Job *, const InvariantSet *, int, int, int, const double *, const double *, int *,
                       double *, double *);
 void bound_inputs(const Job *, int, const double *, const double *, double *, double *);
@@ -42,6 +44,10 @@ _LANES = 4
 _FORM, _UNIT = 6, 6
 # The symbols that a set keeps for each argument. More stay tight for longer, and each step takes longer.
 _SYMBOLS = 12
+# Cells are followed in waves, whose members are shared among threads and cannot rest on each other. Smaller waves
+# prove a little more with as many cells, and leave threads idle more often.
+_WAVES, _SMALLEST_WAVE = 8, 32
+_TASKS_PER_WORKER, _SMALLEST_TASK = 3, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +66,14 @@ class Flow:
     """The shipped controller on the teacher's model, under its disturbance and reading errors `noise` (n_states,).
 
     `rest` gives the steady state and input that the goal is measured from. The columns of `modes` (n_args, n_args)
-    are directions that the loop shrinks separately. They only make the bounds tighter.
+    are directions that the loop shrinks separately. They only make the bounds tighter. No result depends on the number
+    of `workers`, which are threads.
     """
 
-    def __init__(self, formula: Formula, teacher: AbstractTeacher, noise: Array, rest: Curve, modes: Array) -> None:
+    def __init__(
+        self, formula: Formula, teacher: AbstractTeacher, noise: Array, rest: Curve, modes: Array, workers: int = 1
+    ) -> None:
+        self._workers, self._threads, self._own = workers, ThreadPoolExecutor(workers), threading.local()
         self.teacher, arithmetic, arguments = teacher, Arithmetic.of(formula), teacher.signature.arguments
         d, nx, nu = len(arguments), len(teacher.plant.states), len(teacher.plant.inputs)
         plant, limits = _plant(teacher, formula, arithmetic)
@@ -104,21 +114,18 @@ class Flow:
             "scales": 1 / (arguments + teacher.plant.inputs).radius,
             "modes": np.ascontiguousarray(modes),
             "into_modes": np.linalg.inv(modes),
-            "forms": np.empty(nodes * _FORM),
-            "room": np.empty(nodes * expr.MOST_SYMBOLS),
-            "scratch": np.empty(units * (_UNIT + d)),
         }
-        self._job = self._library.ffi.new(
-            "Job *",
+        self._room = {"forms": nodes * _FORM, "room": nodes * expr.MOST_SYMBOLS, "scratch": units * (_UNIT + d)}
+        self._fields = (
             {name: tape.fields(self._library) for name, tape in self._tapes.items()}
             | {name: self._library.pointer(values) for name, values in self._arrays.items()}
-            | {"units": units, "roundings": arithmetic.roundings},
+            | {"units": units, "roundings": arithmetic.roundings}
         )
 
     def inputs(self, low: Array, high: Array) -> tuple[Array, Array]:
         """Bounds (n, n_inputs) on the shipped code's inputs for readings within the cells (n, n_args), or NaN."""
         below, above = np.full((2, len(low), len(self.teacher.plant.inputs)), np.nan)
-        self._call("bound_inputs", len(low), low, high, below, above)
+        self._call("bound_inputs", [], low, high, below, above)
         return below, above
 
     def follow(
@@ -132,16 +139,18 @@ class Flow:
     ) -> Array:
         """Mark the `nodes` as proved whose cells (n, n_args) surely reach an invariant set, or proved cells.
 
-        They are taken in order, and each may rest on those before. Returns how much each side needs halving.
+        They are taken in order, and each may rest on earlier waves. Returns how much each side needs halving.
         """
         alive: list[Any] = []
         pointer, ffi, blame = self._library.pointer, self._library.ffi, np.zeros(low.shape)
-        fields = {name: pointer(getattr(tree, name)) for name in ("children", "parents", "axes", "proved")}
+        fields = {name: pointer(getattr(tree, name)) for name in ("children", "axes", "proved")}
         cells = ffi.new("Tree *", fields | {"low": pointer(tree.box.low), "high": pointer(tree.box.high)})
         places = ffi.new("InvariantSet[]", [self._invariant(invariant, alive) for invariant in invariants])
-        self._call(
-            "follow_cells", cells, places, len(invariants), steps, self._symbols, len(low), nodes, low, high, blame
-        )
+        landed, size = np.zeros(len(low), np.int32), max(-(-len(low) // _WAVES), _SMALLEST_WAVE)
+        for wave in (slice(first, first + size) for first in range(0, len(low), size)):
+            rows = (table[wave] for table in (low, high, landed, blame))
+            self._call("follow_cells", [cells, places, len(invariants), steps, self._symbols], *rows)
+            tree.mark_proved(nodes[wave][landed[wave] > 0])
         return blame
 
     def returns(
@@ -155,13 +164,26 @@ class Flow:
         holds, extents, blame = np.zeros(len(low), np.int32), np.full(low.shape, np.nan), np.zeros(low.shape)
         place = self._library.ffi.new("InvariantSet *", self._invariant(invariant, alive))
         symbols = min(4 * self._symbols, self._most_symbols)  # The set has few cells, and the goal may be tight.
-        self._call("follow_invariant", place, period, symbols, len(low), low, high, holds, extents, blame)
+        self._call("follow_invariant", [place, period, symbols], low, high, holds, extents, blame)
         return holds > 0, extents, blame
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        library = self._library
-        given = [library.pointer(np.ascontiguousarray(a)) if isinstance(a, np.ndarray) else a for a in arguments]
-        getattr(library.lib, name)(self._job, *given)
+    def _call(self, name: str, shared: list[Any], *tables: NDArray[Any]) -> None:
+        """Share the rows of the `tables` among the threads. The C takes their number, and then the tables."""
+        library, count = self._library, len(tables[0])
+        size = max(-(-count // (_TASKS_PER_WORKER * self._workers)), _SMALLEST_TASK)
+
+        def task(first: int) -> None:
+            rows = [library.pointer(np.ascontiguousarray(table[first : first + size])) for table in tables]
+            getattr(library.lib, name)(self._job(), *shared, min(size, count - first), *rows)
+
+        list((self._threads.map if self._workers > 1 and count > size else map)(task, range(0, count, size)))
+
+    def _job(self) -> Any:
+        """This thread's, with its own room to work in."""
+        if not hasattr(own := self._own, "job"):
+            own.room = {name: self._library.pointer(np.empty(size)) for name, size in self._room.items()}
+            own.job = self._library.ffi.new("Job *", self._fields | own.room)
+        return own.job
 
     def _invariant(self, invariant: InvariantSet, alive: list[Any]) -> dict[str, Any]:
         """The fields of the C struct. What they point into is added to `alive`."""

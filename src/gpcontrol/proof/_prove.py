@@ -33,6 +33,7 @@ def prove(
     *,
     noise: Any = None,
     seconds: float = 240,
+    workers: int | None = None,
     progress: bool | None = None,
 ) -> Proof:
     """Find starts from which the compiled controller keeps every limit for ever, reaches the goal and stays there.
@@ -47,8 +48,9 @@ def prove(
         noise: A bound on the error of each state's reading, in the state's units: one number, one for each state, or a
             dict by name. By default the readings are exact. Parameters and previous inputs always are, up to their cast
             to the controller's precision.
-        seconds: The processor time after which the search stops, with what it has proved so far. A search that ends by
-            itself always gives the same set.
+        seconds: The processor time, of all workers together, after which the search stops with what it has proved so
+            far. A search that ends by itself always gives the same set, with any number of workers.
+        workers: How many threads to use. By default, one for each core.
         progress: As for `distill`.
 
     Returns:
@@ -69,11 +71,11 @@ def prove(
     def in_time() -> bool:
         return time.process_time() < deadline
 
-    with Progress(progress) as display, Workers(workers=1) as pool:
+    with Progress(progress) as display, Workers(workers=workers) as pool:
         display.stage("Finding where the loop comes to rest")
         rest, simulation = steady_curve(mpc), Simulation(controller, mpc, pool)
         seen = settling(mpc, simulation)
-        flow = Flow(controller.formula, mpc, errors, rest, seen.modes)
+        flow = Flow(controller.formula, mpc, errors, rest, seen.modes, pool.count)
         _check_arithmetic(controller, flow)
         starts = mpc.start.sample(np.random.default_rng(1), min(_RUNS, _STEPS // (2 * seen.steps)))
         ends, kept = simulation.ends(starts, 2 * seen.steps, disturbed=True)
