@@ -63,6 +63,7 @@ def margins(signature: Signature, runs: dict[str, Loops]) -> Figure:
     crowded = len(states) * max(map(len, states.names)) > _LETTERS_ACROSS
     axes.set_xticks(range(len(states)), states.names, parse_math=False, rotation=90 * crowded)
     axes.set_xlim(-0.5, len(states) - 0.5)
+    axes.set_ylim(top=150)
     label(axes, "", "room left, % of the half-range")
     legend(figure, **styles)
     return figure
