@@ -37,7 +37,7 @@ def parts(c: Findings) -> list[Banner | Table | Notes | Bullets]:
     banner = Banner("bad" if not c.certified else "doubt" if _backtest(c) else "good", verdict(c))
     notes = [_notes.conditions(c), _notes.measurements(c), *([] if c.certified else [_notes.failures(c)])]
     lists = [_carried_over(c), _not_promised(c), _not_promised_of_the_guard(c)]
-    filled = [*(part for part in notes if part.notes), *(part for part in lists if part.items)]
+    filled: list[Notes | Bullets] = [*(part for part in notes if part.notes), *(part for part in lists if part.items)]
     return [banner, _claims(c), *signal_tables(c), *filled]
 
 

@@ -99,7 +99,7 @@ def _figure(replay: Replay, outputs: tuple[str, ...], inputs: tuple[str, ...]) -
     for axes in figure.axes[-2:]:
         axes.set_xlabel("time")
     entries = {line.get_label(): line for axes in figure.axes for line in axes.get_legend_handles_labels()[0]}
-    figure.legend(entries.values(), entries, loc="outside upper center", ncols=len(entries), frameon=False)
+    figure.legend(handles=entries.values(), loc="outside upper center", ncols=len(entries), frameon=False)
     return figure
 
 
