@@ -1,8 +1,8 @@
 """Testing a frozen controller's claims. Every guarantee that the package prints for a controller is made here.
 
 The controller, the number of trials and the steps of a run are fixed before the first start is drawn. Starts are
-independent draws; infeasible ones are passed over, and one whose solve failed is a failure of every claim. A test
-may stop early only to fail. The teacher alone says what is infeasible, so every controller faces the same population.
+independent draws; infeasible ones are passed over, and a solve that fails is a failure of each claim that asked for it.
+A test may stop early only to fail. The teacher alone says what is infeasible, so all controllers face one population.
 """
 
 from __future__ import annotations

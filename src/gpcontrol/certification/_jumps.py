@@ -1,7 +1,7 @@
 """Finding a jump in a teacher's law, which no continuous controller can follow. This is advice, and never a claim."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from gpcontrol.arrays import Array
 from gpcontrol.trials import Labeller, LabelPool
@@ -27,7 +27,8 @@ def jump(labeller: Labeller, pool: LabelPool, misses: Array, tolerance: Array) -
         return np.max(np.abs(a - b) / tolerance, axis=-1)
 
     radius = labeller.teacher.start.radius
-    near = KDTree(pool.arguments / radius).query(misses / radius, k=min(_NEIGHBOURS, len(pool.arguments)))[1]
+    solved = scipy.spatial.KDTree(pool.arguments / radius)
+    near = solved.query(misses / radius, k=min(_NEIGHBOURS, len(pool.arguments)))[1]
     changes = change(pool.inputs[near], pool.inputs[near[:, :1]])
     steepest = np.argsort(-changes.max(axis=1))[rows]
     pairs = np.array([near[steepest, 0], near[steepest, changes[steepest].argmax(axis=1)]])

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gpcontrol import parallel
 from gpcontrol.cli._backtest import backtest
 from gpcontrol.cli._distill import distill, export, verify
 from gpcontrol.cli._examples import examples
@@ -45,6 +46,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names may have letters that the terminal's encoding lacks. Standard error escapes those already.
         sys.stdout.reconfigure(errors="backslashreplace")
+    parallel.collect_seldom()
     try:
         app(prog_name="gpcontrol")
     except Error as error:

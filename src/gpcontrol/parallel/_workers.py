@@ -1,6 +1,8 @@
 """One job, many tasks, any executor."""
 
+import atexit
 import concurrent.futures as futures
+import gc
 import hashlib
 import importlib
 import io
@@ -25,6 +27,7 @@ Result = TypeVar("Result")
 TRIES = 3
 MAX_WORKERS = 1024
 _JOBS_KEPT = 4
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -48,8 +51,8 @@ class Workers:
         self._given = executor
         self._own: Any = None
         self._job: Any = None
-        self._payload = b""
-        self._starting: list[futures.Future[None]] = []
+        self._payload = self._key = b""
+        self._starting: list[futures.Future[bool]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +96,8 @@ class Workers:
             return
         if job is not self._job:
             self._job, self._payload = job, _pickled(job)
-        payload = self._payload
+            self._key = hashlib.sha256(self._payload).digest()
+        key, payload, unknown = self._key, self._payload, set[int]()
         waiting = deque(range(len(tasks)))
         running: dict[futures.Future[Any], int] = {}
         began: dict[int, float] = {}
@@ -105,7 +109,9 @@ class Workers:
                     if running and any(losses[index] for index in (waiting[0], *running.values())):
                         break
                     index = waiting.popleft()
-                    running[self._submit(payload, tasks[index])] = index
+                    # A large job takes longer to send than a task to run, so our workers get it only if they lack it.
+                    sent = payload if index in unknown or not self.is_local else None
+                    running[self._submit(key, sent, tasks[index])] = index
                 if all(future.done() for future in self._starting):  # A worker that is starting up does not hang.
                     for index in list(running.values())[: self.count]:
                         began.setdefault(index, time.monotonic())
@@ -117,9 +123,14 @@ class Workers:
                         failed.append(index)
                         continue
                     succeeded, result = future.result()
-                    if not succeeded:
+                    if succeeded is None:
+                        unknown.add(index)
+                        began.pop(index, None)
+                        waiting.appendleft(index)
+                    elif succeeded:
+                        yield index, result
+                    else:
                         raise result
-                    yield index, result
                 for future, index in list(running.items()):
                     waited = time.monotonic() - began.get(index, float("inf"))
                     if timeout and not future.done() and waited > timeout * 2 ** losses[index]:
@@ -148,23 +159,23 @@ class Workers:
         elif unfinished:
             self._stop()
 
-    def _submit(self, payload: bytes, task: Any) -> futures.Future[Any]:
+    def _submit(self, key: bytes, payload: bytes | None, task: Any) -> futures.Future[Any]:
         if self._given is None:
             try:
-                return self._ready_pool().submit(_run, payload, task)
+                return self._ready_pool().submit(_run, key, payload, task)
             except futures.BrokenExecutor:
                 self._stop()
-                return self._ready_pool().submit(_run, payload, task)
+                return self._ready_pool().submit(_run, key, payload, task)
         try:
             # Dask would merge equal calls, and so answer a retry with the hung task: the token sets each call apart.
-            return self._given.submit(_run, payload, task, os.urandom(8))
+            return self._given.submit(_run, key, payload, task, os.urandom(8))
         except RuntimeError as error:
             # A standard process pool is broken for good once a worker dies. Local workers take over.
             if not isinstance(error, futures.BrokenExecutor):
                 raise Error(f"The executor takes no tasks: {error}.") from error
             self._given = None
             self.count = max(2, min(self.count, _capacity(None)))
-            return self._submit(payload, task)
+            return self._submit(key, payload, task)
 
     def _pool(self) -> Any:
         if self._own is None:
@@ -179,7 +190,7 @@ class Workers:
     def _ready_pool(self) -> Any:
         """The pool, once its workers have been told to load the job."""
         pool = self._pool()
-        self._starting = self._starting or [pool.submit(_load, self._payload) for _ in range(self.count)]
+        self._starting = self._starting or [pool.submit(_load, self._key, self._payload) for _ in range(self.count)]
         return pool
 
     def _stop(self) -> None:
@@ -258,24 +269,34 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def _load(payload: bytes) -> None:
-    """Runs in a worker, and makes the job its present one."""
+def _load(key: bytes, payload: bytes | None) -> bool:
+    """Runs in a worker, and makes a job its present one. Without a `payload`, only one that it has kept will do."""
     jobs = _worker.__dict__.setdefault("jobs", {})
-    key = hashlib.sha256(payload).digest()
     if key not in jobs:
+        if payload is None:
+            return False
         if len(jobs) >= _JOBS_KEPT:
             del jobs[next(iter(jobs))]
         jobs[key] = Unpickler(io.BytesIO(payload)).load()
     _worker.job = jobs[key]
+    return True
 
 
-def _run(payload: bytes, task: Any, token: bytes = b"") -> tuple[bool, Any]:
-    """Runs in a worker. The job's own exception comes back as a value, so any other means that the worker failed."""
+def _run(key: bytes, payload: bytes | None, task: Any, token: bytes = b"") -> tuple[bool | None, Any]:
+    """Runs in a worker, and says whether the task succeeded, or None if it lacks the job.
+
+    The job's own exception comes back as a value, so any other means that the worker failed.
+    """
     try:
-        _load(payload)
-        return True, _worker.job(task)
+        return (True, _worker.job(task)) if _load(key, payload) else (None, None)
     except Exception as error:
         return False, error
+
+
+def collect_seldom() -> None:
+    """For a process of our own, in which nearly all objects belong to modules and are never garbage."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _follow_parent(parent: int) -> None:
@@ -291,5 +312,6 @@ def _follow_parent(parent: int) -> None:
                 time.sleep(0.5)
         os._exit(1)
 
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C the parent stops its workers, and no solve is cut short.
     threading.Thread(target=watch, daemon=True).start()

@@ -3,13 +3,23 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.figure import Figure
-from scipy.spatial import KDTree
 
 from gpcontrol.certification import Evidence, Loops, Slices, TrialResults
 from gpcontrol.controller import Controller, KernelLaw
 from gpcontrol.plant import Signals
-from gpcontrol.report._panels import ACROSS, CONTROLLER, INFEASIBLE, LIMIT, TEACHER, label, legend, new_panels
+from gpcontrol.report._panels import (
+    ACROSS,
+    CONTROLLER,
+    INFEASIBLE,
+    LIMIT,
+    TEACHER,
+    even_panels,
+    label,
+    legend,
+    new_panels,
+)
 
 _GRID, _MOST_DOTS, _MOST_RUNS = 140, 6000, 8
 
@@ -34,7 +44,8 @@ def law(controller: Controller, evidence: Evidence) -> Figure:
         grid[:, i], grid[:, j] = a.ravel(), b.ravel()
         values = controller(grid)[:, k]
         if len(box) == 2:
-            nearest = KDTree(np.vstack([pool.arguments, pool.infeasible]) / box.radius).query(grid / box.radius)[1]
+            asked = scipy.spatial.KDTree(np.vstack([pool.arguments, pool.infeasible]) / box.radius)
+            nearest = asked.query(grid / box.radius)[1]
             values[nearest >= len(pool.arguments)] = np.nan
             axes.set_facecolor(INFEASIBLE)
             axes.set_title("grey: the teacher is infeasible", fontsize=9, loc="right")
@@ -81,7 +92,7 @@ def lines(controller: Controller, slices: Slices) -> Figure:
 
 def errors(controller: Controller, results: TrialResults) -> Figure:
     inputs = controller.signature.inputs.names
-    figure, panels = new_panels(2 * len(inputs), 2)
+    figure, panels = even_panels(2 * len(inputs), 2)
     for k, name in enumerate(inputs):
         signed, tolerance = results.errors[:, k], results.tolerance[k]
         scatter, tail = panels[2 * k : 2 * k + 2]
@@ -100,7 +111,7 @@ def errors(controller: Controller, results: TrialResults) -> Figure:
 def loops(controller: Controller, runs: dict[str, Loops]) -> Figure:
     signature = controller.signature
     box, n = signature.states + signature.inputs, len(signature.states)
-    figure, panels = new_panels(len(box), height=2.8)
+    figure, panels = even_panels(len(box), height=2.8)
     styles: dict[str, dict[str, Any]] = {
         "teacher": {"color": TEACHER, "lw": 3},
         "controller": {"color": CONTROLLER, "lw": 1},

@@ -17,6 +17,19 @@ def new_panels(count: int, across: int = ACROSS, height: float = 3.0, *, tall: b
     return figure, [figure.add_subplot(down, across, i + 1) for i in range(count)]
 
 
+def even_panels(count: int, across: int = ACROSS, height: float = 3.0) -> tuple[Figure, list[Any]]:
+    """For many panels with short labels. Their margins are fixed, since fitting them takes longer than drawing."""
+    across = min(across, count)
+    down = -(-count // across)
+    figure = Figure(figsize=(9, total := height * down + 0.3))
+    wide, panels = 9 / across, []
+    for row, column in (divmod(i, across) for i in range(count)):
+        left, bottom = column * wide + 0.85, (down - 1 - row) * height + 0.55
+        panels.append(figure.add_axes((left / 9, bottom / total, (wide - 1) / 9, (height - 0.75) / total)))
+        panels[-1].ticklabel_format(scilimits=(-2, 4))
+    return figure, panels
+
+
 def label(axes: Any, x: str, y: str) -> None:
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
@@ -24,4 +37,5 @@ def label(axes: Any, x: str, y: str) -> None:
 
 def legend(figure: Figure, **entries: dict[str, Any]) -> None:
     handles = [Line2D([], [], label=name, **style) for name, style in entries.items()]
-    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), frameon=False)
+    place = "outside upper center" if figure.get_layout_engine() else "upper center"
+    figure.legend(handles=handles, loc=place, ncols=len(handles), frameon=False)

@@ -121,7 +121,7 @@ def _key(teacher: AbstractTeacher) -> str | None:
     """A digest of the problem and of the code that solves it, or None for a law that has no exact description."""
     if teacher.fingerprint is None:
         return None
-    sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".j2"))
+    sources = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".j2", ".c", ".h"))
     code = [path.read_text(encoding="utf-8") for path in sources]
     return storage.digest(teacher.fingerprint, code, [metadata.version(name) for name in _SOLVING_LIBRARIES])
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
-from scipy import optimize
+import scipy
 
 from gpcontrol.arrays import Array
 from gpcontrol.learning._calls import Call, c_source, function
@@ -136,7 +136,7 @@ class Planner:
                 cache[key] = [result.copy() for result in call(decision, argument, knowledge)]
             return cache[key]
 
-        optimize.minimize(
+        scipy.optimize.minimize(
             lambda v: at(seen, self._values, v)[0][0],
             self._zero,
             jac=lambda v: at(slopes, self._slopes, v)[0],

@@ -49,7 +49,7 @@ def stage_code(values: Sequence[ca.Function], integrations: Sequence[Integration
     stages = [_differentiated(f, index, integrations[index]) for index, f in enumerate(values)]
     if max(stage.curvatures.n_instructions() for stage in stages) > _MOST_COMPILED and not any(integrations):
         return [_interpreted(stage) for stage in stages]
-    parts, routines = [], {}
+    parts, routines = [], dict[str, tuple[list[int], list[int], float]]()
     for index, (stage, integration) in enumerate(zip(stages, integrations, strict=True)):
         parts += [_c(function, f"{function.name()}_") for function in (stage.values, stage.curvatures)]
         if integration is not None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from gpcontrol.arrays import Array
 from gpcontrol.teachers import AbstractTeacher
@@ -50,7 +50,7 @@ class Sampler:
         z = pool.arguments / radius
         k = min(len(z), 4 * z.shape[1] + 4)
         worst = np.argsort(-errors)[: 2 * count + 1]
-        distances, nearest = KDTree(z).query(z[worst], k=list(range(1, k + 1)))
+        distances, nearest = scipy.spatial.KDTree(z).query(z[worst], k=list(range(1, k + 1)))
         # Labels that are already crowded count for less, or all would end up in one steep sliver.
         weights = (
             np.minimum(errors[worst], self.settings.worst_error) ** 4 * distances[:, -1] ** (z.shape[1] / 2) + 1e-30
@@ -70,7 +70,8 @@ class Sampler:
             candidates[::2] = self.near_faces(len(candidates[::2]))
         doubt = np.minimum(new.errors(candidates, old(candidates)), settings.most_doubt) ** 2 + 1e-9
         candidates = candidates[np.argsort(self.rng.exponential(size=len(doubt)) / doubt)]
-        nearest = KDTree(np.vstack([pool.arguments, pool.infeasible]) / radius).query(candidates / radius)[1]
+        asked = scipy.spatial.KDTree(np.vstack([pool.arguments, pool.infeasible]) / radius)
+        nearest = asked.query(candidates / radius)[1]
         return candidates[np.flatnonzero(nearest < len(pool.arguments))[:count]]
 
     def along(self, runs: Rehearsal, which: NDArray[np.bool_], count: int) -> Array:
