@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import command
@@ -20,7 +19,7 @@ from control_step import exported_seconds
 from figures import Table, duration, main
 
 ROOT = Path(__file__).resolve().parent.parent
-EXAMPLES = ["pendulum", "quadcopter", "buck"]
+SEEDS = {"pendulum": 3, "buck": 1, "quadcopter": 2, "drone": 1}
 # This runs under each tree, so it uses only what both manuals show.
 FORECAST = """
 import timeit, gpcontrol as gpc
@@ -32,43 +31,60 @@ print(min(timeit.repeat(forecast, number=1, repeat=10)))
 """
 
 
-def timings(tree, examples, flags):
-    """Each figure's name and its seconds under one tree, one at a time. A step is of the C that the tree wrote."""
-    environment = {"PYTHONPATH": str(Path(tree, "src").resolve())}
-    for name in examples:
-        with tempfile.TemporaryDirectory() as folder:
-            run = command.distill_into(folder, name, *flags, environment=environment)
-            arguments = run.controller.formula.box.sample(np.random.default_rng(0), 1000)
-            yield f"Distilling `{name}`", run.seconds
-            yield f"The C step of `{name}`", exported_seconds(folder, arguments, run.controller.precision)
-    printed = subprocess.check_output([sys.executable, "-c", FORECAST], env=os.environ | environment)
-    yield "A forecast of the cart-pole", float(printed)
+def distilled(tree, name, flags):
+    """The run of the command under one tree, and the seconds of a step of the C that it wrote."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = command.distill_into(folder, name, *flags, environment=environment_of(tree))
+        arguments = run.controller.formula.box.sample(np.random.default_rng(0), 1000)
+        return run, exported_seconds(folder, arguments, run.controller.precision)
+
+
+def forecast_seconds(tree):
+    return float(subprocess.check_output([sys.executable, "-c", FORECAST], env=os.environ | environment_of(tree)))
+
+
+def environment_of(tree):
+    return {"PYTHONPATH": str(Path(tree, "src").resolve())}
+
+
+def compared(what, pairs):
+    before, now = np.median(pairs, axis=0)
+    return [what, duration(before), duration(now), f"{now / before:.2f}"]
+
+
+def outcome(runs):
+    """What one tree's distillations were certified at, and their mean cost above the teacher's."""
+    verdicts, costs = {run.verdict for run in runs}, [run.controller.certificate.cost for run in runs]
+    excess, error = (np.mean([cost[key] for cost in costs]) for key in ("excess", "standard_error"))
+    return f"{' or '.join(sorted(verdicts))}, {excess:+.2%} ± {error / np.sqrt(len(runs)):.2%}"
 
 
 def measure():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", nargs="?", type=Path, default=ROOT / "build/release", help="the checkout")
-    parser.add_argument("--examples", nargs="+", default=EXAMPLES)
-    parser.add_argument("--seeds", type=int, default=3, help="how many times to distil each")
+    parser.add_argument("--examples", nargs="+", default=list(SEEDS))
+    parser.add_argument("--seeds", type=int, help="how many times to distil each")
     parser.add_argument("--risk", help="a higher one, for a quick look")
-    asked, found = parser.parse_args(), defaultdict(list)
+    asked, rows = parser.parse_args(), []
     if not (asked.release / "src/gpcontrol").is_dir():
         parser.error(f"{asked.release} is no checkout of gpcontrol. Make one with `git worktree add`.")
-    for seed in range(asked.seeds):
-        flags = ["--seed", seed, *(["--risk", asked.risk] if asked.risk else [])]
-        pairs = zip(*(timings(tree, asked.examples, flags) for tree in (asked.release, ROOT)), strict=True)
-        for (name, before), (_, now) in pairs:
-            found[name].append([before, now])
-    medians = {name: np.median(pairs, axis=0) for name, pairs in found.items()}
-    rows = [
-        [name, duration(before), duration(now), f"{now / before - 1:+.0%}"] for name, (before, now) in medians.items()
-    ]
+    trees, risk = (asked.release, ROOT), ["--risk", asked.risk] if asked.risk else []
+    # This comes first, so that neither tree's first distillation pays for Python's compiling of its modules.
+    forecast = compared("A forecast of the cart-pole", [[forecast_seconds(tree) for tree in trees]])
+    for name in asked.examples:
+        seeds = range(asked.seeds or SEEDS.get(name, 1))
+        pairs = [[distilled(tree, name, ["--seed", seed, *risk]) for tree in trees] for seed in seeds]
+        label = f"Distilling `{name}`, {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+        rows.append(compared(label, [[run.seconds for run, _ in pair] for pair in pairs]))
+        outcomes = (outcome([run for run, _ in column]) for column in zip(*pairs, strict=True))
+        rows.append(["Certified, and its cost above the teacher's", *outcomes, ""])
+        rows.append(compared("Its step in C", [[step for _, step in pair] for pair in pairs]))
     method = (
-        f"The median of {asked.seeds} seed(s), with the two trees taking turns. A distillation is `gpcontrol distill` "
-        "from an empty cache to the written report. The forecast is 2,000 rollouts of 100 steps on one core, once "
-        "compiled."
+        "The two trees take turns, and times are medians over the seeds. A distillation is `gpcontrol distill` on all "
+        "cores, from an empty cache to the written report. The forecast is 2,000 rollouts of 100 steps on one core, "
+        "once compiled."
     )
-    return [Table("Against the last release", method, ["", "The release", "Now", "Change"], rows)]
+    return [Table("Against the last release", method, ["", "The release", "Now", "Ratio"], [*rows, forecast])]
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ from gpcontrol.trials import TrialSetup
 
 # The runs that are followed step by step: at most this many, with about this many steps in all.
 _FOLLOWED, _FOLLOWED_STEPS = 1500, 200_000
+# For those steps, a period of more operations is compiled sooner than it is interpreted.
+_MOST_INTERPRETED = 800
 # The last stage's floor, as a share of how far a limited quantity varies. A larger one refuses more starts that graze.
 _FLOOR = 1e-4
 # The spread is this quantile of the runs' distances from their look-ahead. A higher one follows a few wild runs.
@@ -53,10 +55,10 @@ class CheckDesign:
         setup, steps, self._controller = takeovers.setup, takeovers.steps, controller
         teacher, plant = setup.teacher, setup.model.plant
         self._signature, on_input = teacher.signature, Period(plant).on_input
-        self._model, shipped, ode = _model(setup)
+        whole, self._advance, shipped, ode = _model(setup)
         self._states, self._constraints = len(plant.states), len(on_input)
-        symbols = self._model.sx_in()
-        self._judged = ca.Function("judged", symbols, [ca.densify(self._model(*symbols)[self._states :, 0])])
+        symbols = whole.sx_in()
+        self._judged = ca.Function("judged", symbols, [ca.densify(whole(*symbols)[self._states :, 0])])
         arguments, states = takeovers.followed(controller, rng, int(np.clip(_FOLLOWED_STEPS // steps, 32, _FOLLOWED)))
         visited = self._run_ahead(arguments, steps)
         ahead, arrived = self._look(visited)
@@ -133,7 +135,7 @@ class CheckDesign:
         signature, visited = self._signature, [arguments]
         for _ in range(steps):
             u = self._controller(visited[-1])
-            x = expr.evaluate(self._model, visited[-1], u)[0][:, : self._states]
+            x = self._advance(np.hstack([visited[-1], u]))
             visited.append(signature.updated(visited[-1][:, signature.later()], states=x, previous=u))
         return np.array(visited)
 
@@ -145,8 +147,11 @@ class CheckDesign:
         return np.concatenate([-x, x, constraints], axis=-1), np.all(arrival <= 0, axis=-1)
 
 
-def _model(setup: TrialSetup) -> tuple[ca.Function, expr.Graph, expr.Integrator | None]:
-    """One period of the expected plant, with no sensors and no delay: whole, then as `Check.model` and `Check.ode`."""
+def _model(setup: TrialSetup) -> tuple[ca.Function, Callable[[Array], Array], expr.Graph, expr.Integrator | None]:
+    """One period of the expected plant, with no sensors and no delay.
+
+    It comes whole, as the next states for rows of an argument and an input, and as `Check.model` and `Check.ode`.
+    """
     teacher, model = setup.teacher, setup.model
     plant, names = model.plant, teacher.plant.parameters.names
     argument, u, _ = teacher.symbols()
@@ -165,12 +170,20 @@ def _model(setup: TrialSetup) -> tuple[ca.Function, expr.Graph, expr.Integrator 
         return ca.Function("outlook", [argument, u], [ca.densify(results)], {"cse": True})
 
     whole, ode, state = outlook(action.following), plant.ode, ca.SX.sym("state", x.numel())
+    both = ca.vertcat(argument, u)
+    if whole.n_instructions() > _MOST_INTERPRETED:
+        step = plant.looped_step(never_undefined)
+        following = ca.densify(step(x, u, p) + mean.addition(x, u))
+        advance = expr.compiled(ca.Function("advance", [both], [following]), [step])
+    else:
+        interpreted = ca.Function("advance", [both], [ca.densify(action.following)])
+        advance = lambda rows: expr.evaluate(interpreted, rows)[0]  # noqa: E731
     if ode is None or mean.has_gp:
-        return whole, expr.to_graph(whole), None
+        return whole, advance, expr.to_graph(whole), None
     rk4 = ode.method == "rk4"
     equations = (ode.rhs if rk4 else never_undefined(ode.substep))(state, u, p)
     graph = expr.to_graph(ca.Function("equations", [state, argument, u], [ca.densify(equations)], {"cse": True}))
-    return whole, expr.to_graph(outlook(ca.SX(mean.offset))), expr.Integrator(graph, ode.dt, ode.substeps, rk4)
+    return whole, advance, expr.to_graph(outlook(ca.SX(mean.offset))), expr.Integrator(graph, ode.dt, ode.substeps, rk4)
 
 
 def _healthy(setup: TrialSetup, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> Array:

@@ -151,13 +151,15 @@ def distill(
         whole_run=whole_run,
         training_solves=training_solves,
     )
-    setup = options.setup(teacher, model)
     timeout = None if solve_timeout is None else arrays.positive("solve_timeout", solve_timeout)
     with (
         Progress(progress) as display,
         Workers(workers=workers, executor=executor) as solvers,
         fitting_on(solvers.count),
     ):
+        display.stage("Setting the trials up")
+        solvers.warm_up(Labeller.__module__)
+        setup = options.setup(teacher, model)
         labeller = Labeller(teacher, solvers, display, budget=options.max_solves, cache=cache, timeout=timeout)
         with closing(labeller.store):
             return _distilled(options, setup, labeller, cache=cache)

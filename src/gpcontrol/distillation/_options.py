@@ -105,12 +105,12 @@ class Options:
         _check_precision(teacher, precision, request.tolerance(teacher))
         _check_size(teacher, first, kernel)
         options.check_budget(teacher, 1.0)
-        if steps is None and not teacher.goal:
-            raise Error("With goal=False nothing says when a run is over. Pass steps=, the length of the task.")
         return options
 
     def setup(self, teacher: AbstractTeacher, model: UncertainPlant | None) -> TrialSetup:
         """The trials, before their goal has its margin."""
+        if self.steps is None and not teacher.goal:
+            raise Error("With goal=False nothing says when a run is over. Pass steps=, the length of the task.")
         setup = TrialSetup(teacher, teacher.model if model is None else model, steps=self.steps, grace=self.grace)
         if "whole_run" in self.request.claims and setup.observer is not None:
             raise Error("whole_run is about the teacher's exact model. Leave it out with model=, outputs or a delay.")

@@ -24,6 +24,7 @@ from gpcontrol.expr._writer import FLASH_MACRO, c_declaration, c_record, c_sourc
 
 if TYPE_CHECKING:
     from gpcontrol.expr._calls import Callee, Lookup, LoopedStep
+    from gpcontrol.expr._compiled import compiled
     from gpcontrol.expr._graph import evaluate, from_graph, to_graph
     from gpcontrol.expr._symbols import UntraceableError, call, expression, holds_symbols, symbols
     from gpcontrol.expr._trace import entries_of, returns_truth, trace

@@ -60,24 +60,24 @@ class ClosedLoop:
             self._batch = 8 * LANES if sampler == "exact" and scenario.steps <= 500 else LANES
         self._engine()  # Compiles, before several workers would each do so.
 
-    def run(self, count: int, pool: Workers, progress: Progress | None = None) -> Runs:
-        """The first `count` runs."""
+    def run(self, count: int, pool: Workers, progress: Progress | None = None, *, after: int = 0) -> Runs:
+        """The first `count` runs, or those that come `after` so many."""
         compiled = isinstance(self.feedback, CompiledFeedback)
         share = count / pool.count / (_COMPILED_TASKS_PER_WORKER if compiled else _PYTHON_TASKS_PER_WORKER)
         unit = self._batch if compiled else 1
         size = unit * math.ceil(min(share, _TASK_STEPS / self.scenario.steps) / unit)
-        tasks = [range(first, min(first + size, count)) for first in range(0, count, size)]
+        tasks = [range(after + first, after + min(first + size, count)) for first in range(0, count, size)]
         runs = self._empty(count)
         advance = (progress or Progress(False)).advance
         if compiled and pool.is_local:
             # The C releases the GIL, so threads use every core, and no process need be started.
             with ThreadPoolExecutor(pool.count) as threads:
-                done = threads.map(lambda task: self._fill(task, runs, task.start), tasks)
+                done = threads.map(lambda task: self._fill(task, runs, task.start - after), tasks)
                 for task, _ in zip(tasks, done, strict=True):
                     advance(len(task))
         else:
             for index, part in pool.map(self, tasks):
-                runs.put(tasks[index].start, part)
+                runs.put(tasks[index].start - after, part)
                 advance(len(tasks[index]))
         return runs
 

@@ -71,7 +71,7 @@ class Workers:
 
     def warm_up(self, module: str) -> None:
         """Start the local workers and have them import a `module`, while this process gets their first job ready."""
-        if self.is_local and not self.in_process:
+        if self.is_local and not self.in_process and self._own is None:
             for _ in range(self.count):
                 self._pool().submit(_import, module)
 

@@ -102,6 +102,8 @@ def errors(controller: Controller, results: TrialResults) -> Figure:
         label(scatter, "trial", f"error in {name}")
         sizes = np.sort(np.abs(signed[np.isfinite(signed)]))
         tail.semilogy(sizes, np.arange(len(sizes), 0, -1) / len(sizes), color=CONTROLLER, drawstyle="steps-pre")
+        tail.yaxis.set_major_formatter("{x:g}")
+        tail.minorticks_off()
         tail.axvline(tolerance, color=LIMIT)
         label(tail, f"size of the error in {name}", "share of trials at or above it")
     legend(figure, **{"largest error seen" if controller.certificate.measured else "tolerance": {"color": LIMIT}})

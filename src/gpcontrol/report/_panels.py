@@ -26,7 +26,8 @@ def even_panels(count: int, across: int = ACROSS, height: float = 3.0) -> tuple[
     for row, column in (divmod(i, across) for i in range(count)):
         left, bottom = column * wide + 0.85, (down - 1 - row) * height + 0.55
         panels.append(figure.add_axes((left / 9, bottom / total, (wide - 1) / 9, (height - 0.75) / total)))
-        panels[-1].ticklabel_format(scilimits=(-2, 4))
+        panels[-1].ticklabel_format(scilimits=(-3, 5))
+        panels[-1].locator_params(nbins=5)
     return figure, panels
 
 

@@ -17,6 +17,7 @@ from scipy import special
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.loop import observed, recursive_feedback
+from gpcontrol.parallel import Workers
 from gpcontrol.teachers import Outcome
 from gpcontrol.trials._causes import cause
 from gpcontrol.trials._labeller import Labeller
@@ -83,6 +84,7 @@ class _LinearLoop:
     rest: _Rest
     gain: Array
     seed: int
+    workers: Workers
 
     @classmethod
     def at(cls, labeller: Labeller, p: Array, seed: int) -> _LinearLoop | None:
@@ -97,7 +99,7 @@ class _LinearLoop:
         if (solved := labels.outcomes == Outcome.SOLVED).sum() < len(nudged):
             return None
         gain = np.linalg.lstsq((arguments[solved] - rest) / box.radius, labels.inputs[solved] - u)[0].T / box.radius
-        return cls(_Rest(rest, u), gain, seed)
+        return cls(_Rest(rest, u), gain, seed, labeller.workers)
 
     def errors(self, setup: TrialSetup, steps: int, count: int = _FEWEST_RUNS) -> Array:
         """Where runs end (count, n_args), measured from the rest.
@@ -118,7 +120,7 @@ class _LinearLoop:
         still = setup.changed(stepped=setup.stepped.only([]))
         starts = still.starts_at(np.tile(rest, (count, 1)), np.random.default_rng(self.seed), held=True)
         loop = still.loop_in(replace(still.scenario(starts, steps), previous=u), observed(law, knowing), self.seed)
-        ends = np.vstack([arguments[:, -1].copy() for arguments, _ in still.followed(loop, starts)])
+        ends = np.vstack([arguments[:, -1].copy() for arguments, _ in still.followed(loop, starts, self.workers)])
         near = np.all(np.abs(ends - rest) <= 2 * box.radius, axis=1)
         errors = ends[near] - rest if near.mean() > 0.5 else np.tile(2 * box.radius, (count, 1))
         free = [box.index(name) for name in setup.teacher.free_states]

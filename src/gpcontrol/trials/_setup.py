@@ -251,7 +251,7 @@ class TrialSetup:
         p = schedule[:, min(steps, schedule.shape[1] - 1)]
         return self.arrived(self.teacher.signature.argument(runs.states[:, -1], p[:, self.own], runs.inputs[:, -1]))
 
-    def followed(self, loop: ClosedLoop, starts: Starts) -> Iterator[tuple[Array, Runs]]:
+    def followed(self, loop: ClosedLoop, starts: Starts, pool: Workers | None = None) -> Iterator[tuple[Array, Runs]]:
         """The runs from `starts`, some at a time, with their true arguments (n, steps, n_args) after each step.
 
         The previews in those arguments stand still.
@@ -259,7 +259,7 @@ class TrialSetup:
         signature, steps = self.teacher.signature, loop.scenario.steps
         size = max(_STEPS_AT_ONCE // steps // 64, 1) * 64
         for first in range(0, len(starts), size):
-            runs = loop(range(first, min(first + size, len(starts))))
+            runs = loop.run(min(size, len(starts) - first), pool or Workers(workers=1), after=first)
             p = starts[first : first + size].over(steps + 1)[:, 1:, self.own]
             yield signature.argument(runs.states[:, 1:], p, runs.inputs), runs
 
