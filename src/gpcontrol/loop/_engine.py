@@ -18,7 +18,7 @@ from gpcontrol.errors import Error
 from gpcontrol.loop._period import Period
 from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback
 from gpcontrol.loop._residuals import LEAST_NOISE, Form, Group, anchors_of
-from gpcontrol.loop._runs import Ending, Runs
+from gpcontrol.loop._runs import Ending, Runs, has_sensor_error
 from gpcontrol.loop._scenario import Scenario
 from gpcontrol.model import BANDS, UncertainPlant
 from gpcontrol.plant import Plant, Signature
@@ -29,11 +29,12 @@ LANES = 8
 DIVERGED = 1000.0
 """A state this many half-ranges from the centre of its limits has diverged."""
 
+_NORMALS = "void normals(const int64_t *seeds, long first, int count, double *result)"
 _DECLARATIONS = """
 typedef struct {
     long steps, elapsed, anchors, width, memory_size, reads, is_told, noisy, disturbed, banded, gaps;
     long watch_first_move, stop_at_limits, length, stride, scored, goals, figures, grace;
-    uintptr_t update, score;
+    uintptr_t update, score, normals;
     const double *floor, *ceiling, *noise_std, *disturbance, *schedule, *numbers;
     const double *band_limits, *rarity, *local_std, *gap_ends, *gap_std;
     const int *is_drawn, *read, *told, *leads, *driven, *gap_signals, *scoring;
@@ -147,6 +148,8 @@ class Simulator:
             workspace=[native.aligned_zeros(group.workspace(sampler, len(anchors), steps) * lanes) for group in groups],
             **{name: np.array(indices, np.int32) for name, indices in wiring._asdict().items()},
         )
+        if stop_at_limits and (self._noisy or has_sensor_error(model)):
+            self._set(normals=_normals(lanes)[1])
         if (scoring := scenario.scoring) is not None:
             scored = np.array([scenario.names.index(name) for name in scoring.signature.parameters.names], np.int32)
             sizes = {"scored": len(scored), "goals": scoring.goals, "figures": scoring.count, "grace": scoring.grace}
@@ -231,6 +234,7 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         functions=[step.source(lanes=lanes), *halves],
         declarations=_DECLARATIONS,
         update=UPDATE,
+        normals=_NORMALS,
         endings=Ending,
         sampler=sampler,
         groups=forms,
@@ -239,6 +243,14 @@ def simulator(plant: Plant, forms: tuple[Form, ...], sampler: str, lanes: int) -
         sine_series=[(-1) ** k * (2 * math.pi) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)],
     )
     return native.load(expr.with_elementary(source), _DECLARATIONS, flags=["-fno-trapping-math"])
+
+
+@functools.cache
+def _normals(lanes: int) -> tuple[native.Library, int]:
+    """The generator of noise that all plants share, and its address."""
+    source = native.render("gpcontrol.loop", "normals.c.j2", lanes=lanes, head=_NORMALS)
+    library = native.load(expr.with_elementary(source), f"{_NORMALS};", flags=["-fno-trapping-math"])
+    return library, int(library.ffi.cast("uintptr_t", library.lib.normals))
 
 
 @functools.lru_cache(maxsize=32)

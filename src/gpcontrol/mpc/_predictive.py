@@ -33,6 +33,8 @@ _ROUNDING = 1e-12
 _BATCH, _BATCH_STEPS = 256, 50_000
 # The starts solved to learn where the feasible set lies: at most this many, and this many steps in all.
 _PROBES, _PROBED_STEPS = 128, 16_000
+# The least effort at which each outcome of a first solve is searched further.
+_SEARCHED_AT = {Outcome.FAILED: Effort.FAILURES, Outcome.INFEASIBLE: Effort.VERDICTS, Outcome.SOLVED: Effort.PLANS}
 
 
 @dataclass(frozen=True)
@@ -387,8 +389,7 @@ class Predictive(AbstractTeacher):
 
     def _solution(self, guess: Array, data: Array, doubtful: bool) -> Result:
         result = self._restarts.solver.solve(guess, data, doubtful=doubtful)
-        needed = {Outcome.FAILED: Effort.FAILURES, Outcome.INFEASIBLE: Effort.VERDICTS, Outcome.SOLVED: Effort.PLANS}
-        return self._restarts.improved(result, data) if self._effort >= needed[result.outcome] else result
+        return self._restarts.improved(result, data) if self._effort >= _SEARCHED_AT[result.outcome] else result
 
     def _solutions(self, arguments: Array) -> Iterator[Result]:
         size = min(_BATCH, _BATCH_STEPS // self.horizon)
@@ -398,8 +399,8 @@ class Predictive(AbstractTeacher):
             finite = np.asarray(np.isfinite(batch).all(axis=1))
             admitted = finite & self._problem.admits(z, p[:, 0])
             z, p = z[admitted], p[admitted]
-            prepared = zip(*self._prepared(z, p), self._hint.doubts(_points(z, p)), strict=True)
-            for is_finite, is_admitted in zip(finite, admitted, strict=True):
+            prepared = zip(*self._prepared(z, p), self._hint.doubts(_points(z, p)).tolist(), strict=True)
+            for is_finite, is_admitted in zip(finite.tolist(), admitted.tolist(), strict=True):
                 if is_admitted:
                     yield self._solution(*next(prepared))
                 elif is_finite:

@@ -174,10 +174,14 @@ class ControlProblem:
 
     def trajectory(self, variables: Array) -> tuple[Array, Array]:
         """The scaled `z` (horizon + 1, nz) and `u` (horizon, nu) among the variables of the plain program."""
+        z, u = self._places
+        return variables[z], variables[u]
+
+    @functools.cached_property
+    def _places(self) -> tuple[Any, Any]:
         nz, nu = self.system.nz, self.system.nu
-        width = nz + nu + self.nodes + self._kinks[0] + self.cost.root
-        steps, last = variables[: self.horizon * width].reshape(self.horizon, width), variables[self.horizon * width :]
-        return np.vstack([steps[:, :nz], last[:nz]]), steps[:, nz : nz + nu]
+        firsts = (nz + nu + self.nodes + self._kinks[0] + self.cost.root) * np.arange(self.horizon + 1)[:, None]
+        return firsts + np.arange(nz), firsts[:-1] + nz + np.arange(nu)
 
     def data(self, start: Array, p: Array, steady_z: Array, steady_u: Array) -> Array:
         """The data (n, horizon + 1, width) of n solves. All but the `start` (n, nz) are given for each step."""

@@ -8,6 +8,7 @@ Each of these questions has a row of fallbacks below, which are tried in turn. N
 """
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,7 +111,7 @@ class Solver:
         for method, settings in _FALLBACKS[question]:
             if (found := self._elastic(method, guess, data, settings)) is not None:
                 moves = found[: 2 * n].tolist()  # Lists this short beat NumPy.
-                distance = max(abs(up - down) for up, down in zip(moves[:n], moves[n:], strict=True))
+                distance = max(map(abs, map(operator.sub, moves[:n], moves[n:])))
                 return _Moved(settings[1] * distance, found[2 * n :])
         return None
 
@@ -129,7 +130,11 @@ class FeasibilityHint:
         self._weights = np.linalg.solve(self._kernel(points) + 0.02 * np.eye(len(points)), outside)
 
     def _kernel(self, points: Array) -> Array:
-        return 1 / (1 + np.mean((points[:, None] - self._points) ** 2, axis=2))
+        # A matrix product would be quicker still, but its rounding depends on the other rows.
+        squares = sum(
+            np.subtract.outer(ours, theirs) ** 2 for ours, theirs in zip(points.T, self._points.T, strict=True)
+        )
+        return np.asarray(1 / (1 + squares / points.shape[1]))
 
     def doubts(self, points: Array) -> Any:
         """Whether to settle feasibility first at each scaled argument. A needless doubt costs the least."""

@@ -5,6 +5,7 @@ from gpcontrol.native._compiler import (
     addresses,
     aligned_zeros,
     compiler,
+    compiling,
     cortex_m4_images,
     cross_compile,
     load,

@@ -17,6 +17,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,6 +100,14 @@ def shared_library(source: str, *, libm: bool = False, flags: Sequence[str] = ()
     return path
 
 
+@contextmanager
+def compiling(source: str, declarations: str, *, libm: bool = False, flags: Sequence[str] = ()) -> Iterator[None]:
+    """Compile what `load` will be asked for, while the body runs. Any error is left for that call."""
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(shared_library, _exporting(source, declarations), libm=libm, flags=flags)
+        yield
+
+
 def _intact(path: Path) -> bool:
     try:
         return path.with_suffix(".sha256").read_bytes() == hashlib.sha256(path.read_bytes()).digest()
@@ -108,11 +117,15 @@ def _intact(path: Path) -> bool:
 
 def load(source: str, declarations: str, *, libm: bool = False, flags: Sequence[str] = ()) -> Library:
     """Compile `source` unless it is cached, and load the functions in `declarations`. Calls release the GIL."""
+    return _open(shared_library(_exporting(source, declarations), libm=libm, flags=flags), declarations)
+
+
+def _exporting(source: str, declarations: str) -> str:
     if _WINDOWS:
         # MinGW exports every function. Microsoft's linker exports only those that it is told to.
         exports = " ".join(f"/EXPORT:{name}" for name in re.findall(r"(\w+)\(", declarations))
         source += f'\n#ifdef _MSC_VER\n#pragma comment(linker, "{exports}")\n#endif\n'
-    return _open(shared_library(source, libm=libm, flags=flags), declarations)
+    return source
 
 
 def _open(path: Path, declarations: str) -> Library:

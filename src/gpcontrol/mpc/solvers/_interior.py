@@ -21,11 +21,26 @@ _MOST_ITERATIONS = 100
 _RELAXED = 1e-8
 
 
+def _span(program: Program) -> int:
+    """The numbers in a line of its matrices. Programs of about one width share a solver."""
+    return _padded(1 + max(stage.low.shape[1] for stage in program.stages))
+
+
+def _source(span: int) -> str:
+    return native.render("gpcontrol.mpc.solvers", "interior.c.j2", span=span, lanes=LANES, huge=HUGE)
+
+
 @functools.cache
 def _solver(span: int) -> native.Library:
-    """The solver for matrices whose lines have `span` numbers. Programs of about one width share it."""
-    source = native.render("gpcontrol.mpc.solvers", "interior.c.j2", span=span, lanes=LANES, huge=HUGE)
-    return native.load(source, native.render("gpcontrol.mpc.solvers", "interior.h"), libm=True, flags=VECTOR_FLAGS)
+    header = native.render("gpcontrol.mpc.solvers", "interior.h")
+    return native.load(_source(span), header, libm=True, flags=VECTOR_FLAGS)
+
+
+def is_compiled(program: Program) -> bool:
+    """Whether its stages are small enough for that. They are compiled beside the solver."""
+    header = native.render("gpcontrol.mpc.solvers", "interior.h")
+    with native.compiling(_source(_span(program)), header, libm=True, flags=VECTOR_FLAGS):
+        return program.code[0].library is not None
 
 
 class InteriorPoint:
@@ -35,7 +50,7 @@ class InteriorPoint:
     """
 
     def __init__(self, program: Program, *, exact: bool = False) -> None:
-        self._span = _padded(1 + max(stage.low.shape[1] for stage in program.stages))
+        self._span = _span(program)
         self._library = library = _solver(self._span)
         self._held: list[Any] = []
         (steps, lines), batches = _steps(program), _batches(program)

@@ -13,7 +13,7 @@ import casadi as ca
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.mpc.solvers._interior import InteriorPoint
+from gpcontrol.mpc.solvers._interior import InteriorPoint, is_compiled
 from gpcontrol.mpc.solvers._pieces import Pieces
 from gpcontrol.mpc.solvers._program import Program
 from gpcontrol.mpc.solvers._stage_code import HUGE
@@ -39,7 +39,7 @@ Settings = tuple[float, ...]
 Attempt = Callable[[Array, Array, Settings], Array | None]
 
 
-class Method(enum.Enum):
+class Method(enum.IntEnum):
     """From the quickest to the most patient. Those "in pieces" are for a solution on a kink of the model."""
 
     QUICK = enum.auto()
@@ -143,12 +143,15 @@ class Quick:
 
     @functools.cached_property
     def _solvers(self) -> list[Attempt]:
-        if (program := self._program()).code[0].library is None:
+        if not is_compiled(program := self._program()):
             return [General(self._program, _QUICK)]
         return [InteriorPoint(program), *([InteriorPoint(program, exact=True)] if program.is_large else [])]
 
     def __call__(self, guess: Array, data: Array, settings: Settings) -> Array | None:
-        return next((found for solver in self._solvers if (found := solver(guess, data, settings)) is not None), None)
+        for solver in self._solvers:
+            if (found := solver(guess, data, settings)) is not None:
+                return found
+        return None
 
 
 class InPieces:
