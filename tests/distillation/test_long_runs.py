@@ -202,6 +202,15 @@ def test_a_task_that_always_hangs_is_lost_with_one_worker(where):
         assert (run() if where == "main thread" else thread.submit(run).result()) == [(0, "lost")]
 
 
+def test_a_safe_job_runs_here_until_the_workers_are_ready_and_each_later_job_reaches_them():
+    with Workers(workers=2) as workers:
+        assert dict(workers.map(lambda _: os.getpid(), [0], safe=True)) == {0: os.getpid()}
+        for factor in range(6):  # More jobs than a worker keeps.
+            found = dict(workers.map(lambda task, factor=factor: (factor * task, os.getpid()), range(9)))
+            assert [found[task][0] for task in range(9)] == [factor * task for task in range(9)]
+            assert os.getpid() not in {process for _, process in found.values()}
+
+
 def test_the_time_that_workers_take_to_start_is_no_hang():
     class SlowToLoad:
         def __reduce__(self):

@@ -136,7 +136,7 @@ class FreshTrials:
         tasks = [(after + first, min(size, trials - first)) for first in range(0, trials, size)]
         results: dict[int, Tried | None] = {}
         failed, done, following = joined([], formula), 0, 0
-        for index, result in self.workers.map(_Trials(self.source, formula, self.entropy), tasks):
+        for index, result in self.workers.map(_Trials(self.source, formula, self.entropy), tasks, safe=True):
             results[index] = result
             self.progress.advance(tasks[index][1])
             # Tasks count in their own order, so that where a test stops does not depend on the workers.

@@ -292,10 +292,10 @@ class Predictive(AbstractTeacher):
 
     def _checked(self, argument: ArrayLike | Mapping[str, ArrayLike]) -> Array:
         signature, arguments = self.signature, self.checked_argument(argument)[None]
-        for step, p in enumerate(signature.over_horizon(arguments[0])):
-            if np.any(np.abs(scaled(box := signature.parameters, p)) > 1 + SLACK):
-                when = f", at step {step} of the preview," if step else ""
-                raise Error(f"{box.describe(p)}{when} is outside the limits {box.limits} of the parameters.")
+        box, p = signature.parameters, signature.over_horizon(arguments[0])
+        for step in (np.abs(scaled(box, p)) > 1 + SLACK).nonzero()[0][:1]:
+            when = f", at step {step} of the preview," if step else ""
+            raise Error(f"{box.describe(p[step])}{when} is outside the limits {box.limits} of the parameters.")
         return arguments
 
     def _tightened(self, tightening: Any) -> tuple[Array, Array]:
@@ -318,15 +318,15 @@ class Predictive(AbstractTeacher):
     def _within_limits(self, u: Array) -> Array:
         """Scaled plans (..., horizon, nu) in the user's units, without the 1e-8 by which solvers overstep a bound."""
         inputs, columns = self.plant.inputs, self._system.input_rows
-        u = np.clip(u, self._problem.low[:-1, columns], self._problem.high[:-1, columns])
-        return np.clip(physical(inputs, u), inputs.low, inputs.high)
+        u = u.clip(self._problem.low[:-1, columns], self._problem.high[:-1, columns])
+        return np.asarray(physical(inputs, u).clip(inputs.low, inputs.high))
 
     def _prepared(self, z: Array, p: Array) -> tuple[Array, Array]:
         """The guesses and the data for starts `z` (n, nz) and parameters `p` (n, ahead + 1, np)."""
-        nx, steps = self._system.nx, (len(z), self.horizon + 1)
+        nx = self._system.nx
         steady = self._steady.at(p, roughly=not self._measures_from_rest)
-        steady_z, steady_u = (np.broadcast_to(part, (*steps, part.shape[-1])) for part in steady)
-        z = np.hstack([np.clip(z[:, :nx], *self._system.regular[:, :nx]), z[:, nx:]])
+        steady_z, steady_u = (part.repeat((self.horizon + 1) // part.shape[1], axis=1) for part in steady)
+        z = np.hstack([z[:, :nx].clip(*self._system.regular[:, :nx]), z[:, nx:]])
         target = steady_z if self.has_rest else np.broadcast_to(z[:, None], steady_z.shape)
         return self._problem.guess(z, target, steady_u), self._problem.data(z, p, steady_z, steady_u)
 
@@ -411,4 +411,4 @@ class Predictive(AbstractTeacher):
 
 def _points(z: Array, p: Array) -> Array:
     """Scaled starts beside their parameters. A preview counts by its mean, so as not to outweigh the states."""
-    return np.hstack([z, p.mean(axis=1)])
+    return np.hstack([z, p.sum(axis=1) / p.shape[1]])

@@ -118,9 +118,10 @@ class ControlProblem:
     def admits(self, z: Array, p: Array) -> Any:
         """Whether each start (n, nz) is itself within the limits."""
         system = self.system
-        (values,) = evaluate(system.limited, z, np.zeros((len(z), system.nu)), p)
-        inside = (values >= self.low[0] - SLACK) & (values <= self.high[0] + SLACK)
-        return inside[:, system.of_state].all(axis=1)
+        values, rows = z[:, : system.nx], system.of_state
+        if rows[system.nx :].any():
+            values = evaluate(system.limited, z, np.zeros((len(z), system.nu)), p)[0][:, rows]
+        return ((values >= self.low[0, rows] - SLACK) & (values <= self.high[0, rows] + SLACK)).all(axis=1)
 
     def elastic(self) -> Program:
         """The program without norms in which the start may move at a price. It is feasible wherever any start is."""
@@ -147,17 +148,15 @@ class ControlProblem:
 
         That state is given for each row and step: (n, horizon + 1, nz) and (n, horizon + 1, nu).
         """
-        remaining = np.linspace(1, 0, self.horizon + 1)[:, None]
-        z = steady_z + remaining * (start[:, None] - steady_z[:, :1])
+        z = steady_z + self._shares[0] * (start[:, None] - steady_z[:, :1])
         u = z[:, 1:, self.system.nx :] if self.system.signature.previous else steady_u[:, :-1]
         return self.variables(z, u)
 
     def variables(self, z: Array, u: Array) -> Array:
         """The variables of the plain program without norms, for rows of `z` (n, horizon + 1, nz) and of `u`."""
         system, count = self.system, len(z)
-        nodes = np.tile(z[:, 1:, : system.nx], self.nodes // system.nx)
-        running, last = self._kinks
-        steps = np.concatenate([z[:, :-1], u, nodes, np.ones((count, self.horizon, running))], axis=2)
+        nodes, (running, last) = [z[:, 1:, : system.nx]] * (self.nodes // system.nx), self._kinks
+        steps = np.concatenate([z[:, :-1], u, *nodes, np.ones((count, self.horizon, running))], axis=2)
         return np.hstack([steps.reshape(count, self.horizon * steps.shape[2]), z[:, -1], np.ones((count, last))])
 
     def with_norms(self, variables: Array, data: Array) -> Array:
@@ -185,9 +184,15 @@ class ControlProblem:
 
     def data(self, start: Array, p: Array, steady_z: Array, steady_u: Array) -> Array:
         """The data (n, horizon + 1, width) of n solves. All but the `start` (n, nz) are given for each step."""
-        shape = (len(start), self.horizon + 1)
-        parts = Data(start[:, None], p, steady_z, steady_u, phased_in(self.horizon)[:, None])
-        return np.concatenate([np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], axis=2)
+        table, first = np.empty((len(start), self.horizon + 1, sum(self._sizes))), 0
+        for part in Data(start[:, None], p, steady_z, steady_u, self._shares[1]):
+            table[:, :, first : (first := first + part.shape[-1])] = part
+        return table
+
+    @functools.cached_property
+    def _shares(self) -> tuple[Array, Array]:
+        """At each step (horizon + 1, 1): that of its first distance which a guess has left, and the margin's."""
+        return np.linspace(1, 0, self.horizon + 1)[:, None], phased_in(self.horizon)[:, None]
 
     def started_at(self, data: Array, variables: Array) -> Array:
         """The data of one solve, with the start of the plan in these `variables`."""

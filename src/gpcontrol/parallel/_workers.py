@@ -82,12 +82,14 @@ class Workers:
         *,
         timeout: float | None = None,
         lost: Callable[[Task], Result] | None = None,
+        safe: bool = False,
     ) -> Iterator[tuple[int, Result]]:
         """Yield `(index, job(tasks[index]))` as each task finishes. An exception from the job is raised here.
 
         The job is pickled once, so it must not change. Each worker keeps it, with whatever it has built.
         A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again with twice
         the time. After `TRIES` such losses its result is `lost(task)`, or else an `Error` is raised.
+        A job that is `safe` is known neither to hang nor to crash, so this process runs it while our workers start.
         """
         lost = lost or _give_up
         if self.in_process and (timeout is None or _alarm.available()):
@@ -102,6 +104,12 @@ class Workers:
         running: dict[futures.Future[Any], int] = {}
         began: dict[int, float] = {}
         losses: Counter[int] = Counter()
+        if safe and self.is_local and waiting:
+            with suppress(futures.BrokenExecutor):  # The first task that is sent deals with that.
+                self._ready_pool()
+            while waiting and not all(future.done() for future in self._starting):
+                index = waiting.popleft()
+                yield index, job(tasks[index])
         try:
             while waiting or running:
                 # A task that was lost runs alone, so that one that kills its pool cannot use up its neighbours' tries.

@@ -192,9 +192,13 @@ class Signature:
         Returns:
             All parameters now and at each step of the preview, `(..., ahead + 1, n_parameters)`.
         """
-        steps = np.arange(self.ahead + 1)[:, None] * np.isin(self.parameters.names, self.preview)
         self._check_size(arguments)
-        return np.take(arguments, self.places["parameters"] + steps, axis=-1)
+        return np.take(arguments, self._places_ahead, axis=-1)
+
+    @functools.cached_property
+    def _places_ahead(self) -> NDArray[np.intp]:
+        steps = np.arange(self.ahead + 1)[:, None] * np.isin(self.parameters.names, self.preview)
+        return np.asarray(self.places["parameters"] + steps)
 
     def window(self, schedule: Array, step: int | NDArray[np.intp]) -> dict[str, Array]:
         """The blocks `parameters` and `preview` at a `step`, or one (n,) for each, of runs with this `schedule`.

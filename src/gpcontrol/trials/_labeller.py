@@ -101,7 +101,10 @@ class Labeller:
         timeout = self._timeout or (None if self.workers.in_process else patience)
         found: dict[bytes, Row] = {}
         suspects: list[bytes] = []
-        for index, (rows, seconds) in self.workers.map(self._job, tasks, timeout=timeout, lost=lambda task: ([], 0.0)):
+        # Our own MPC runs none of the user's code.
+        safe = self._timeout is None and type(self.teacher).__module__.startswith("gpcontrol.mpc.")
+        answers = self.workers.map(self._job, tasks, timeout=timeout, lost=lambda task: ([], 0.0), safe=safe)
+        for index, (rows, seconds) in answers:
             if rows:
                 self.seconds_solving += seconds
                 self._paces.append(seconds / len(rows))
