@@ -18,9 +18,10 @@ class Claim:
             `"mean of NAME"` or `"worst of NAME"` of a watched figure.
         trials: How many fresh trials were run.
         failures: In how many of them the bad event happened.
-        risk_bound: With `confidence`, the probability of the bad event is at most this. It is 1 if the test stopped
-            before its fixed number of trials, since such a test bounds nothing.
-        confidence: The confidence of this bound alone. It is higher than the certificate's, which covers all claims.
+        risk_bound: With the certificate's confidence, the probability of the bad event is at most this. It is 1 if the
+            test stopped before its fixed number of trials, since such a test bounds nothing.
+        confidence: The level at which this bound was computed. Rely on the certificate's, which is lower since it
+            covers all claims, all attempts, and each count of failures with which a sequential test could pass.
     """
 
     name: str
