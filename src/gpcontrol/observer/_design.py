@@ -1,8 +1,9 @@
 """Designing an observer from a model, with nothing to tune.
 
 The noise of the filter is the model's, with a floor, since no plant is exactly its model. An estimated parameter is a
-slow random walk. The rest follows from simulating the filter's errors (`_errors`) at places where runs start, and at
-places anywhere within the limits: how long it needs to converge, what a surprise is, and which kind of gain will do.
+slow random walk, and a load a faster one. The rest follows from simulating the filter's errors (`_errors`) at places
+where runs start, and at places anywhere within the limits: how long it needs to converge, what a surprise is, and which
+kind of gain will do.
 """
 
 from __future__ import annotations
@@ -31,6 +32,8 @@ MAX_STATES, MAX_ESTIMATES = 64, 80
 
 # A parameter's step, in half-ranges. A longer one follows a drifting load sooner, and lets more noise through.
 _WALK = 0.004
+# A stated load's step is doubled, at most so many times, while its estimate stays within this share of a half-range.
+_DOUBLINGS, _LOAD_DOUBT = 3, 0.25
 # A step is never surer than an input that is off by this share of its half-range would leave it.
 _INPUT_ERROR = 0.005
 # The least noise of a step, and the least doubt of a start, in half-ranges.
@@ -115,6 +118,7 @@ def _designed(
         if state is not None and prior[state, state] > GATE**2 * sensor:
             prior[state, state] = max(prior[state, state], 1 / 3)
     typical = Errors(usual.mean(), *levels, np.asarray(plant.sample_every))
+    typical = _hastened(typical, prior, np.isin(box.names, model.loads.names))
     there, elsewhere = (replace(typical, jacobians=each) for each in (usual, far))
     if linearised.is_linear:
         there = elsewhere = typical
@@ -131,6 +135,15 @@ def _designed(
         settling=settling,
         stand_in=stand_in,
     )
+
+
+def _hastened(errors: Errors, prior: Array, loads: np.ndarray) -> Errors:
+    """With a walk for each of the `loads` (n,) under which the filter follows a step as fast as the noise allows."""
+    for _ in range(_DOUBLINGS * bool(loads.any())):
+        faster = replace(errors, noise=np.where(loads, 4 * errors.noise, errors.noise))
+        loads = loads & (faster.kalman(prior).variances[-1, 0] <= _LOAD_DOUBT**2)
+        errors = replace(errors, noise=np.where(loads, faster.noise, errors.noise))
+    return errors
 
 
 def _check(plant: Plant, signature: Signature, box: Signals) -> None:

@@ -17,6 +17,7 @@ from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.gp import Kernel, cholesky
 from gpcontrol.model import JITTER, Realisations, UncertainPlant
+from gpcontrol.plant import pasts
 
 _SAMPLES = 512
 # The copy of a GP's mean may miss by this share of the noise. Less buys little accuracy for more flash and time.
@@ -89,7 +90,11 @@ def never_undefined(step: ca.Function) -> ca.Function:
 def _places(model: UncertainPlant, anchors: Array | None, rng: np.random.Generator) -> Array:
     """States and inputs (samples, n_states + n_inputs) at which the plant may be: among its data, if it has any."""
     if anchors is None:
-        return (model.plant.states + model.plant.inputs).sample(rng, _SAMPLES)
+        signals = model.plant.states + model.plant.inputs
+        places = signals.sample(rng, _SAMPLES)
+        for past in pasts(model.lags):  # A past value is near the present one, and not just anywhere.
+            places[:, signals.index(past.name)] = places[:, signals.index(past.signal)]
+        return places
     first, second = rng.choice(anchors, (2, _SAMPLES))
     return np.asarray(first + rng.random((_SAMPLES, 1)) * (second - first))
 
