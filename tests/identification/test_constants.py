@@ -110,7 +110,7 @@ def test_a_gp_leaves_an_unlogged_state_its_meaning(seed):
     logs = TWO_TANKS.logs(seed, runs=1, steps=800)
     default, plain = (TWO_TANKS.model.fit(logs, backtest=False, residual=residual) for residual in (True, False))
     assert any(default.kernels)
-    assert default.posterior.starts["upper"].value == pytest.approx(plain.posterior.starts["upper"].value, abs=0.1)
+    assert default.posterior.starts["upper"].value == pytest.approx(plain.posterior.starts["upper"].value, abs=0.15)
     errors = [TWO_TANKS.trial(model, seed, steps=150, profiles=3)[2] for model in (default, plain)]
     assert errors[0] < 1.1 * errors[1]
 

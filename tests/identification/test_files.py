@@ -59,6 +59,7 @@ def test_a_file_of_format_1_still_opens():
         ("model-1", [0, 0.5], [0.2151084340, 0.3732631560, 0.2836935037]),
         ("model-2", [0], [0.3845706964, 0.4293141170, 0.4147345201]),
         ("model-2-slow-sensor", [50], [40.27879888, 141.2375792, 222.6028487]),
+        ("model-3", [0], [0.6131742469, 1.092833292, 0.8063264545]),
     ],
 )
 def test_stored_models_forecast_as_their_release_did(name, x0, expected):

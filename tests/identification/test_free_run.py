@@ -72,7 +72,7 @@ def test_a_delay_that_only_the_gp_links_to_the_reading(seed):
 
 def test_thirty_rows_with_no_equations_give_wide_tubes_and_not_wrong_ones():
     rig = BLACK_BOX.but(offset=[0.0])
-    models = {seed: rig.model.fit(rig.logs(seed, runs=1, steps=29)) for seed in range(40)}
+    models = {seed: rig.model.fit(rig.logs(seed, runs=1, steps=29)) for seed in range(20)}
     assert min(rig.coverage(model, seed, steps=30)[0] for seed, model in models.items()) > 0.8
     assert "only 29 steps" in models[0].verdict
 

@@ -5,6 +5,7 @@ import pytest
 from identification.rigs import EXACT_TANK
 
 import gpcontrol as gpc
+from gpcontrol.model import Constant
 
 
 @pytest.fixture(scope="module")
@@ -15,8 +16,8 @@ def model():
 @pytest.mark.parametrize("deviations", [0, -2])
 def test_the_other_constant_follows_its_conditional_law(model, deviations):
     rng = np.random.default_rng(0)
-    drain, gain = model.posterior.constants.values()
-    correlation = np.corrcoef(model.draw(rng, 200_000).parameters.T)[0, 1]
+    drawn = model.draw(rng, 200_000).parameters.T
+    (drain, gain), correlation = (Constant(each.mean(), each.std(), 0) for each in drawn), np.corrcoef(drawn)[0, 1]
     value = drain.value + deviations * drain.std
     held = model.draw(rng, 50_000, {"drain": value}).parameters
     assert correlation > 0.9

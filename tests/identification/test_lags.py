@@ -120,9 +120,10 @@ def test_bad_lags_are_refused(lags, message):
         LAG.model.fit(LAG.logs(0, runs=1), lags=lags)
 
 
-def test_a_needless_lag_that_makes_the_fit_run_away_is_dropped():
+def test_a_needless_lag_that_makes_the_fit_run_away_is_dropped(monkeypatch):
     """The regressions give this rig one past value too many, and the fit puts its pole at 1.4."""
-    rigs = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "random_rigs.py"))
+    monkeypatch.syspath_prepend(benchmarks := Path(__file__).parents[2] / "benchmarks")
+    rigs = runpy.run_path(str(benchmarks / "random_rigs.py"))
     result = rigs["trial"](1_000_051, *rigs["fitted"](1_000_051))
     assert result.coverage > 0.95
     assert result.error < 1.2

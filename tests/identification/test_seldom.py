@@ -1,38 +1,12 @@
-"""What logs barely show: places that they only pass through, and the meaning of a state that they lack."""
+"""What logs barely show: the local offsets of stored models, and the meaning of a state that the logs lack."""
 
 import numpy as np
 import pytest
-from identification.rigs import EXACT_TANK, FAN, TWO_TANKS, altered
+from identification.rigs import TWO_TANKS, altered
 from scipy import stats
 
 import gpcontrol as gpc
 from gpcontrol.model import BANDS, LocalOffsets
-
-
-@pytest.fixture(scope="module")
-def fan():
-    return FAN.model.fit(FAN.logs(3, runs=1, steps=1000), backtest=False)
-
-
-def test_a_run_that_stays_where_the_logs_only_passed_stays_in_its_tube(fan):
-    duty = np.full((80, 1), 0.125)  # Barely enough to turn.
-    truth = FAN.simulate(np.random.default_rng(0), 400, len(duty), lambda t, y: duty[t, 0])[0]
-
-    def coverage(model):
-        result = gpc.forecast(model, duty, x0=[0.0], rollouts=500, workers=1)
-        return np.mean(np.all((result.lower <= truth) & (truth <= result.upper), axis=(1, 2)))
-
-    assert coverage(fan) > 0.95
-    assert coverage(altered(fan, local=None)) < 0.5
-
-
-def test_local_offsets_are_saved(fan, tmp_path):
-    fan.save(tmp_path / "fan.gpc")
-    duty = np.full((20, 1), 0.125)
-    before, after = (
-        gpc.forecast(model, duty, x0=[0.0], rollouts=100, workers=1) for model in (fan, gpc.load(tmp_path / "fan.gpc"))
-    )
-    assert np.array_equal(before.runs.states, after.runs.states)
 
 
 def test_local_offsets_are_normal_and_last_while_a_run_stays_in_its_band():
@@ -54,21 +28,6 @@ def test_local_offsets_are_normal_and_last_while_a_run_stays_in_its_band():
     assert abs(np.corrcoef(first, other)[0, 1]) < 0.05
     for offsets in (first / 0.01, other / 0.005):
         assert stats.kstest(offsets, "norm").statistic < 0.03
-
-
-def test_only_bands_with_few_rows_are_rare():
-    states = np.append(np.random.default_rng(0).uniform(8, 16, 1000), [0.0, 1.5])[:, None]
-    (rarity,) = LocalOffsets.of(states, np.ones(1)).rarity
-    assert rarity[:8].min() > 0.9
-    assert not rarity[8:].any()
-
-
-def test_right_equations_keep_their_narrow_tubes():
-    ratios = []
-    for seed in range(8):
-        model = EXACT_TANK.model.fit(EXACT_TANK.logs(seed, runs=1, steps=300), backtest=False)
-        ratios.append(EXACT_TANK.coverage(model, seed)[1] / EXACT_TANK.coverage(altered(model, local=None), seed)[1])
-    assert np.mean(ratios) < 1.1
 
 
 @pytest.mark.parametrize("seed", [0, 1, 8])

@@ -126,14 +126,42 @@ def test_an_output_that_reads_the_input_which_has_just_acted():
     assert model.backtest.rmse["volts"] < 0.006
 
 
-def test_an_answer_in_the_same_row_is_named_and_its_remedy_works():
-    rng, box = np.random.default_rng(0), gpc.Plant(None, dt=1, states={"y": (-4, 4)}, inputs={"u": (-1, 1)})
-    u = np.repeat(rng.uniform(-1, 1, 100), 3)
-    y = rng.normal(lfilter([0.5, -0.2], [1, -0.8], u), 0.005)
-    logged, moved = (
-        gpc.UncertainPlant(box).fit(gpc.read_log(table, box, period=1), backtest=False, residual=False)
-        for table in ({"y": y, "u": u}, {"y": y[:-1], "u": u[1:]})
-    )
-    assert "y moves with u in the same row" in logged.verdict
-    assert "same row" not in moved.verdict
-    assert moved.measurement_std[0] < 0.007
+BOX = gpc.Plant(None, dt=1, states={"y": (-6, 6)}, inputs={"u": (-1, 1)})
+
+
+def fed_through(hold):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-1, 1, 400), hold)[:400]
+    y = rng.normal(lfilter([0.5, -0.2], [1, -0.8], u), 0.03)
+    return u, y, gpc.read_log({"y": y[:300], "u": u[:300]}, BOX, period=1)
+
+
+@pytest.mark.parametrize("hold", [1, 3])
+def test_feed_through_is_fitted_saved_and_forecast_in_its_own_row(hold, tmp_path):
+    u, y, log = fed_through(hold)
+    gpc.UncertainPlant(BOX).fit(log, residual=False, **QUICK).save(tmp_path / "box.gpc")
+    model = gpc.load(tmp_path / "box.gpc")
+    assert model.early == ("u",)
+    assert "took for feed-through" in model.verdict
+    assert model.backtest.rmse["y"] < 0.04
+    result = gpc.forecast(model, u[299:, None], history=log, **QUICK)
+    assert np.abs(result.mean[:-1, 0] - y[299:]).max() < 0.12
+
+
+def test_feed_through_that_may_not_be_fitted_is_named():
+    model = gpc.UncertainPlant(BOX).fit(fed_through(3)[2], backtest=False, residual=False, keep="readings")
+    assert not model.early
+    assert "y moves with u in the same row" in model.verdict
+
+
+@pytest.mark.parametrize("moves", [0, 0.1])
+def test_a_controllers_answer_is_not_taken_for_feed_through(moves):
+    rng, x, rows = np.random.default_rng(0), 0.0, []
+    for target in np.repeat(rng.uniform(-moves, moves, 8), 50):
+        y = x + rng.normal(0, 0.05)
+        rows.append([y, u := 1.5 * (target - y)])
+        x = 0.9 * x + 0.2 * u + rng.normal(0, 0.02)
+    log = gpc.read_log(np.array(rows), BOX, columns=["y", "u"], period=1)
+    model = gpc.UncertainPlant(BOX).fit(log, backtest=False, residual=False)
+    assert not model.early
+    assert model.posterior.same_row == {"y": ["u"]}

@@ -23,6 +23,7 @@ from gpcontrol.loop import (
     choose_sampler,
     feedback_of,
     has_sensor_error,
+    input_table,
     is_sequence,
     scenario_of,
 )
@@ -122,6 +123,8 @@ def forecast(
     if (x0 is None) == (history is None):
         raise Error("A forecast starts either at x0, or where the log history ends. Give one of the two.")
     given, waiting = model, None
+    if model.early and is_sequence(controller):
+        controller, history = _advanced(model, input_table(controller, model.plant, steps), history)
     if history is not None:
         model, x0 = model.after(history)
         sent = history.inputs[history.segments[-1]][:-1]
@@ -164,6 +167,14 @@ def forecast(
         sensing=words,
         uncertified=not getattr(getattr(controller, "certificate", None), "certified", True),
     )
+
+
+def _advanced(model: UncertainPlant, inputs: arrays.Array, history: Log | None) -> tuple[arrays.Array, Log | None]:
+    """The `inputs` under feed-through. The first acts within the last row of the `history`, and the last is held."""
+    if isinstance(history, Log) and history.signals[1] == model.plant.inputs.names:
+        history = replace(history, inputs=np.vstack([history.inputs[:-1], inputs[:1]]))
+    early = np.isin(model.plant.inputs.names, model.early)
+    return np.where(early, np.vstack([inputs[1:], inputs[-1:]]), inputs), history
 
 
 def _feedback(controller: Any, model: UncertainPlant, scenario: Scenario, *, raw: bool) -> Feedback:

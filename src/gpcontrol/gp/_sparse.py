@@ -53,9 +53,20 @@ class InducingBasis:
 
         return np.asarray(dtrtri(self.factor, lower=True)[0])
 
+    def _cross(self, z: Array) -> Array:
+        """The kernel between `z` and the points. The usual one takes a single product of matrices."""
+        kernel = self.kernel
+        if not isinstance(kernel, SquaredExponential):
+            return kernel(z, self.points)
+        a, b = (kernel.scaled(side - self.points[0]) for side in (z, self.points))
+        left = np.column_stack([a, np.einsum("ij,ij->i", a, a), np.ones(len(a))])
+        right = np.column_stack([b, np.full(len(b), -0.5), 2 * np.log(kernel.std) - 0.5 * np.sum(b * b, axis=1)])
+        exponents = left @ right.T
+        return np.asarray(np.exp(exponents, out=exponents))
+
     def features(self, z: Array, out: Array | None = None) -> Array:
         """The features (rows, m) at `z` (rows, d)."""
-        return np.matmul(self.kernel(z, self.points), self._inverse.T, out=out)
+        return np.matmul(self._cross(z), self._inverse.T, out=out)
 
     def remainder(self, z: Array, features: Array) -> Array:
         """The prior variance (rows,) at `z` that its `features` do not account for."""
@@ -63,7 +74,7 @@ class InducingBasis:
 
     def evaluate(self, z: Array, weights: Array) -> Array:
         """The function with these `weights` (m,) at `z`, (rows,)."""
-        return self.kernel(z, self.points) @ self.coefficients(weights)
+        return self._cross(z) @ self.coefficients(weights)
 
     def coefficients(self, weights: Array) -> Array:
         """The same function as the factors (m,) of the kernel at each point."""
@@ -86,7 +97,8 @@ class InducingBasis:
         kernel = self.kernel
         if not isinstance(kernel, SquaredExponential):
             return _differences(kernel, lambda k: np.vdot(weights, k(rows, self.points)) + by_remainder @ k.diagonal(z))
-        weights *= kernel(rows, self.points)
+        weights[: len(z)] *= features @ self.factor.T
+        weights[len(z) :] *= kernel(self.points, self.points)
         a, b = (kernel.scaled(side - self.points[0]) for side in (rows, self.points))
         by_scale = weights.sum(axis=1) @ a**2 + weights.sum(axis=0) @ b**2 - 2 * np.sum(a * (weights @ b), axis=0)
         by_std = 2 * (weights.sum() + kernel.std**2 * by_remainder.sum())

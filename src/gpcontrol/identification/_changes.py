@@ -23,6 +23,7 @@ from gpcontrol.model import Effects
 QUARTERS = 4
 """A single record shows its drift by how so many parts of it differ."""
 
+_WANDERING = 1 - 3 / (QUARTERS + 1)
 _BY_CHANCE = 0.02  # That a record with no drift shows one.
 _FEWEST_ROWS = 30  # On either side of a load's step.
 _UNSURE = 8  # Rows by which a step may be misplaced. They are left out.
@@ -59,7 +60,8 @@ class Shown(NamedTuple):
 def drift(tracker: Tracker, runs: LoggedRuns, estimate: Estimate, noise: Noise) -> Array:
     """The share `(n,)` of each state's offset in one quarter of a single record that carries over to the next.
 
-    It is their correlation by von Neumann's ratio, less the part that is noise, and 0 where they differ only by chance.
+    It is their correlation by von Neumann's ratio, over that of a random walk, in which all carries over. The part that
+    is noise is taken off, and it is 0 where they differ only by chance.
     """
     from scipy.special import chdtri
 
@@ -71,7 +73,7 @@ def drift(tracker: Tracker, runs: LoggedRuns, estimate: Estimate, noise: Noise) 
     correlation = 1 - np.sum(np.diff(offsets, axis=0) ** 2, axis=0) / (2 * np.sum(offsets**2, axis=0) + 1e-100)
     own = np.arange(len(scatter)) < len(tracker.effects.plant.own_states)
     shown = own & (scatter > chdtri(QUARTERS - 1, _BY_CHANCE / own.sum()))
-    return np.where(shown, np.maximum(correlation, 0) * (1 - (QUARTERS - 1) / scatter), 0)
+    return np.where(shown, np.clip(correlation / _WANDERING, 0, 1) * (1 - (QUARTERS - 1) / scatter), 0)
 
 
 def load_steps(effects: Effects, loads: int, runs: LoggedRuns, estimate: Estimate, noise: Noise) -> list[int]:

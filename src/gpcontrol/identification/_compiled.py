@@ -49,7 +49,8 @@ def compiled_kernel(kernel: Kernel, size: int) -> Routine:
 
 def in_blocks(basis: InducingBasis, weights: Array) -> Array:
     """The inducing points and their coefficients as the C takes them: `(blocks, coordinates + 1, LANES)`."""
-    table = np.pad(np.column_stack([basis.points, basis.coefficients(weights)]), ((0, -len(weights) % LANES), (0, 0)))
+    table = np.zeros((len(weights) + -len(weights) % LANES, basis.points.shape[1] + 1))
+    table[: len(weights)] = np.column_stack([basis.points, basis.coefficients(weights)])
     return np.ascontiguousarray(table.reshape(-1, LANES, table.shape[1]).transpose(0, 2, 1))
 
 

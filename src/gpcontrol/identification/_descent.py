@@ -28,15 +28,9 @@ from gpcontrol.model import JITTER, Settings, UncertainPlant
 BREAKDOWNS = (NotFiniteError, np.linalg.LinAlgError)
 """What ends a fit that has run away."""
 
-EVIDENT = 5.0
-"""A GP that gains less log evidence has found nothing, and could win a comparison only by chance."""
-
-SUSPECT = 2.0
-"""A GP that gains this much is a sign that the equations miss something. Right ones give it one time in twenty."""
-
 _CANDIDATES = 2000  # For inducing points.
 _MOST_WEIGHTS = 256  # Of all GPs together, at the default number of inducing points. Time grows with the square.
-_ROUNDS, _GP_ROUNDS = 25, 8
+_ROUNDS = 25
 _SETTLED = 1.0  # A gain in log likelihood that is not worth another round.
 _HALVINGS = 7
 # A standard error, as a share of the value, up to which the equations alone count as explaining a parameter. A
@@ -72,6 +66,8 @@ class Fitter:
     def __init__(self, model: UncertainPlant, scales: Scales, settings: Settings, *, no_equations: bool) -> None:
         self.model, self.scales, self.settings, self.effects = model, scales, settings, scales.effects
         self.tracker, self.no_equations = Tracker(scales.effects), no_equations
+        # Of tuning after the first fit. Constants that enter linearly settle sooner.
+        self._rounds = 3 if no_equations else 8
 
     def equations_alone(self, runs: LoggedRuns) -> Iterate:
         """The first fit, for prediction and with no GP."""
@@ -95,7 +91,7 @@ class Fitter:
             noise = replace(noise, process=share * likeliest.process)
             fit = self.descended(replace(fit, hyper=replace(fit.hyper, noise=noise)), 20)
             noise = self._distrusting(fit)
-        fit = self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
+        fit = self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), self._rounds)
         if not self.effects.constants.stop:
             return fit
         # Single steps show some constants far better than slow drifts do, such as a mass. Those keep their values,
@@ -106,10 +102,10 @@ class Fitter:
         return self.anchored(fit, Anchor(known * agrees, np.where(agrees, widths, 1)))
 
     def sharpened(self, fit: Iterate) -> Iterate:
-        """A fit for simulation again, with more trust in the readings: twice as much, or what its own errors allow."""
+        """A fit for simulation again, with three times the trust in the readings, or more if its errors allow."""
         noise = self._distrusting(fit)
-        noise = replace(noise, measurement=np.minimum(noise.measurement, fit.hyper.noise.measurement / 2))
-        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), _GP_ROUNDS)
+        noise = replace(noise, measurement=np.minimum(noise.measurement, fit.hyper.noise.measurement / 3))
+        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise)), 2)
 
     def with_gp(self, fit: Iterate, states: Collection[int]) -> Iterate:
         """From a fit with no GP, so that the GP starts with what no constant could explain."""
@@ -122,7 +118,7 @@ class Fitter:
             if "measurement_std" not in self.settings.keep:
                 surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
-        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), _GP_ROUNDS)
+        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), self._rounds)
 
     def anchored(self, fit: Iterate, anchor: Anchor) -> Iterate:
         """The fit under this prior on its parameters and starts."""
@@ -152,17 +148,14 @@ class Fitter:
                 break
         return fit
 
-    def likeliest_noise(self, fit: Iterate, start: Noise, *, caution: bool = False) -> Noise:
-        """The noise levels that best explain the errors of single steps under the fit's estimate.
-
-        With `caution`, they are set high where they are uncertain.
-        """
+    def likeliest_noise(self, fit: Iterate, start: Noise) -> Noise:
+        """The noise levels that best explain the errors of single steps under the fit's estimate."""
         hyper, none = Hyperparameters(start, 0 * fit.hyper.spread, {}), fit.inducing[:0]
         hyperprior, fit = self.hyperprior(fit.runs), self.under(fit, start)
         for _ in range(3):
             linear = self.linearise(replace(fit, hyper=hyper)).given(fit.estimate)
             prior = self.prior(replace(fit, inducing=none))
-            hyper, gain = hyperprior.tuned(hyper, linear, prior, none, caution=caution)
+            hyper, gain = hyperprior.tuned(hyper, linear, prior, none)
             if gain < _SETTLED:
                 break
         return hyper.noise
@@ -254,10 +247,10 @@ class Fitter:
         return replace(fit, inducing=inducing)
 
     def known(self, fit: Iterate) -> Anchor:
-        """A prior that holds the parameters and starts which this fit knows well, and leaves the others free."""
+        """A prior that holds the starts and the parameters which this fit knows well, and leaves the others free."""
         effects, errors = self.effects, self.errors(fit)
         values = np.abs(effects.physical(fit.estimate.shared[: effects.size]) / effects.unit)[effects.constants]
-        values[effects.starts] = 1  # A start of zero is as well known as any other, so its range stands in.
+        values[effects.starts] = np.inf  # A start gives an unlogged state its meaning, so it is always held.
         widths = errors * (1 + (errors / (_WELL_KNOWN * values + 1e-100)) ** 2)
         return Anchor(fit.estimate.shared[effects.constants], np.minimum(widths, 1))
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,8 +47,8 @@ class Pass:
 
     def by_run(self) -> Iterator[tuple[int, slice]]:
         """Each run's rows of the innovations."""
-        runs, starts, counts = np.unique(self.run, return_index=True, return_counts=True)
-        return ((run, slice(start, start + count)) for run, start, count in zip(runs, starts, counts, strict=True))
+        edges = [*np.flatnonzero(self.run[1:] != self.run[:-1]) + 1, len(self.run)]
+        return ((self.run[start], slice(start, stop)) for start, stop in pairwise([0, *edges]) if stop)
 
 
 def passes(linear: Linearisation, noise: Noise, bases: dict[int, InducingBasis], block: int = _BLOCK) -> Iterator[Pass]:
@@ -112,21 +113,22 @@ class Solution:
     """
 
     def __init__(self, gram: Gram, prior: WeightBelief) -> None:
-        from scipy.linalg import solve_triangular
+        from scipy.linalg.lapack import dtrtri
 
         self._prior, spread = prior, prior.spread
         size, shared = len(spread), len(prior.mean)
         cross = spread.T @ gram.by_run
         own = np.linalg.cholesky(np.eye(size) + cross[:, :, :size] @ spread)
         self._own = np.linalg.inv(own).transpose(0, 2, 1)
-        self._cross = np.linalg.solve(own, cross)
+        self._cross = self._own.transpose(0, 2, 1) @ cross
         flat = self._cross.reshape(-1, shared + 1)
         reduced = gram.total - flat.T @ flat
         weighted = prior.factor.T @ reduced[:-1]
         root = np.linalg.cholesky(np.eye(shared) + weighted[:, :-1] @ prior.factor)
-        self.factor = solve_triangular(root, prior.factor.T, lower=True, check_finite=False).T
+        inverse = dtrtri(root, lower=True)[0]
+        self.factor = prior.factor @ inverse.T
         start = np.append(prior.mean, 1)
-        pull = solve_triangular(root, weighted @ start, lower=True, check_finite=False)
+        pull = inverse @ (weighted @ start)
         self.mean = prior.mean - self.factor @ pull
         log_determinants = np.log(np.diagonal(own, axis1=1, axis2=2)).sum() + np.log(np.diag(root)).sum()
         self.log_evidence = float(-0.5 * (start @ reduced @ start - pull @ pull) - log_determinants - gram.log_std)
@@ -155,7 +157,7 @@ class Solution:
     def maps(self) -> Iterator[Array]:
         """Each run's `[theta, 1]` as a linear map of the same variables."""
         size = len(self._prior.spread)
-        shared = np.pad(self._shared(), ((0, 0), (size, 0)))
+        shared = np.hstack([np.zeros((len(self.mean) + 1, size)), self._shared()])
         for deviation in self.deviations():
             own = shared.copy()
             own[:size] += self._prior.spread @ deviation

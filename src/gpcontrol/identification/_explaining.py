@@ -18,6 +18,7 @@ _READINGS, _INPUTS = 3, 12  # How many earlier ones predict a reading.
 _ROWS_PER_TERM = 5
 _CHANCE = 3.0  # Standard errors of a prediction.
 _NEARLY_ALL = 0.9  # Of the variance of an output's changes.
+_EXACTLY = 0.005  # The share of a variance that rounding in a controller may leave.
 
 
 class Regression:
@@ -41,6 +42,7 @@ class Regression:
         self._moving = np.flatnonzero(np.isfinite(sent).all(axis=0) & (np.ptp(sent, axis=0) > 0))
         self._names, sent = logs[0].signals[1] + logs[0].signals[2], sent[:, self._moving]
         self._sent = (sent - np.median(sent, axis=0)) / np.ptp(sent, axis=0)
+        self._held = np.mean(np.diff(sent, axis=0) == 0, axis=0) > 0.5
 
     def _inputs(self, ages: range, powers: int) -> Array:
         """The inputs of these `ages` in steps, and their first few `powers`: `(readings, terms)`."""
@@ -60,8 +62,8 @@ class Regression:
         leaps = heights != 0
         used = (self.earlier[:, -1] >= 0) & ~leaps[self.earlier].any(axis=1)
         # An input that is seldom changed does not follow the readings, so an answer in its own row is the plant's.
-        held = np.mean(np.diff(self._sent, axis=0) == 0, axis=0) > 0.5
-        table = self._table(_READINGS, self._inputs(range(1, _INPUTS + 1), 2), self._inputs(range(1), 1)[:, held])[used]
+        now = self._inputs(range(1), 1)[:, self._held]
+        table = self._table(_READINGS, self._inputs(range(1, _INPUTS + 1), 2), now)[used]
         explained, calm = np.zeros(len(leaps), bool), ~leaps[used]
         if calm.sum() <= _READINGS:
             return explained
@@ -85,15 +87,23 @@ class Regression:
         tables = (self._table(1, self._inputs(range(age, age + 2), 3))[used] for age in range(_INPUTS))
         return min(_left(table, changes) for table in tables) < (1 - _NEARLY_ALL) * float(changes @ changes)
 
-    def same_row_inputs(self) -> list[str]:
-        """The inputs whose value in a reading's own row explains most of what the past leaves of that reading."""
+    def same_row_inputs(self) -> dict[str, bool]:
+        """The inputs whose value in a reading's own row explains most of what the past leaves of that reading.
+
+        With each comes whether that must be feed-through, since no controller seems to have set it from the reading. A
+        controller's input follows earlier readings too, or else changes at every step, in exact step with the reading.
+        """
         used = self.earlier[:, -1] >= 0
-        table, values = self._table(_READINGS, self._inputs(range(1, _INPUTS + 1), 1))[used], self.values[used]
+        earlier = self._inputs(range(1, _INPUTS + 1), 1)
+        blind, table, values = self._table(0, earlier)[used], self._table(_READINGS, earlier)[used], self.values[used]
         if len(table) < _ROWS_PER_TERM * table.shape[1]:
-            return []
-        least = _left(table, values) / 2 - 1e-12 * np.var(values) * len(values)
-        columns = zip(self._moving, self._inputs(range(1), 1)[used].T, strict=True)
-        return [self._names[j] for j, now in columns if _left(np.column_stack([table, now]), values) < least]
+            return {}
+        found, unexplained = {}, _left(table, values) - 1e-12 * np.var(values) * len(values)
+        for j, now, held in zip(self._moving, self._inputs(range(1), 1)[used].T, self._held, strict=True):
+            if (left := _left(np.column_stack([table, now]), values)) < unexplained / 2:
+                follows = len(now) * (_left(blind, now) / (_left(table, now) + 1e-300) - 1) > _READINGS * _CHANCE**2
+                found[self._names[j]] = bool(not follows and (held or left > _EXACTLY * unexplained))
+        return found
 
 
 def _basis(table: Array) -> Array:

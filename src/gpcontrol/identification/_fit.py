@@ -28,18 +28,18 @@ def fit(
     model: UncertainPlant,
     logs: Log | Sequence[Log],
     *,
-    backtest: bool = True,
-    residual: bool = Settings.residual,
-    inducing: int = Settings.inducing,
-    keep: Sequence[str] = (),
-    lags: int | Lags | None = None,
-    risk: float = 0.05,
-    steps: int = 1000,
-    rollouts: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: bool | None = None,
+    backtest: bool,
+    residual: bool,
+    inducing: int,
+    keep: Sequence[str],
+    lags: int | Lags | None,
+    risk: float,
+    steps: int,
+    rollouts: int | None,
+    seed: int,
+    workers: int | None,
+    executor: Executor | None,
+    progress: bool | None,
 ) -> UncertainPlant:
     """See `UncertainPlant.fit`."""
     model = model.origin or model
@@ -79,13 +79,13 @@ def check(
     model: UncertainPlant,
     logs: Log | Sequence[Log],
     *,
-    risk: float | None = None,
-    steps: int = 1000,
-    rollouts: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    executor: Executor | None = None,
-    progress: bool | None = None,
+    risk: float | None,
+    steps: int,
+    rollouts: int | None,
+    seed: int,
+    workers: int | None,
+    executor: Executor | None,
+    progress: bool | None,
 ) -> UncertainPlant:
     """See `UncertainPlant.check`."""
     if model.posterior is None:
@@ -125,9 +125,9 @@ def backtested(model: UncertainPlant, logs: Log | Sequence[Log], **options: Any)
     logs, posterior = checked_logs(model, logs), model.posterior
     options.pop("backtest", None)
     if posterior is not None and not any(log.digest in posterior.runs for log in logs):
-        return check(model, logs, **{k: v for k, v in options.items() if k not in asdict(posterior.settings)})
+        return model.check(logs, **{k: v for k, v in options.items() if k not in asdict(posterior.settings)})
     require_enough(logs)
-    return fit(model, logs, **({} if posterior is None else asdict(posterior.settings)) | options)
+    return model.fit(logs, **({} if posterior is None else asdict(posterior.settings)) | options)
 
 
 def _cautions(model: UncertainPlant) -> list[str]:
@@ -145,11 +145,17 @@ def _cautions(model: UncertainPlant) -> list[str]:
                 f"It may lack a disturbance that comes less than once in {posterior.longest // 3:,} steps, and for "
                 "that the tube would be far too narrow."
             )
+    if model.early:
+        cautions.append(
+            f"The readings answer {', '.join(model.early)} within the same row of the logs, which the fit took for "
+            "feed-through: a controller gets that answer as its next reading. If instead a controller set the input "
+            'from the reading in its row, fit with keep="readings".'
+        )
     for name, inputs in posterior.same_row.items():
         cautions.append(
-            f"{name} moves with {', '.join(inputs)} in the same row of the logs, and a model answers only in the next. "
-            "If a controller set the input from that reading, this is harmless. Otherwise it is feed-through, which "
-            f"this fit has taken for noise: move {', '.join(inputs)} one row earlier in the logs, and fit again."
+            f"{name} moves with {', '.join(inputs)} in the same row of the logs, and this model answers only in the "
+            "next. If a controller set the input from that reading, this is harmless. Otherwise it is feed-through, "
+            f"which this fit has taken for noise: move {', '.join(inputs)} one row earlier in the logs, and fit again."
         )
     for name, period in posterior.periods.items():
         cautions.append(

@@ -127,11 +127,10 @@ class Hyperprior:
         inducing: Array,
         *,
         noise: bool = True,
-        caution: bool = True,
     ) -> tuple[Hyperparameters, float]:
         """Return better hyperparameters for this linearisation, and the gain in log posterior.
 
-        Without `noise`, the noise levels stay. With `caution`, they are set high where they are uncertain.
+        Without `noise`, the noise levels stay.
         """
 
         def evidence(hyper: Hyperparameters) -> tuple[float, Array]:
@@ -140,10 +139,10 @@ class Hyperprior:
 
         levels = np.repeat(_CAUTION, [len(start.noise.process), len(start.noise.measurement)])
         tilt, scale = np.zeros(len(start.vector())), np.ones(len(start.vector()))
-        tilt[: len(levels)] = levels * caution
+        tilt[: len(levels)] = levels
         # Every row informs the noise levels, so they need much smaller steps than the rest.
         scale[: len(levels)] = min(1, 6 / np.sqrt(len(linear.runs))) * noise
-        return self._search(evidence, start, scale, 15)
+        return self._search(evidence, start, scale, 6 if start.kernels else 15)
 
     def with_spread_from(self, start: Hyperparameters, gram: Gram, prior: Prior, conditions: int) -> Hyperparameters:
         """Return `start` with the spread that fits all the runs in `gram` best."""

@@ -190,6 +190,7 @@ class Tracker:
     def __init__(self, effects: Effects) -> None:
         self.effects = effects
         self._step, self._sense = compiled_plant(effects)
+        self._angles = np.isin(effects.plant.outputs.names, effects.plant.angles).astype(np.int32)
 
     def track(self, runs: LoggedRuns, estimate: Estimate, noise: Noise, process: Array | None = None) -> Tracked:
         """Filter the `runs`. `process` `(rows, n)` replaces the variance of the noise that enters at each row."""
@@ -234,7 +235,7 @@ class Tracker:
             y=runs.readings,
             u=runs.inputs,
             acted=runs.acted,
-            angles=np.isin(layout.plant.outputs.names, layout.plant.angles).astype(np.int32),
+            angles=self._angles,
             p=parameters,
             offset=own[:, layout.offsets],
             start=start,

@@ -55,8 +55,8 @@ def replay(model: UncertainPlant, log: Log, runs: LoggedRuns, rows: range, repla
         # The fit's experiment did not open where this record does, or the stretch starts later.
         before.opening[:] = during.opening[:] = False
     there, x0 = continued(with_loads_of(model, during), before)
-    # The inputs are those that acted, so they are not delayed again.
-    there = there.replace(plant=model.plant.fix({}))
+    # The inputs are those that acted, so they are not delayed or advanced again.
+    there = there.replace(plant=model.plant.fix({}), early=())
     there.plant.delay = 0
     given = zip(model.plant.parameters.names, runs.parameters[first:last].T, strict=True)
     result = forecast(

@@ -42,7 +42,7 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
     logs, seen = [_conformed(log, plant, len(model.loaded)) for log in logs], dict[str, Log]()
     for log in logs:
         for name, values in zip(plant.parameters.names, log.parameters.T, strict=True):
-            if name not in model.drawn and np.isnan(values).all():
+            if name in needed_parameters(model) and np.isnan(values).all():
                 raise Error(
                     f"{log.name} has no value for the parameter {name!r}. Log it, set it with "
                     "log.with_parameters(...), or have it fitted by naming it in `unknown` or `varying`."
@@ -54,6 +54,13 @@ def checked_logs(model: UncertainPlant, logs: Log | Sequence[Log]) -> list[Log]:
             )
         seen[digest] = log
     return logs
+
+
+def needed_parameters(model: UncertainPlant) -> list[str]:
+    """Those that a log must give. A parameter that the plant's step does not read, such as a set-point, is not one."""
+    plant = model.plant
+    read = [plant.parameters.names[i] for i in plant.function.jac_sparsity(0, 2).get_col()]
+    return [name for name in plant.parameters.names if name in (*read, *model.conditions) and name not in model.drawn]
 
 
 def _conformed(log: Log, plant: Plant, added: int) -> Log:
@@ -114,7 +121,11 @@ class LoggedRuns:
         sent = held - np.minimum(place[held], plant.delay)
         opening = np.isin(rows, np.minimum(edges[:-1] + plant.delay, edges[1:] - 1))
         readings = np.concatenate([log.columns(plant.outputs.names) for log in logs])
-        inputs = np.concatenate([log.inputs for log in logs])[sent]
+        logged = np.concatenate([log.inputs for log in logs])
+        ahead = np.where(np.isin(plant.inputs.names, model.early), logged[sent + 1], logged[sent])
+        inputs = np.where(np.isnan(ahead), logged[sent], ahead)
+        # Under feed-through, a segment's last reading answers an input that the log may not have.
+        readings[np.roll(np.isnan(ahead).any(axis=1), 1) & ~first] = np.nan
         starting = (place <= plant.delay) | opening
         # Nothing says which input led to a segment's first row.
         readings[np.ix_(starting, np.isin(plant.outputs.names, plant.feedthrough))] = np.nan
@@ -124,6 +135,7 @@ class LoggedRuns:
             for segment in np.split(column, np.flatnonzero(first)[1:]):
                 segment[np.isfinite(segment)] = unwrapped(segment[np.isfinite(segment)], middle)
         parameters = np.concatenate([log.columns(plant.parameters.names) for log in logs])
+        parameters = np.where(np.isnan(parameters).all(axis=0), plant.parameters.centre, parameters)
         guess = np.tile(plant.states.centre[: len(model.own_states)], (len(rows), 1))
         for output, state in read_states(plant, readings).items():
             known = np.isfinite(readings[:, output])
@@ -157,11 +169,6 @@ class LoggedRuns:
     def rows_read(self) -> int:
         """The number of rows that have a reading."""
         return int(np.isfinite(self.readings).any(axis=1).sum())
-
-    def in_turns(self, length: int, lead: int) -> list[NDArray[np.bool_]]:
-        """Two sets of rows, which take turns of this `length` after the `lead` rows of each segment."""
-        place = self.places[0] - lead
-        return [(place >= 0) & (place // length % 2 == turn) for turn in (0, 1)]
 
     def blocks(self, size: int) -> Iterator[slice]:
         """Yield the rows, at most `size` at a time."""

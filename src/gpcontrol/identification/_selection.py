@@ -1,139 +1,115 @@
-"""Choosing among fits: for prediction or for simulation, and with a GP or without.
+"""Choosing a model: the simplest candidate whose score is within one standard error of the best.
 
-The simpler fit stays unless the other clearly runs better over unseen readings.
+A candidate's *score* is the logarithm of its RMS error in running free over unseen readings, averaged over the outputs
+and horizons. Fewer lags are simpler than more. Among equal lags, no GP is simpler than a GP, and then a fit for
+prediction is simpler than one for simulation. Candidates take time, so only the best lags get fits for simulation, and
+only on a sign of a misfit.
 """
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpcontrol.identification._descent import BREAKDOWNS, EVIDENT, SUSPECT, Fitter, Iterate
-from gpcontrol.identification._restraints import extended, pinned
+import numpy as np
+
+from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
 from gpcontrol.identification._runs import LoggedRuns
-from gpcontrol.identification._unevenness import is_uneven
-from gpcontrol.identification._validation import FAR_BETTER, ModelCandidate, judged
+from gpcontrol.identification._validation import Candidate, judged
 
 MOST_GPS = 12
 _TUNING_READINGS = 8000  # Noise levels and kernels are tuned on at most so many readings, which bounds the time.
-# Fewer rows hold out too little to size the uncertainty of a fit for simulation, or to show a GP's smaller gains.
-_AMPLE = 100
-_CONFIRMING = 4  # A GP must also prove itself on this many times more, if the logs have them.
-_DECISIVE = 0.5  # A GP that leaves no more of the error has not done so by chance.
-# Evidence counts on errors that are independent and alike. Where they are not, a GP can gain 40 by following them.
-_EVIDENT_ANYWAY = 50.0
-# A GP for simulation is fitted ever more closely: at most so many times, and until so many in a row bring no gain.
-_SHARPENINGS, _PATIENCE = 5, 2
+# Four folds give a standard error only roughly, and one wild fold makes it as large as the difference that it causes.
+_LEAST_ERROR, _MOST_ERROR = 0.05, 0.15
+_EVIDENT = 2.0  # The log evidence that a GP must gain to be tried. Beside right equations, one in twenty does.
+_NEEDED = 0.01  # In log evidence a row. A GP that gains less lowers the errors of single steps by under 1%.
+_FEWEST_TO_SIMULATE = 100  # Fewer rows hold out too little to size the tube of a fit for simulation.
+_SHARPENINGS = 5  # The most times that a GP for simulation is fitted more closely.
 
 
-class Pair(NamedTuple):
-    """One form, fitted for prediction and, if it has a misfit, for simulation."""
+class Form(NamedTuple):
+    """The fits for prediction with one set of lags.
 
-    predicting: ModelCandidate
-    simulating: ModelCandidate | None = None
+    Attributes:
+        plain: That with no GP.
+        with_gp: That with a GP, if one is called for.
+        rivals: Fits that show how unsure the constants are. Among them may be a GP that must not be kept.
+    """
+
+    plain: Candidate
+    with_gp: Candidate | None
+    rivals: list[Iterate]
 
     @property
-    def best(self) -> ModelCandidate:
-        """That for prediction counts as the simpler."""
-        predicting, simulating = self
-        return simulating if simulating is not None and simulating.beats(predicting) else predicting
+    def candidates(self) -> list[Candidate]:
+        if self.with_gp is None:
+            return [self.plain]
+        return [self.with_gp] if "kernel" in self.plain.fitter.settings.keep else [self.plain, self.with_gp]
 
 
-def _tuning_rows(runs: LoggedRuns) -> int:
-    return _TUNING_READINGS // max(2, len(runs.logged))
+def simplest(candidates: Sequence[Candidate]) -> Candidate:
+    """The first of the `candidates` whose score is within one standard error of the best."""
+    horizon = min(each.horizon for each in candidates)
+    squares = np.array([each.errors[horizon:] for each in candidates]) + 1e-18
+    folds = squares.shape[2]
+    scores = np.log(squares.mean(axis=2)).mean(axis=(1, 2)) / 2
+    # The jackknife leaves out each fold in turn.
+    partial = np.log([np.delete(squares, k, axis=2).mean(axis=2) for k in range(folds)]).mean(axis=(2, 3)) / 2
+    errors = np.sqrt(folds - 1) * np.std(partial - partial[:, [scores.argmin()]], axis=0)
+    return candidates[np.argmax(scores - scores.min() <= np.clip(errors, _LEAST_ERROR, _MOST_ERROR))]
 
 
-def _unless_kept(fitter: Fitter) -> contextlib.suppress:
-    """A fit goes on without a GP that has broken down, unless the user asked to keep its kernel."""
-    return contextlib.suppress(*(() if "kernel" in fitter.settings.keep else BREAKDOWNS))
+def for_prediction(fitter: Fitter, runs: LoggedRuns) -> Form:
+    """Fit an excerpt of the `runs`, without a GP and with one."""
+    kept, wanted = "kernel" in fitter.settings.keep, fitter.settings.residual
+    # Past values make each row dearer.
+    excerpt = runs.excerpt(_TUNING_READINGS // max(4 if fitter.no_equations else 2, len(runs.logged)))
+    plain = judged(fitter, fitter.equations_alone(excerpt))
+    # Even a GP that may not be kept shows how far off the constants may be.
+    doubt = bool(fitter.effects.drawn) and not fitter.no_equations and fitter.scales.noisy.sum() <= MOST_GPS
+    with contextlib.suppress(*(() if kept else BREAKDOWNS)):
+        if wanted or doubt:
+            fit = _extended(fitter, plain.fit)
+            called_for = kept or plain.misfit or fitter.evidence(fit) > fitter.evidence(plain.fit) + _EVIDENT
+            if wanted or called_for:
+                return Form(plain, judged(fitter, fit) if wanted and called_for else None, [plain.fit, fit])
+    return Form(plain, None, [plain.fit])
 
 
-def best_candidate(fitter: Fitter, runs: LoggedRuns) -> ModelCandidate:
-    """The best fit to an excerpt of the `runs`. With no equations, one with a GP counts as the simpler."""
-    keep, rows, ample = fitter.settings.keep, _tuning_rows(runs), runs.rows_read >= _AMPLE
-    first, rival, gain = judged(fitter, fitter.equations_alone(runs.excerpt(rows))), None, 0.0
-    if fitter.settings.residual or (not fitter.no_equations and _can_doubt(fitter)):
-        with _unless_kept(fitter):
-            likelier = extended(fitter, first.fit)
-            rival, gain = likelier, fitter.evidence(likelier) - fitter.evidence(first.fit)
-    simulate = ample and not {"noise_std", "measurement_std"} & set(keep)
-    without = _also_simulating(fitter, first) if simulate and first.misfit else Pair(first)
-    plain, patterned, with_gp = without.best, first.patterned, None
-    if rival is None:
-        return plain
-    if not fitter.settings.residual:  # The user vouches for the equations, so they are doubted only on a sign.
-        return replace(plain, rival=rival, gain=gain) if patterned or gain >= SUSPECT else plain
-    if gain < EVIDENT and not (patterned or fitter.no_equations or "kernel" in keep):
-        return replace(plain, rival=rival, gain=gain)
-    with _unless_kept(fitter):
-        with_gp = _with_gp(fitter, without, rival, simulate=simulate).best
-    if with_gp is None:
-        return plain
-    if "kernel" in keep:
-        kept = True
-    elif not ample:
-        kept = with_gp.ratio(plain) < FAR_BETTER
-    elif fitter.no_equations:
-        kept = not plain.beats(with_gp)
-    elif gain < _EVIDENT_ANYWAY and _may_be_luck(fitter, with_gp, plain):
-        kept = False
-    elif (kept := _earns_its_place(with_gp, plain)) and len(runs) > rows:
-        # A long log has longer stretches, and rows that the kernels were not tuned on. Those have the last word.
-        more = runs.excerpt(_CONFIRMING * rows)
-        plain, with_gp = (judged(fitter, fitter.carried_to(each.fit, more), each.noise) for each in (plain, with_gp))
-        kept = _earns_its_place(with_gp, plain)
-    return replace(with_gp, rival=without.predicting.fit) if kept else replace(plain, rival=rival, gain=gain)
+def best_of(form: Form) -> Candidate:
+    """The choice among the fits of this `form` and, where they have a misfit, their like for simulation."""
+    plain, with_gp, fitter = form.plain, form.with_gp, form.plain.fitter
+    without, others = [plain], [with_gp] if with_gp else []
+    free = not {"noise_std", "measurement_std"} & set(fitter.settings.keep)
+    with contextlib.suppress(*BREAKDOWNS):
+        if free and plain.misfit and plain.fit.runs.rows_read >= _FEWEST_TO_SIMULATE:
+            without.append(simulating := judged(fitter, fitter.for_simulation(plain.fit), plain.noise))
+            if with_gp and (with_gp.misfit or simplest([with_gp, simulating]) is simulating):
+                others.append(judged(fitter, _extended(fitter, simulating.fit), with_gp.noise))
+                for _ in range(_SHARPENINGS):
+                    others.append(judged(fitter, fitter.sharpened(others[-1].fit), others[-1].noise))
+                    if simplest(others[-2:]) is others[-2]:
+                        break
+    return simplest(others if "kernel" in fitter.settings.keep else without + others)
 
 
-def _can_doubt(fitter: Fitter) -> bool:
-    """Whether a GP that will not be kept can still show how far off the constants may be."""
-    return bool(fitter.effects.drawn) and fitter.scales.noisy.sum() <= MOST_GPS
+def _extended(fitter: Fitter, plain: Iterate) -> Iterate:
+    """The `plain` fit with a GP, which must not take over what the equations explain or change what their states mean.
 
-
-def _may_be_luck(fitter: Fitter, with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
-    """Whether the GP can have won by following a slow disturbance or a few loud readings."""
-    lasting = with_gp.patterned or with_gp.fit.for_simulation
-    return with_gp.ratio(plain) > _DECISIVE and (lasting or is_uneven(fitter, with_gp))
-
-
-def _earns_its_place(with_gp: ModelCandidate, plain: ModelCandidate) -> bool:
-    """A GP that leaves no misfit has found what the equations miss. Any gain will then do, since noise hides most.
-
-    One for prediction that leaves a pattern needs a large gain. Under feedback the inputs react to what is still
-    missing, and it may have learnt that reaction, which is no law of the plant.
-
-    One that is still suspect may have learnt a slow disturbance by the states that it led to. That fails in some fold.
+    So the constants that the plain fit knows well are anchored there. And beside `position + dt speed`, a GP can turn
+    an unlogged `speed` into the speed plus anything. There a GP stays only if the readings need it, or if most of what
+    the GPs gain is its doing.
     """
-    if with_gp.suspect and with_gp.wins(plain) < 1 and with_gp.ratio(plain) > _DECISIVE:
-        return False
-    if with_gp.fit.for_simulation:
-        return with_gp.beats(plain)
-    if with_gp.patterned:
-        return with_gp.ratio(plain) < FAR_BETTER
-    return with_gp.beats(plain) or (not with_gp.misfit and with_gp.ratio(plain) < 1)
-
-
-def _also_simulating(fitter: Fitter, predicting: ModelCandidate) -> Pair:
-    try:
-        return Pair(predicting, judged(fitter, fitter.for_simulation(predicting.fit), predicting.noise))
-    except BREAKDOWNS:
-        return Pair(predicting)
-
-
-def _with_gp(fitter: Fitter, without: Pair, fit: Iterate, *, simulate: bool) -> Pair:
-    """From the `fit` for prediction with a GP. That for simulation goes on from its like `without` one."""
-    predicting = judged(fitter, pinned(fitter, fit, without.best.fit))
-    if not simulate or not (predicting.misfit or without.best.beats(predicting)):
-        return Pair(predicting)
-    start = without.simulating or _also_simulating(fitter, without.predicting).simulating
-    if start is None:
-        return Pair(predicting)
-    best = latest = judged(fitter, pinned(fitter, extended(fitter, start.fit), without.best.fit), predicting.noise)
-    failures = 0
-    for _ in range(_SHARPENINGS):
-        latest = judged(fitter, fitter.sharpened(latest.fit), latest.noise)
-        best, failures = (latest, 0) if latest.beats(best) else (best, failures + 1)
-        if failures == _PATIENCE:
-            break
-    return Pair(predicting, best)
+    given = [i for i, kernel in enumerate(fitter.model.kernels) if kernel is not None]
+    fit = fitter.with_gp(plain, given or np.flatnonzero(fitter.scales.noisy).tolist())
+    for state in [] if given else np.flatnonzero(fitter.scales.reads_hidden).tolist():
+        kernels = {i: kernel for i, kernel in fit.hyper.kernels.items() if i != state}
+        if 0 < len(kernels) < len(fit.hyper.kernels):
+            linear, fewer = fitter.linearise(fit), replace(fit, hyper=replace(fit.hyper, kernels=kernels))
+            evidence = fitter.evidence(fit, linear)
+            needed = _EVIDENT + min(_NEEDED * fit.runs.rows_read, max((evidence - fitter.evidence(plain)) / 2, 0))
+            if evidence - fitter.evidence(fewer, linear) < needed:
+                fit = fitter.tuned(fewer, 2)
+    return fit if fitter.no_equations or not fitter.effects.drawn else fitter.anchored(fit, fitter.known(plain))

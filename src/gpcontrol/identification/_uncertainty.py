@@ -4,63 +4,30 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.identification._descent import BREAKDOWNS, SUSPECT, Fitter, Iterate
+from gpcontrol.identification._descent import BREAKDOWNS, Fitter, Iterate
 from gpcontrol.identification._evidence import Gram, Solution
-from gpcontrol.identification._linearise import Estimate, Noise, NotFiniteError
+from gpcontrol.identification._linearise import Estimate, NotFiniteError
 from gpcontrol.identification._scales import blank
-from gpcontrol.identification._unevenness import loudest_noise
-from gpcontrol.identification._validation import ModelCandidate, lasting_surprise
-from gpcontrol.model import Gaps, LocalOffsets, split
+from gpcontrol.identification._validation import Candidate
+from gpcontrol.model import Gaps, split
 from gpcontrol.plant import pasts
 
-_PROBES = 12  # Draws that test the linear model,
-_PROBED_ROWS = 4000  # and the rows that they are tried on.
-_TRIED = 400  # Of so many, since those with parameters past their limits are left out, as in a forecast.
+_PROBES, _PROBED_ROWS = 12, 4000  # Draws that test the linear model, and the rows that they are tried on.
+_DRAWS = 400
 _NARROWINGS = 7
 _ENOUGH_RUNS = 5  # With fewer, simulated tubes fall short of their level if the imagined run counts.
-# The errors by which a fit was chosen flatter it, since the choice and the kernels have seen those readings. New
-# records have shown errors up to about this many times larger.
-_FLATTERY = 2.0
-# A GP's size rests on few values of it, so it is widened by the ratio of Student's quantile to the normal one, at this
-# level. A higher one covers more beyond the logs, and widens tubes there.
-_SIZE_LEVEL = 0.995
-_MOST_DOUBT = 2.0  # A GP of which the logs show nothing is no larger for that than so many times its kernel.
+_SIZE_LEVEL, _MOST_DOUBT = 0.995, 2.0  # The quantile by which a GP is enlarged, and the largest factor.
 _SPREAD_OUT = 300  # Rows at which a GP's independent values are counted.
-# The most rows that a fit which lost is carried to. More would narrow its errors a little, and take time.
-_RIVAL_ROWS = 30_000
-# A fault where the logs seldom were, in process noises. A larger one widens more tubes, and would seldom go unnoticed.
-_LOCAL_FAULT = 3.0
+_FEWEST_STABLE = 0.1  # If a smaller share of the draws is stable, the logs speak against stability.
+AMPLE_ROWS = 30_000
+"""Errors are measured on at most so many rows. More would change them little, and take time."""
 
 
-def widened_noise(fitter: Fitter, fit: Iterate, candidate: ModelCandidate) -> Noise:
-    """The likeliest noise levels, with enough process noise for the errors that running free showed.
-
-    The faults of a model persist, so they add up to more than independent noise of their size would. And a fit for
-    simulation has bent itself to follow the process noise of its logs, so it gets as much of that as they allow.
-    """
-    surprise = max(lasting_surprise(fitter, fit, candidate), 1) if candidate.misfit else 1
-    noise = candidate.noise.times(np.sqrt(surprise), 1)
-    if candidate.fit.for_simulation:
-        cautious = fitter.likeliest_noise(candidate.fit, candidate.noise, caution=True)
-        noise = replace(noise, process=np.maximum(noise.process, cautious.process))
-    return loudest_noise(fitter, fit, candidate, noise)
-
-
-def local_offsets(fitter: Fitter, points: Array, candidate: ModelCandidate) -> LocalOffsets | None:
-    """For runs that visit these `points`. Equations with no sign of a fault are trusted throughout the logged range."""
-    share = 1.0 if candidate.fit.hyper.kernels or candidate.misfit else min(candidate.gain / SUSPECT, 1.0)
-    if share <= 0 or {"kernel", "offset_std"} & set(fitter.settings.keep):
-        return None
-    std = share * _LOCAL_FAULT * candidate.noise.process * fitter.scales.noisy
-    return LocalOffsets.of(points[:, : len(fitter.model.own_states)], std)
-
-
-def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: ModelCandidate) -> Gaps:
+def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: Candidate) -> Gaps:
     """Between the inputs' levels among these `points`. A kernel that is kept is the user's word on what lies there."""
     plant, noise = fitter.model.plant, candidate.noise.process
     earlier = [past.name for past in pasts(fitter.model.lags) if past.signal in plant.inputs.names]
@@ -69,84 +36,49 @@ def gaps(fitter: Fitter, fit: Iterate, points: Array, candidate: ModelCandidate)
     return Gaps.of(points, signals, lambda z: doubted.residual(z, len(noise)), noise)
 
 
-def size_doubt(fitter: Fitter, fit: Iterate, solution: Solution) -> dict[int, float]:
-    """For each state with a GP, how many times larger than its kernel says the GP may well be.
+def widened(fitter: Fitter, fit: Iterate, gram: Gram, solution: Solution) -> tuple[Iterate, Array]:
+    """The same function with GPs as large as they may well be, and the factor of that one's posterior.
 
     However many rows there are, they show only a few independent values of a smooth function: as many as the weights
-    that they determine. Those values gave the kernel its length scales too, so half of them are counted.
+    that they determine. Those gave the kernel its length scales too, so half of them count towards a Student-t ratio.
     """
-    if "kernel" in fitter.settings.keep:
-        return dict.fromkeys(fit.hyper.kernels, 1.0)
     from scipy.special import ndtri, stdtrit
 
-    count, first = len(fit.inducing), fitter.effects.size
-    left = np.sum(solution.factor[first : first + count * len(fit.hyper.kernels)] ** 2, axis=1)
-    determined = np.sum(1 - left.reshape(len(fit.hyper.kernels), count), axis=1)
-    ratios = stdtrit(1 + determined / 2, _SIZE_LEVEL) / ndtri(_SIZE_LEVEL)
-    return dict(zip(fit.hyper.kernels, np.minimum(ratios, _MOST_DOUBT).tolist(), strict=True))
+    if "kernel" in fitter.settings.keep or not (kernels := fit.hyper.kernels):
+        return fit, solution.factor
+    left = np.sum(solution.factor[fitter.effects.size :][: len(kernels) * len(fit.inducing)] ** 2, axis=1)
+    determined = np.sum(1 - left.reshape(len(kernels), -1), axis=1)
+    ratios = np.minimum(stdtrit(1 + determined / 2, _SIZE_LEVEL) / ndtri(_SIZE_LEVEL), _MOST_DOUBT)
+    return fitter.with_larger_gps(fit, gram, dict(zip(kernels, ratios.tolist(), strict=True)))
 
 
-class Solved(NamedTuple):
-    """A `fit`, the `solution` of its linear model, and the `points` `(rows, n + m)` that its runs visit.
+def standard_errors(fitter: Fitter, fit: Iterate, rivals: list[Iterate]) -> Array:
+    """Of the effects, for the `fit` to all rows.
 
-    `enlarged` is the same function with GPs as large as they may well be, and `factor` is that one's posterior's.
+    The equations' faults pull on the constants, and the logs seldom tell which part of a fault is a constant's. So each
+    of the `rivals` is a view that may be right, and an error is the RMS distance from the furthest such posterior.
     """
-
-    fit: Iterate
-    solution: Solution
-    points: Array
-    enlarged: Iterate
-    factor: Array
-
-    @classmethod
-    def of(cls, fitter: Fitter, fit: Iterate, gram: Gram) -> Solved:
-        # Beside a GP, anchored constants might as well be where it would take them, so their posterior has no anchor.
-        # Linear terms keep theirs, since they have no true values.
-        free = replace(fit, anchor=None) if fit.hyper.kernels and not fitter.no_equations else fit
-        solution, points = fitter.solve(free, gram), fitter.track(fit).points[~fit.runs.first]
-        return cls(fit, solution, points, *fitter.with_larger_gps(free, gram, size_doubt(fitter, fit, solution)))
-
-
-def standard_errors(fitter: Fitter, solved: Solved, candidate: ModelCandidate) -> Array:
-    """Of the effects, for the fit to all rows.
-
-    The equations' faults pull on the constants whether or not a GP is kept, and the logs seldom tell which part of a
-    fault is a constant's. So the errors are at least the distance between the fits with a GP and without. One that was
-    dropped has still measured how large the faults may be, even if it found none, so they are also at least those
-    beside it.
-
-    Under a misfit they also depend on which part of the logs is used, so they are at least the jackknife's.
-    """
-    fit, effects, rival, folds = solved.fit, fitter.effects, candidate.rival, candidate.folds
-    size, leaning = effects.size, _leaning(solved)
-    own = np.linalg.norm(solved.factor[:size], axis=1)
-    # What an anchor holds back. A start is pinned to keep a meaning, so no fault that leans one way adds to its part.
-    pull = np.abs(solved.solution.mean - fit.estimate.theta)[:size] * (fit.anchor is not None)
-    pull[effects.starts] /= leaning
-    errors = [leaning * np.hypot(own, pull)]
-    if rival is not None and not fitter.no_equations:
+    size, views, errors = fitter.effects.size, [fit], []
+    for rival in rivals if not fitter.no_equations else ():
         with contextlib.suppress(*BREAKDOWNS):
-            rival = fitter.carried_to(rival, fit.runs.excerpt(_RIVAL_ROWS))
-        means = [rival.estimate.shared]
-        if rival.hyper.kernels:
-            beside = Solved.of(fitter, rival, fitter.discounted(rival))
-            errors.append(_leaning(beside) * np.linalg.norm(beside.factor[:size], axis=1))
-            means.append(beside.solution.mean)  # Where it would take them without an anchor.
-        errors += [np.abs(fit.estimate.shared[:size] - mean[:size]) for mean in means]
-    if candidate.misfit and len(folds) > 1:
-        errors.append(np.sqrt(len(folds) - 1) * np.std(folds, axis=0)[:size])
+            views.append(fitter.carried_to(rival, fit.runs.excerpt(AMPLE_ROWS)))
+    for view in views:
+        free, gram = replace(view, anchor=None), fitter.discounted(view)
+        solution = fitter.solve(free, gram)
+        own = _leaning(fitter, view) * np.linalg.norm(widened(fitter, free, gram, solution)[1][:size], axis=1)
+        errors.append(np.hypot(own, solution.mean[:size] - fit.estimate.shared[:size]))
     return np.asarray(np.max(errors, axis=0))
 
 
-def _leaning(solved: Solved) -> float:
+def _leaning(fitter: Fitter, fit: Iterate) -> float:
     """How many times larger than the posterior's the errors are beside its GPs.
 
     A GP's prior takes its N independent values along the logs to fall on both sides of zero, so that their pull on a
     constant averages out. What equations miss often leans one way: dry friction looks much like more viscous friction.
     The pull is then up to √N times larger.
     """
-    points = solved.points[:: 1 + len(solved.points) // _SPREAD_OUT]
-    covariances = (kernel(points, points) for kernel in solved.fit.hyper.kernels.values())
+    points = fitter.track(fit).points[~fit.runs.first][:: 1 + len(fit.runs) // _SPREAD_OUT]
+    covariances = (kernel(points, points) for kernel in fit.hyper.kernels.values())
     return float(np.sqrt(max((np.trace(each) ** 2 / np.sum(each**2) for each in covariances), default=1.0)))
 
 
@@ -167,68 +99,49 @@ def freedom(runs: int, conditions: int) -> int:
     return max(1, runs - 1 - conditions + (runs >= _ENOUGH_RUNS)) if runs > 1 else 1000
 
 
-def drawable(fitter: Fitter, fit: Iterate, factor: Array, candidate: ModelCandidate) -> Array:
+def drawable(fitter: Fitter, fit: Iterate, factor: Array) -> Array:
     """The posterior's `factor`, narrowed until its draws are plants that the logs allow.
 
     Constants that the logs cannot tell apart, such as two that appear only as a product, lie along a curved ridge. A
     normal law runs straight on, so its far draws leave the ridge. The directions in which the constants are least
-    certain are shortened until draws behave as the linear model says, which leaves the other directions as they are.
-
-    A fit for simulation has no true noise level to size its posterior. Its draws may differ from each other by as much
-    as its forecasts of unseen readings erred.
+    certain are shortened until most draws depart from the linear model by less than that model lets them stray.
     """
-    probe = _Probe(fitter, fit)
-    if fit.for_simulation:
-        unseen = _FLATTERY**2 * candidate.errors[0].mean(axis=0) * candidate.variance
-        factor = factor * min(1, np.sqrt(np.max(unseen / (probe.scatter(factor) + 1e-300))))
-    _, lengths, directions = np.linalg.svd(factor[fitter.effects.constants], full_matrices=False)
+    effects, noise, runs = fitter.effects, fit.hyper.noise, fit.runs.take(np.arange(min(len(fit.runs), _PROBED_ROWS)))
+    centre = replace(fit.estimate, effects=fit.estimate.effects[: len(runs.spans)])
+    tracked, seen = fitter.tracker.track(runs, centre, noise), np.isfinite(runs.readings)
+    linear, normals = fitter.tracker.linearise(runs, centre, tracked), _normals(factor)
+    deviations = centre.effects - split(centre.theta, effects.size, linear.conditions)[0]
+
+    def is_linear(factor: Array) -> bool:
+        thetas = centre.theta + normals @ factor.T
+        within = np.argsort(np.abs(thetas[:, effects.bounded]).max(axis=1, initial=1), kind="stable")[:_PROBES]
+        draws = [Estimate.of(theta, deviations, centre.bases, linear.conditions) for theta in thetas[within]]
+        draws = [replace(draw, effects=effects.limited(draw.effects)) for draw in draws]
+        here, *promised = linear.innovations([centre, *draws], linear.process(noise), noise)[0].T
+        departures = np.full(_PROBES, np.inf)
+        for k, draw in enumerate(draws):
+            with contextlib.suppress(NotFiniteError), np.errstate(over="ignore", invalid="ignore"):
+                errors = runs.readings - fitter.tracker.track(runs, draw, noise).expected
+                departures[k] = np.sum(((errors / np.sqrt(tracked.variance))[seen] - promised[k]) ** 2)
+        return bool(np.mean(departures < 1 + np.sum((promised - here) ** 2) / _PROBES) >= 0.75)
+
+    _, lengths, directions = np.linalg.svd(factor[effects.constants], full_matrices=False)
     narrowed = factor
     for longest in lengths.max(initial=0) * 0.5 ** np.arange(1, _NARROWINGS):
-        if not longest or probe.is_linear(narrowed):
+        if not longest or is_linear(narrowed):
             break
         narrowed = factor - factor @ directions.T * np.maximum(1 - longest / (lengths + 1e-300), 0) @ directions
     return narrowed
 
 
-class _Probe:
-    """Tries draws from a posterior on the first rows of the logs."""
+def stays_stable(candidate: Candidate, fit: Iterate, factor: Array) -> bool:
+    """Whether to draw only stable linear terms from the posterior with this `factor`: if the fit runs free well."""
+    effects = candidate.fitter.effects
+    if not (candidate.fitter.no_equations and effects.drawn) or candidate.horizon > 0:
+        return False
+    draws = fit.estimate.shared[: effects.size] + _normals(factor) @ factor[: effects.size].T
+    return bool(np.mean(effects.are_stable(draws)) >= _FEWEST_STABLE)
 
-    def __init__(self, fitter: Fitter, fit: Iterate) -> None:
-        self._tracker, self._noise, self._outputs = fitter.tracker, fit.hyper.noise, fit.runs.logged
-        self._runs = fit.runs.take(np.arange(min(len(fit.runs), _PROBED_ROWS)))
-        self._centre = replace(fit.estimate, effects=fit.estimate.effects[: len(self._runs.spans)])
-        tracked = self._tracker.track(self._runs, self._centre, self._noise)
-        self._linear = self._tracker.linearise(self._runs, self._centre, tracked)
-        self._seen = np.isfinite(self._runs.readings)
-        self._size = np.sqrt(tracked.variance[self._seen])
-        self._normals = np.random.default_rng(0).standard_normal((_TRIED, len(self._centre.theta)))
 
-    def scatter(self, factor: Array) -> Array:
-        """The variance `(logged outputs,)` of the draws' predictions, according to the linear model."""
-        errors = self._promised([self._centre, *self._draws(factor)])
-        squares = np.mean((errors[1:] - errors[0]) ** 2, axis=0) * self._size**2
-        output = np.nonzero(self._seen)[1]
-        return np.array([squares[output == o].sum() / max(np.sum(output == o), 1) for o in self._outputs])
-
-    def is_linear(self, factor: Array) -> bool:
-        """Whether most draws depart from the linear model by less than that model lets them stray."""
-        draws = self._draws(factor)
-        centre, *promised = self._promised([self._centre, *draws])
-        departures = np.full(_PROBES, np.inf)
-        for k, draw in enumerate(draws):
-            with contextlib.suppress(NotFiniteError), np.errstate(over="ignore", invalid="ignore"):
-                errors = self._runs.readings - self._tracker.track(self._runs, draw, self._noise).expected
-                departures[k] = np.sum((errors[self._seen] / self._size - promised[k]) ** 2)
-        return bool(np.mean(departures < 1 + np.sum((promised - centre) ** 2) / _PROBES) >= 0.75)
-
-    def _draws(self, factor: Array) -> list[Estimate]:
-        centre, conditions, layout = self._centre, self._linear.conditions, self._tracker.effects
-        deviations = centre.effects - split(centre.theta, layout.size, conditions)[0]
-        thetas = centre.theta + self._normals @ factor.T
-        within = np.argsort(np.abs(thetas[:, layout.bounded]).max(axis=1, initial=1), kind="stable")[:_PROBES]
-        draws = (Estimate.of(theta, deviations, centre.bases, conditions) for theta in thetas[within])
-        return [replace(draw, effects=layout.limited(draw.effects)) for draw in draws]
-
-    def _promised(self, estimates: list[Estimate]) -> Array:
-        """The standardised errors `(estimates, readings)` of the linear model."""
-        return self._linear.innovations(estimates, self._linear.process(self._noise), self._noise)[0].T
+def _normals(factor: Array) -> Array:
+    return np.random.default_rng(0).standard_normal((_DRAWS, factor.shape[1]))

@@ -6,7 +6,7 @@ from gpcontrol import lazy
 from gpcontrol.loop._protocol import UPDATE, UPDATE_FLAGS, CompiledFeedback, Feedback, PythonFeedback, Wrapper
 
 if TYPE_CHECKING:
-    from gpcontrol.loop._adapters import feedback_of, is_sequence, recursive_feedback
+    from gpcontrol.loop._adapters import feedback_of, input_table, is_sequence, recursive_feedback
     from gpcontrol.loop._observed import observed
     from gpcontrol.loop._period import Action, Arrival, Period
     from gpcontrol.loop._residuals import choose_sampler

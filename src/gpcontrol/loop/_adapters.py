@@ -48,7 +48,7 @@ def feedback_of(controller: Any, plant: Plant, scenario: Scenario, *, raw: bool 
         feedback: Feedback = controller.feedback()
         return feedback
     if is_sequence(controller):
-        table = _sequence(controller, plant, scenario.steps)
+        table = input_table(controller, plant, scenario.steps)
         signature = replace(signature, states=_NO_SIGNALS)
         return CompiledFeedback(signature, _REPLAY.format(update=UPDATE, size=len(plant.inputs)), table, np.zeros(1))
     if callable(getattr(controller, "start", None)):
@@ -86,7 +86,8 @@ def is_sequence(controller: Any) -> bool:
     return isinstance(controller, list | tuple | dict) or hasattr(controller, "__array__")
 
 
-def _sequence(inputs: Any, plant: Plant, steps: int) -> Array:
+def input_table(inputs: Any, plant: Plant, steps: int) -> Array:
+    """A sequence of inputs, checked: `(steps, n_inputs)`."""
     values = arrays.floats("The input sequence", arrays.by_name("The input sequence", inputs, plant.inputs.names))
     values = values[:, None] if values.ndim == 1 else values
     if values.shape[1:] != (len(plant.inputs),) or len(values) < steps:

@@ -1,8 +1,4 @@
-"""Offsets of the dynamics that act only where the logs seldom were.
-
-Logs that merely pass through some speeds or levels cannot show a small fault there, such as more friction near rest. A
-run that stays there adds that fault up, step after step, where noise of the same size would average out.
-"""
+"""Offsets of the dynamics that act only where the logs seldom were. Files of format 2 may hold them."""
 
 from __future__ import annotations
 
@@ -10,16 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from gpcontrol.arrays import Array
 from gpcontrol.model._saved import floats
 
 BANDS = 16
-"""The logged range of each state is cut into so many equal bands. Finer ones are left before a fault has added up."""
-
-_SELDOM = 0.5  # A band with this share of the average number of rows, or more, has no offset.
-_TELLING = 32  # From about so many rows on, a band's own rows bound its fault, as the mean of so many errors would.
+"""The logged range of each state is cut into so many equal bands."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +26,6 @@ class LocalOffsets:
     limits: Array
     rarity: Array
     std: Array
-
-    @classmethod
-    def of(cls, states: Array, std: Array) -> LocalOffsets:
-        """For logs that visit these `states` `(rows, k)`."""
-        limits = np.array([states.min(axis=0), states.max(axis=0)])
-        rows = np.array([np.histogram(column, BANDS)[0] for column in states.T])
-        rarity = np.maximum(1 - rows * BANDS / (_SELDOM * len(states)), 0) ** 2 / np.sqrt(1 + rows / _TELLING)
-        return cls(limits, rarity, std)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], n: int) -> LocalOffsets:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import casadi as ca
@@ -18,15 +18,11 @@ from gpcontrol.errors import Error
 from gpcontrol.gp import Kernel
 from gpcontrol.logs import Log
 from gpcontrol.model._loads import load_name, with_loads, without_loads
-from gpcontrol.model._posterior import FittedPosterior, Settings, saved_lags
+from gpcontrol.model._posterior import FittedPosterior, Settings
 from gpcontrol.model._realisations import Realisations
-from gpcontrol.model._saved import floats
 from gpcontrol.model._tables import Rows, as_text
 from gpcontrol.model._verdict import Backtest
-from gpcontrol.plant import Lags, Plant, Signals, pasts
-
-KIND, VERSION = "model", 3
-"""Of the file. Formats 1 and 2 lack the keys that are read with a default."""
+from gpcontrol.plant import Lags, Plant, Signals
 
 MAX_DATA = 4000
 _RANGE_DRAWS = 20_000
@@ -34,9 +30,6 @@ UNCHECKED = (
     "This model has never been checked against data, and says nothing about a real plant that it does not describe. "
     "Fit it to logged runs to have it backtested."
 )
-
-_NAMES = ("unknown", "varying", "conditions")
-_SIZES = ("noise_std", "measurement_std", "start_std", "offset_std", "sensor_offset_std")
 
 Sizes = ArrayLike | Mapping[str, float] | None
 
@@ -96,6 +89,7 @@ class UncertainPlant:
             those that it estimates.
         loads: The parameters of `plant` that are loads, with their ranges. Those that were added come last.
         loaded: The names of the inputs and states for whose loads a parameter was added.
+        early: The inputs that a fit found to act within their own row of the logs. `plant` gets each a step early.
         origin: The model as it was before a fit, which a backtest fits again.
         start_factor: A matrix `(n_states, k)`, or None. Besides `start_std`, the starting state is off by this times
             standard normal variables.
@@ -119,6 +113,7 @@ class UncertainPlant:
     conditions: tuple[str, ...]
     loads: Signals
     loaded: tuple[str, ...]
+    early: tuple[str, ...] = ()
     data: Residuals | None = None
     inducing: Array | None = None
     start_factor: Array | None = None
@@ -315,7 +310,7 @@ class UncertainPlant:
                 them. Raise it for many states and inputs, or for dynamics with fine detail.
             keep: Which of `"kernel"`, `"noise_std"`, `"measurement_std"` and `"offset_std"` stay as you gave them. A
                 kernel that is kept is never dropped, and gets no linear terms or chosen lags. With `"readings"`, a
-                sensor's spikes and repeated values are fitted like any other reading.
+                sensor's spikes and repeated values are fitted like any other reading, and feed-through is not fitted.
             lags: How many past values the model may use: one number for all logged states and inputs, or a dict by
                 name. By default there are none if the plant has equations, and otherwise they are chosen from the logs.
             risk: As for `gpc.backtest`.
@@ -434,68 +429,20 @@ class UncertainPlant:
         Args:
             path: The `.gpc` file.
         """
-        storage.write_document(path, KIND, VERSION, self.to_json())
+        from gpcontrol.model._files import save_model
+
+        save_model(self, path)
 
     def to_json(self) -> dict[str, Any]:
-        if self.start_factor is not None:
-            raise Error(
-                "This model describes how one run goes on, and cannot be saved. Save the one that it came from."
-            )
-        content: dict[str, Any] = {
-            "plant": self.plant.to_json(ode=True),
-            "model": self._settings(),
-            "trust": self.trust,
-        }
-        if self.posterior is not None and self.origin is not None:
-            content["fit"] = self.posterior.to_json() | {"origin": self.origin._settings()}
-            if self.origin.plant.fingerprint != self.plant.fingerprint:
-                content["fit"]["origin_plant"] = self.origin.plant.to_json(ode=True)
-        if self.backtest is not None:
-            content["backtest"] = self.backtest.to_json()
-        return content | {"verdict": self.verdict}
+        from gpcontrol.model._files import content_of
 
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> UncertainPlant:
-        plant = Plant.from_json(content["plant"])
-        model = cls._of(plant, content["model"]).replace(trust=str(content["trust"]), verdict=str(content["verdict"]))
-        if fit := content.get("fit"):
-            posterior = FittedPosterior.from_json(
-                fit, plant, model.drawn, len(model.loaded), model.conditions, model.kernels
-            )
-            origin = cls._of(Plant.from_json(fit["origin_plant"]) if "origin_plant" in fit else plant, fit["origin"])
-            inducing = posterior.inducing if posterior.bases else None
-            # Format 2 has the periods that the fit found only here, and not in the plant.
-            slow = model.plant.sampled_every(posterior.periods)
-            model = model.replace(plant=slow, posterior=posterior, origin=origin, inducing=inducing)
-        return model.replace(backtest=Backtest.from_json(content["backtest"]) if "backtest" in content else None)
+        return content_of(self)
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_SIZES, *_NAMES)} | {
-            **({"loads": self.loads.names, "loaded": self.loaded} if self.loads else {}),
-            "kernels": [kernel and kernel.to_json() for kernel in self.kernels],
-            "lags": list(self.lags.items()),
-            "data": self.data and asdict(self.data),
-        }
+    @staticmethod
+    def from_json(content: Mapping[str, Any]) -> UncertainPlant:
+        from gpcontrol.model._files import model_of
 
-    @classmethod
-    def _of(cls, plant: Plant, saved: Mapping[str, Any]) -> UncertainPlant:
-        """The inverse of `_settings`."""
-        kernels = [kernel and Kernel.from_json(kernel) for kernel in saved["kernels"]]
-        model = cls(plant, kernel=kernels, **{name: saved[name] for name in (*_SIZES, *_NAMES)})
-        model = model.replace(plant=plant.with_lags(saved_lags(saved.get("lags", []))))
-        if (*model.own_states, *(past.name for past in pasts(model.lags))) != plant.states.names:
-            raise ValueError("its lags are not among its states")
-        model = model.replace(
-            loads=plant.parameters.only(saved.get("loads", ())), loaded=tuple(saved.get("loaded", ()))
-        )
-        added = tuple(map(load_name, model.loaded))
-        if len(set(model.drawn)) < len(model.drawn) or model.loads.names[len(model.loads) - len(added) :] != added:
-            raise ValueError("its loads do not fit its parameters")
-        if (data := saved["data"]) is None:
-            return model
-        count, n = arrays.count("The rows of data", len(data["points"]), most=MAX_DATA), len(plant.states)
-        points, values = floats(data["points"], count, n + len(plant.inputs)), floats(data["values"], count, n)
-        return model.replace(data=Residuals(points, values))
+        return model_of(content)
 
     def _residuals(self, plant: Plant, data: tuple[ArrayLike, ArrayLike, ArrayLike]) -> Residuals:
         if not isinstance(data, tuple | list) or len(data) != 3:

@@ -86,11 +86,11 @@ class FittedPosterior:
         longest: The steps of their longest segment, or 0 if that is not recorded.
         settled: Whether the iteration converged.
         stable: Whether draws keep to linear terms that are stable.
-        local: The offsets that act where the logs seldom were, if the model shows any sign of being incomplete.
+        local: In a model from a file of format 2, the offsets that act where the logs seldom were.
         gaps: Those that act between the levels at which the logs held an input.
         drift: `(n,)`, the share of the offsets in one quarter of a single record that carried over to the next.
         excitation: The patterns that the inputs showed, unless that is not recorded.
-        same_row: For an output that moves with some inputs within one row of the logs, their names.
+        same_row: For an output that moves with some inputs within one row of the logs, those that are not `early`.
         periods: For an output whose sensor was found to be slow, the steps from one new reading to the next.
         spikes: How many readings of an output were left out as faults of its sensor.
         start: `(n, effects + weights)`, how a run's starting state follows what was drawn for it. None stands for the
