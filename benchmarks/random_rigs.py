@@ -1,4 +1,4 @@
-"""Fits of small random rigs, scored by the interval score. Run: python benchmarks/random_rigs.py [tuning|kept] [COUNT]
+"""Fits of small random rigs, scored by the interval score. Run: python benchmarks/random_rigs.py [kept|tuning] [COUNT]
 
 A rig is a lag or an oscillator, perhaps lightly damped, with some of these faults: dead time, a lag or a bend in the
 actuator, a stiffening spring, dry friction, a second mode, noise that is uneven or drifts, and a gain that differs from
@@ -17,12 +17,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from figures import Table, duration, main
 
 import gpcontrol as gpc
 from gpcontrol import stats
 
 RISK, STEPS, TRUE_RUNS = 0.05, 120, 400
-FIRST_SEED = {"tuning": 0, "kept": 1_000_000}
+FIRST_SEED = {"tuning": 0, "kept": 1_000_100}
 
 
 @dataclass(frozen=True)
@@ -172,24 +173,30 @@ def trial(seed, rig, model, seconds):
 
 def summary(results):
     coverage, score, error, seconds, flagged = np.transpose(results)
-    return (
-        f"{len(results)} fits: coverage {coverage.mean():.3f}, under half in {np.sum(coverage < 0.5)} "
-        f"({flagged[coverage < 0.5].sum():.0f} flagged), interval score {np.exp(np.log(score).mean()):.2f}, "
-        f"RMSE {np.exp(np.log(error).mean()):.2f}, {seconds.sum():.0f} s"
-    )
+    short, means = coverage < 0.5, (f"{np.exp(np.log(each).mean()):.3f}" for each in (score, error))
+    poor = f"{short.sum()}, of which {flagged[short].sum():.0f} flagged"
+    return [len(results), f"{coverage.mean():.3f}", poor, *means, duration(seconds.mean())]
 
 
-def main(seeds="tuning", count=200):
+def measure(seeds="kept", count=200):
     results = {True: [], False: []}
     for seed in range(FIRST_SEED[seeds], FIRST_SEED[seeds] + int(count)):
         rig, model, seconds = fitted(seed)
         if (result := trial(seed, rig, model, seconds)).coverage < 0.5:  # Would its verdict have warned?
             result = result._replace(flagged=trial(seed, *fitted(seed, backtest=True)).flagged)
         results[rig.has_equations].append(result)
-    print("With equations:", summary(results[True]))
-    print("With none:", summary(results[False]))
-    print("All:", summary(results[True] + results[False]))
+    groups = {"Linear equations": results[True], "No equations": results[False], "All": results[True] + results[False]}
+    method = (
+        f"`fit` with default settings on small random rigs, from the `{seeds}` seeds. They have dead time, light "
+        "damping, missing terms, and noise that is uneven or drifts. Coverage is the share of whole runs inside a tube "
+        f"at risk {RISK}. The interval score charges for a tube's width and for its misses. It and the RMSE are "
+        "geometric means, as multiples of those of the true rig's own tube. A fit is flagged if it does not pass its "
+        "backtest, or its forecast says that it leaves the logs."
+    )
+    columns = ["The fit was given", "Fits", "Mean coverage", "Covering under half", "Interval score", "RMSE", "A fit"]
+    rows = [[name, *summary(own)] for name, own in groups.items() if own]
+    return [Table("Fits of random rigs", method, columns, rows)]
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(lambda: measure(*sys.argv[1:]))

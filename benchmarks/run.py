@@ -32,6 +32,9 @@ TOPICS = [
     "output_feedback",
     "forecasts",
     "log_fitting",
+    "random_rigs",
+    "real_records",
+    "heater_board",
 ]
 # This one needs a checkout of the last release in build/release, so it runs only when it is named.
 ON_REQUEST = ["against_release"]
