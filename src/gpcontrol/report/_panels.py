@@ -38,5 +38,5 @@ def label(axes: Any, x: str, y: str) -> None:
 
 def legend(figure: Figure, **entries: dict[str, Any]) -> None:
     handles = [Line2D([], [], label=name, **style) for name, style in entries.items()]
-    place = "outside upper center" if figure.get_layout_engine() else "upper center"
+    place: Any = "outside upper center" if figure.get_layout_engine() else "upper center"
     figure.legend(handles=handles, loc=place, ncols=len(handles), frameon=False)
