@@ -25,7 +25,8 @@ _GROUP, _HELD = 12, 22
 _BLOCK = 16
 # So many groups are written out. The first then shares a loop with what comes before, and the last with what follows.
 _WRITTEN_OUT = 2
-_FEW = 48  # So few products of the outputs are written out, since a loop over them would spend a third on counting.
+_FEW = 48  # So few products of a lone output are written out, since a loop over them would spend a third on counting.
+_FEW_SUMS = 4  # So are so few last sums. In a loop, compilers vectorise across them, with shuffles that take longer.
 
 
 def network(law: RidgeLaw) -> Routine:
@@ -63,12 +64,12 @@ def network(law: RidgeLaw) -> Routine:
     weights = expr.table("output_units", law.layers[-1][:, d + 1 :].astype(float))
     parts, starts = r.local("parts", (*h.shape, VECTOR)), range(0, law.size, VECTOR)
     for i in r.loop(h.shape[1]):
-        for lane in range(VECTOR) if h.size * law.size <= _FEW else r.lanes(VECTOR):
+        for lane in range(VECTOR) if h.shape[1] == 1 and h.size * law.size <= _FEW else r.lanes(VECTOR):
             for case in range(cases):
                 parts[case, i, lane] = expr.total([weights[i, n + lane] * units[case, n + lane] for n in starts])
-    for i in r.loop(h.shape[1]):
+    for output in range(h.shape[1]) if h.size <= _FEW_SUMS else r.loop(h.shape[1]):
         for case in range(cases):
-            h[case, i] = direct.stored[case, i] + expr.total(parts.row(case).row(i))
+            h[case, output] = direct.stored[case, output] + expr.total(parts.row(case).row(output))
     return r
 
 
@@ -90,7 +91,9 @@ class _Sums:
     """
 
     def __init__(self, r: Routine, name: str, cases: int, bias: Array) -> None:
-        units = len(bias)
+        # A few outputs are filled up to a whole vector.
+        self._spare = (1 << (len(bias) - 1).bit_length()) - len(bias) if len(bias) < VECTOR else 0
+        units = len(bias := np.pad(bias, (0, self._spare)))
         self._r, self._name, self._lanes = r, name, units if units % VECTOR else math.gcd(units, _BLOCK)
         self.stored, self._stored_cases = r.local("sums", (cases, units)), 0
         # The entries of each waiting group in each case, or None where the cases part. Then the weights that wait.
@@ -100,8 +103,8 @@ class _Sums:
     def add(self, matrix: Array, values: Sequence[View]) -> None:
         """Add the `matrix` times the `values` of the first cases, which have a row for each group."""
         groups, width = values[0].shape
-        padded = np.pad(matrix, [(0, 0), (0, groups * width - matrix.shape[1])])
-        weights = padded.reshape(len(matrix), groups, width).transpose(1, 0, 2)
+        padded = np.pad(matrix, [(0, self._spare), (0, groups * width - matrix.shape[1])])
+        weights = padded.reshape(len(padded), groups, width).transpose(1, 0, 2)
         if groups > _WRITTEN_OUT:
             self.store()
             for g in self._r.loop(groups):
@@ -131,7 +134,7 @@ class _Sums:
         laid_out = waiting.reshape(len(waiting), blocks, self._lanes, waiting.shape[2]).swapaxes(2, 3)
         table = expr.table(self._name, laid_out.astype(float), "By block of units, by what it multiplies, and by unit.")
         for block in r.loop(blocks):
-            for j in r.lanes(self._lanes):
+            for j in r.lanes(self._lanes - self._spare, spare=self._spare):
                 unit, weights = block * self._lanes + j, iter(table.row(turn).row(block).column(j))
                 sums = [self.stored[case, unit] for case in range(self._stored_cases)] or [next(weights)]
                 for group in self._waiting:

@@ -91,10 +91,12 @@ class StepCode:
             a[:] = list(x)
             tests = [x[i].between(low, high) for i, (low, high) in enumerate(self.box.T)]
             with r.when(~expr.every(tests), shortcut=True):
+                held = r.local("held", len(x))  # If the loop wrote `a`, that could not stay in registers.
                 for i in r.loop(len(x)):
-                    a[i] = x[i].clamped(box[0, i], box[1, i])
-                    status.set(where(a[i] == x[i], status, 1))
+                    held[i] = x[i].clamped(box[0, i], box[1, i])
+                    status.set(where(held[i] == x[i], status, 1))
                     finite.set(finite & x[i].is_finite())
+                a[:] = list(held)
             return
         moved = r.variable("moved", 0)
         for j in r.lanes(len(x)):
