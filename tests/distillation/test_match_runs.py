@@ -133,7 +133,7 @@ def test_a_quaternion_certifies_from_starts_on_its_circle():
     mpc = gpc.MPC(
         plant, horizon=10, cost=lambda q, u: 10 * q[1] ** 2 + u[0] ** 2, goal=lambda q: [abs(q[1]) - 0.02], start=circle
     )
-    assert "drawn by the teacher's start function" in flowing(gpc.distill(mpc, **QUICK).certificate)
+    assert "Drawn by the teacher's start function" in flowing(gpc.distill(mpc, **QUICK).certificate)
 
 
 def test_the_result_does_not_depend_on_the_threads_and_a_second_call_trains_nothing(monkeypatch):
@@ -193,7 +193,7 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     compiled, shown = gpc.distill(subject, **QUICK).compiled, set()
 
     class ByHeart:
-        steps, units, settings, formula = 5, (8, 8), NetworkSettings(), compiled.formula
+        steps, units, aim, formula = 5, (8, 8), 0.05, compiled.formula
 
         def __init__(self, *_, **__):
             shown.clear()

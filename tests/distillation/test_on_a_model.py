@@ -125,9 +125,8 @@ def test_outputs_and_a_delay_are_never_ignored():
     plant = cart(outputs=["position"], delay=2)
     controller = gpc.distill(teacher(plant, start=NEAR), **QUICK)
     assert controller.certificate.certified
-    assert "estimated speed; each input acted after a delay of 2 step(s). Its plant had no noise" in str(
-        controller.certificate
-    )
+    assert controller.certificate.model["estimated"] == ["speed"]
+    assert all(words in flowing(controller.certificate) for words in ("a delay of 2 steps", "no noise"))
     run, x, sent = controller.start(), np.array([0.3, 0.9]), [[0.0], [0.0]]
     for _ in range(40):
         sent.append(run(x[:1]))
