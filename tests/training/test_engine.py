@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gpcontrol as gpc
+from gpcontrol.expr import Lookup
 from gpcontrol.training.network import NetworkSettings
 from gpcontrol.training.network._aims import Aims
 from gpcontrol.training.network._engine import Engine, Practice
@@ -104,6 +105,29 @@ def test_training_runs_the_loop_that_ships(parts):
             waiting.append(run(plant.measure(x), told if setup.observer else told | {"load": schedule[t, 1]}))
             assert trained[t, i] == pytest.approx(run.argument, abs=1e-4)
             x = plant.step(x, waiting.pop(0), schedule[t])
+
+
+def test_training_looks_up_the_gains_that_a_large_observer_ships():
+    """Five masses in a row, of which the first is pushed and measured."""
+    springs = np.eye(5, k=1) + np.eye(5, k=-1) - 2 * np.eye(5)
+    plant = gpc.Plant.from_ode(
+        lambda x, u: [*x[5:], *(springs @ x[:5] - 0.3 * x[5:] + np.eye(5)[0] * u[0])],
+        dt=0.3,
+        states={f"x{i}": (-2, 2) for i in range(10)},
+        inputs={"push": (-1, 1)},
+        outputs=["x0"],
+    )
+    mpc = gpc.MPC(plant, horizon=STEPS, Q=1, R=1, start=dict.fromkeys(plant.states.names, (-0.2, 0.2)))
+    starts, engine = assembled(setup := TrialSetup(mpc), rng := np.random.default_rng(0))
+    assert any(isinstance(callee, Lookup) for callee in engine.loop.callees)
+    network = Network.empty(10, 1, "float64").grown((8, 8), rng.normal(size=(20, 10)), rng)
+    network.layers[-1][:] = 0.02 * rng.normal(size=network.layers[-1].shape)
+    rows, shipped = engine.rows(starts, rng), setup.compile(engine.loop.aims.formula(network))
+    visited = engine.simulate(network, rows, 40, every=1).visited
+    run, x = shipped.start(), starts.arguments[0]
+    for t, states in enumerate(visited):
+        x = plant.step(x, run(plant.measure(x)))
+        assert engine.loop.arguments(engine.loop.resumed(rows, states, t))[0] == pytest.approx(run.argument, abs=1e-3)
 
 
 def test_the_law_rests_at_every_target_whatever_its_weights(parts):
