@@ -10,7 +10,7 @@ from gpcontrol.training.network._curriculum import Curriculum, Pool
 from gpcontrol.training.network._engine import Practice
 from gpcontrol.training.network._lessons import Lesson
 from gpcontrol.training.network._mistakes import EARLY
-from gpcontrol.training.network._network import Network
+from gpcontrol.training.network._network import LANES, Network, padded
 from gpcontrol.training.network._rounds import Round
 from gpcontrol.training.network._task import Task
 
@@ -51,7 +51,8 @@ def descend(
         runs = pool.batches(steps, settings.batch, rng)
         practices = [Practice(pool.rows, runs, task.window, task.tail, least_cost, *pressure)]
         if len(pool.mistaken):  # Only the limits of the first steps count, so that no later gain is traded for them.
-            runs = rng.integers(len(pool.mistaken), size=(steps, settings.mistakes_batch), dtype=np.int32)
+            count = max(padded(settings.mistake_repeats * len(pool.mistaken) // steps, LANES), settings.batch // 2)
+            runs = rng.integers(len(pool.mistaken), size=(steps, count), dtype=np.int32)
             practices.append(Practice(pool.mistaken, runs, EARLY + 1, 0, np.inf, *pressure))
         engine.train(optimiser, _mixed(lessons, steps, settings.batch, rng), practices)
 

@@ -70,7 +70,7 @@ class NetworkSettings:
 
     # Descent. Larger batches give steadier steps, and fewer of them in the same time.
     batch: int = 64
-    mistakes_batch: int = 32
+    mistake_repeats: int = 8  # Each remembered mistake is practised so often between two searches. Such runs are short.
     descent_rate: float = 7e-3
     longest_slope: float = 100.0  # Of one run's loss in its state. Shorter is steadier, and heeds broken limits less.
     least_cost: float = 0.3  # A run's cost counts relative to its own size plus this share of the usual one.

@@ -164,7 +164,8 @@ class NetworkTrainer:
                 break
             cost, validation = safe.extra_cost or 0.0, self.harder(safer=False)
             gain = cost - (validation.extra_cost or 0.0) if validation.risk <= self.aim else 0.0
-            safe = validation if gain > 0 else safe
+            grew = validation.network.units != safe.network.units
+            safe = validation if gain > grew * settings.price_of_fewer else safe
             if gain < settings.worthwhile and cost < settings.high_cost:
                 break
         return safe
