@@ -18,11 +18,11 @@ from gpcontrol.training.network import NetworkTrainer, Validation
 from gpcontrol.trials import OutOfSolvesError
 
 # Once even more units have brought no gain, a long test is still worth its solves below this share of the risk.
-_LAST_CHANCE = 0.6
+_LAST_CHANCE = 0.65
 # A round has gained if it leaves this share of the failures. After so many without, more are not expected to gain.
 _GAIN, _PATIENCE = 0.8, 3
 # A test is sized to be passed with this chance, if that needs no more than so many failures.
-_CHANCE, _MOST_FAILURES = 0.95, 40
+_CHANCE, _MOST_FAILURES = 0.95, 100
 # Smaller networks are tried only while the solves would last for so many tests.
 _SPARE_TESTS = 3
 

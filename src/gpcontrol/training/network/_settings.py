@@ -118,18 +118,19 @@ class NetworkSettings:
     heavier: float = 2.0
     most_penalty: float = 12.0
     rounds_per_size: int = 2  # A size gets this many rounds,
-    paying: float = 2.5  # and more while each divides the failures by this much.
+    paying: float = 2.0  # and more while each divides the failures by this much.
     draft_risk: float = 0.01  # A risk above this asks for a draft, with a shorter first round and no paring down.
 
     # When a network is good enough, in shares of the risk and of the teacher's cost.
-    aim: float = 0.45  # A smaller share trains for longer, and needs a shorter test.
+    aim: float = 0.55  # A smaller share trains for longer, and needs a shorter test.
     aim_with_solves: float = 0.25  # With watched figures, each trial of that test costs a solve.
     good_cost: float = 0.004
     worthwhile: float = 0.0015  # The least fall in the cost that is worth another round,
     high_cost: float = 0.05  # though above this cost one round without a gain does not end the search.
     most_cheapenings: int = 3
     nearly_as_cheap: float = 0.005  # What descent can be expected to take away after imitation, without more units.
-    price_of_fewer: float = 0.002  # What the next smaller size may cost.
+    price_of_fewer: float = 0.002  # What a smaller size may cost.
+    worth_growing: float = 0.2  # The share of the extra cost that a larger size must save, unless the user bounds it.
 
 
 FEWEST_UNITS = sum(NetworkSettings.sizes[0])

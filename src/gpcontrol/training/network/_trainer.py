@@ -72,6 +72,7 @@ class NetworkTrainer:
         self.settings = settings = settings or NetworkSettings()
         self._labeller, self._risk, self._report, self._least_steps = labeller, risk, report, 0
         self._good_cost = min(settings.good_cost, np.inf if max_excess is None else max_excess / 2)
+        self._worth_growing = settings.worth_growing if max_excess is None else 0.0
         self.aim = risk * (settings.aim_with_solves if teacher.watched else settings.aim)
         self._labels = survey_size(teacher, settings) // 2
 
@@ -129,7 +130,7 @@ class NetworkTrainer:
         best, allowed = self._validated(stand, roughly=True), (1 + settings.price_of_fewer) * self._run_cost(stand)
 
         def is_good(validation: Validation) -> bool:
-            return validation.risk <= self.aim and self._is_cheap(validation)
+            return validation.risk <= self.aim / 2 and self._is_cheap(validation)
 
         def passed(smaller: Stand) -> Validation | None:
             validation = self._validated(smaller, roughly=True) if self._run_cost(smaller) <= allowed else None
@@ -165,8 +166,9 @@ class NetworkTrainer:
             cost, validation = safe.extra_cost or 0.0, self.harder(safer=False)
             gain = cost - (validation.extra_cost or 0.0) if validation.risk <= self.aim else 0.0
             grew = validation.network.units != safe.network.units
-            safe = validation if gain > grew * settings.price_of_fewer else safe
-            if gain < settings.worthwhile and cost < settings.high_cost:
+            price = grew * max(settings.price_of_fewer, self._worth_growing * cost)
+            safe = validation if gain > price else safe
+            if gain < max(price, settings.worthwhile) and cost < settings.high_cost:
                 break
         return safe
 
