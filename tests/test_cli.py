@@ -11,7 +11,7 @@ from teachers import PROBLEM
 from typer.testing import CliRunner
 
 import gpcontrol as gpc
-from gpcontrol import cli, examples, identification, progress
+from gpcontrol import cli, examples, progress
 from gpcontrol.cli._output import Output
 from gpcontrol.cli._problem import ProblemFile
 
@@ -209,7 +209,12 @@ def test_a_long_stage_is_not_silent_where_there_is_no_terminal(monkeypatch):
 
 @pytest.mark.parametrize(
     ("command", "function"),
-    [("distill", gpc.distill), ("forecast", gpc.forecast), ("prove", gpc.prove), ("backtest", identification.fit)],
+    [
+        ("distill", gpc.distill),
+        ("forecast", gpc.forecast),
+        ("prove", gpc.prove),
+        ("backtest", gpc.UncertainPlant.fit),
+    ],
 )
 def test_the_help_states_the_defaults_that_the_functions_have(command, function):
     flags = typer.main.get_command(cli.app).commands[command].params

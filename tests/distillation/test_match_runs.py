@@ -184,10 +184,17 @@ def test_too_large_a_problem_is_refused_before_any_solve(states, inputs):
         gpc.distill(gpc.Teacher(lambda x: 1 / 0, plant))
 
 
-@pytest.mark.parametrize("reused", [False, True])
-def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained_on(monkeypatch, reused):
+@pytest.mark.parametrize(
+    ("kind", "seeds", "least", "most"), [("solved", 100, 0.01, 0.2), ("further", 40, 0, 0.2), ("reused", 20, 0.6, 1)]
+)
+def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained_on(
+    monkeypatch, kind, seeds, least, most
+):
     """Training is replaced by the worst learner there is. It fails on a fifth of all starts, just above the risk, but
-    learns by heart each start that it is shown, and calls itself perfect. With `reused`, tests repeat their starts.
+    learns by heart each start that it is shown, and calls itself perfect.
+
+    Either every trial is solved, or tests have further runs, or they have those and reuse their starts. Further runs
+    leave so much room in a short test that it is hardly ever passed. The closed loop's half of the doubt is 0.2.
     """
     subject, rounds = teacher(tolerance=None, equilibrium=[0, 0]), 5
     compiled, shown = gpc.distill(subject, **QUICK).compiled, set()
@@ -201,7 +208,7 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
         def harder(self, **_):
             self.steps += 1
             risk = 1.0 if self.steps > 5 + rounds else 0.5**self.steps
-            return Validation(self, self.formula, risk, 100, np.empty((0, 2)), self.steps)
+            return Validation(self, self.formula, risk, 100, *np.empty((2, 0, 2)), self.steps)
 
         first = harder
 
@@ -209,13 +216,13 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
             return safe
 
         def learn_from(self, tried, failed, steps):
-            shown.update(tried[:, 0])
+            shown.update(tried[:, 0], failed[:, 0])
 
     def outcomes(setup, compiled, starts, *_):
         failed = (starts.arguments[:, 0] > 0.598) & ~np.isin(starts.arguments[:, 0], list(shown))
         return Outcomes(failed, failed, 0 * failed, *np.empty((2, len(failed), 0)))
 
-    run = _claims.run
+    run, allowance = _claims.run, _match_runs._allowance
 
     def on_the_same_starts(compiled, design, labeller, rng, *rest):
         return run(compiled, dataclasses.replace(design, curtail=False), labeller, np.random.default_rng(seed), *rest)
@@ -226,14 +233,15 @@ def test_certificates_are_honest_and_would_not_be_if_a_tests_starts_were_trained
     monkeypatch.setattr(Attempts, "compile", lambda *_: compiled)
     monkeypatch.setattr(Verdict, "certified", lambda *_: True)
     monkeypatch.setattr(Verdict, "failure", lambda *_: gpc.CertificationError("", False))
-    if reused:
+    if kind == "reused":
         monkeypatch.setattr(_claims, "run", on_the_same_starts)
+    if kind == "solved":
+        monkeypatch.setattr(_match_runs, "_allowance", lambda *given: 2 * [min(allowance(*given)[0], 8)])
     passes = []
-    for seed in range(20 if reused else 100):
+    for seed in range(seeds):
         options = {"risk": 0.2, "confidence": 0.6, "max_solves": 700, "cache": False}
         passes.append(attempt(subject, seed=seed, **options))
-    # The closed loop's half of the doubt is 0.2.
-    assert np.mean(passes) > 0.6 if reused else 0 < np.mean(passes) <= 0.2
+    assert least <= np.mean(passes) <= most
 
 
 def test_a_terminal_cost_that_overstates_does_not_hurry_the_law():

@@ -95,6 +95,14 @@ def test_a_load_that_the_logs_put_outside_its_range_is_named():
     assert "The logs put heat load at 0.05" in model.fit(record(KNOWN, 0, 0.052), backtest=False).verdict
 
 
+@pytest.mark.parametrize("seed", [4, 10])
+def test_no_gp_takes_the_steps_of_a_load_for_its_own(seed):
+    logs = [record(KNOWN, seed + run, np.repeat([0.0, 0.05, -0.03], [110, 90, 100]), rows=300) for run in range(2)]
+    model = gpc.UncertainPlant(KNOWN, unknown=["gain"], loads={"heat": (-0.1, 0.1)}).fit(logs, backtest=False)
+    assert not any(model.kernels)
+    assert model.noise_std[0] < 0.006
+
+
 @pytest.mark.parametrize("plant", [KNOWN, BOX])
 def test_a_load_may_step_within_a_log(plant):
     def stepping(seed):

@@ -94,7 +94,7 @@ def test_trace_gives_the_numeric_values_in_python_in_c_and_after_saving(style):
         (lambda x, u: None, "return"),
         (lambda x, u: [np.log(x[0]), x[1]], "nan for 'a'"),
         (lambda x, u: x + np.random.default_rng().normal(), "randomness"),
-        (lambda x: x, "TypeError"),
+        (lambda x: x, "wrong number of arguments"),
     ],
 )
 def test_untraceable_dynamics_are_refused_with_the_remedy(dynamics, remedy):

@@ -67,6 +67,8 @@ def processes_in(folder):
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     os.environ.update(WINEPREFIX=str(folder / "prefix"), WINEDEBUG="-all")
+    # Otherwise gpcontrol would give Linux's zig a path of Windows for its cache.
+    os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(folder / "zig"))
     python = install(folder)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
@@ -93,12 +95,13 @@ def main(folder):
         time.sleep(3)
         assert not processes_in(work), "a run that was killed left its workers"
 
-        with np.load(work / "answers.npz") as answers:
-            assert controller.certificate.certified
-            assert np.array_equal(controller(answers["arguments"]), answers["inputs"])
-            assert np.array_equal(controller.check(answers["arguments"]), answers["accepted"])
+        for law, made in {"kernel": controller, "network": gpc.load(work / "network.gpc")}.items():
+            with np.load(work / f"{law}.npz") as answers:
+                assert made.certificate.certified
+                assert np.array_equal(made(answers["arguments"]), answers["inputs"])
+                assert np.array_equal(made.check(answers["arguments"]), answers["accepted"])
         assert gpc.load(work / "model.gpc").trust == "passed"
-    print("All held: the controller was certified under Wine, and gives the same bits on Linux.")
+    print("All held: both controllers were certified under Wine, and give the same bits on Linux.")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,24 @@ import gpcontrol as gpc
 from gpcontrol.examples import pendulum
 
 
-def answers(controller):
-    arguments = pendulum.mpc.start.sample(np.random.default_rng(0), 100_000)
-    np.savez("answers.npz", arguments=arguments, inputs=controller(arguments), accepted=controller.check(arguments))
+def answers(law, controller, mpc):
+    arguments = mpc.start.sample(np.random.default_rng(0), 100_000)
+    np.savez(f"{law}.npz", arguments=arguments, inputs=controller(arguments), accepted=controller.check(arguments))
+
+
+def train_on_runs():
+    """A network, and the solver of a plant that is given as an ODE, each have C of their own."""
+    cart = gpc.Plant.from_ode(
+        lambda x, u: [x[1], u[0] - 0.3 * np.sin(x[0])],
+        dt=0.1,
+        states={"position": (-1, 1), "speed": (-2, 2)},
+        inputs={"force": (-2, 2)},
+    )
+    start = {"position": (-0.5, 0.5), "speed": (-0.5, 0.5)}
+    mpc = gpc.MPC(cart, horizon=15, Q=[10, 1], R=[1], margin=0.03, start=start)
+    controller = gpc.distill(mpc, match="runs", risk=0.05, confidence=0.9, workers=1)
+    controller.save("network.gpc")
+    answers("network", controller, mpc)
 
 
 def the_fmu(controller):
@@ -58,7 +73,8 @@ def kill_a_run():
 
 if __name__ == "__main__":
     made = gpc.load("made/controller.gpc")
-    answers(made)
+    answers("kernel", made, pendulum.mpc)
+    train_on_runs()
     the_fmu(made)
     fit_and_forecast()
     kill_a_run()

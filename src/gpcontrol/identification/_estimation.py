@@ -65,13 +65,16 @@ def estimate(model: UncertainPlant, logs: Sequence[Log], settings: Settings) -> 
 def cut_at_load_steps(model: UncertainPlant, logs: list[Log], settings: Settings) -> list[Log]:
     """The `logs`, cut into runs within which the loads of a `model` that is not fitted stay as they are.
 
-    A first fit shows the steps. With no equations it gets no process noise, or it would explain them by its lags.
+    A first fit shows the steps. It gets nothing else to explain them by: with equations no GP, unless the user stated
+    one, and with none no process noise, under which lags would do so.
     """
     if not model.loads:
         return logs
     if has_no_equations(model.unloaded_plant):
         model = model.replace(noise_std=0 * model.noise_std)
         settings = replace(settings, keep=(*settings.keep, "noise_std"))
+    elif "kernel" not in settings.keep:
+        settings = replace(settings, residual=False)
     return between_load_steps(estimate(model, logs, settings), logs)
 
 
