@@ -1,4 +1,4 @@
-"""This tree against a checkout of an earlier release, in one run: distillations, their C steps, and a forecast.
+"""This tree against a checkout of an earlier release, in one run: distillations, their C steps, a forecast and fits.
 
     git worktree add build/release COMMIT
     python benchmarks/against_release.py build/release
@@ -19,7 +19,7 @@ from control_step import exported_seconds
 from figures import Table, duration, main
 
 ROOT = Path(__file__).resolve().parent.parent
-SEEDS = {"pendulum": 3, "buck": 1, "quadcopter": 2, "drone": 1}
+SEEDS = {"pendulum": 3, "buck": 1, "quadcopter": 3, "drone": 3}
 # This runs under each tree, so it uses only what both manuals show.
 FORECAST = """
 import timeit, gpcontrol as gpc
@@ -29,6 +29,18 @@ def forecast():
     gpc.forecast(cartpole.model, lqr, x0=cartpole.x0, steps=100, workers=1, progress=False)
 print(min(timeit.repeat(forecast, number=1, repeat=10)))
 """
+FIT = """
+import sys, time, numpy as np, gpcontrol as gpc
+from scipy.signal import lfilter
+rows, rng = int(sys.argv[1]), np.random.default_rng(0)
+u = np.repeat(rng.uniform(-1, 1, rows // 5), 5)
+y = lfilter([0, 0, 0.06, 0.04], [1, -1.5, 0.6], u + 0.3 * u**2 + rng.normal(0, 0.02, rows))
+plant = gpc.Plant(None, dt=1, states={"y": (-3, 3)}, inputs={"u": (-1, 1)})
+log, start = gpc.read_log({"u": u, "y": rng.normal(y, 0.01)}, plant, period=1), time.perf_counter()
+gpc.UncertainPlant(plant).fit(log, progress=False)
+print(time.perf_counter() - start)
+"""
+FITTED_ROWS = (500, 2000, 10_000)
 
 
 def distilled(tree, name, flags):
@@ -39,8 +51,10 @@ def distilled(tree, name, flags):
         return run, exported_seconds(folder, arguments, run.controller.precision)
 
 
-def forecast_seconds(tree):
-    return float(subprocess.check_output([sys.executable, "-c", FORECAST], env=os.environ | environment_of(tree)))
+def printed_seconds(tree, script, *arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | environment_of(tree) | {"GPCONTROL_CACHE": cache}
+        return float(subprocess.check_output([sys.executable, "-c", script, *arguments], env=environment))
 
 
 def environment_of(tree):
@@ -62,7 +76,7 @@ def outcome(runs):
 def measure():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", nargs="?", type=Path, default=ROOT / "build/release", help="the checkout")
-    parser.add_argument("--examples", nargs="+", default=list(SEEDS))
+    parser.add_argument("--examples", nargs="*", default=list(SEEDS))
     parser.add_argument("--seeds", type=int, help="how many times to distil each")
     parser.add_argument("--risk", help="a higher one, for a quick look")
     asked, rows = parser.parse_args(), []
@@ -70,7 +84,11 @@ def measure():
         parser.error(f"{asked.release} is no checkout of gpcontrol. Make one with `git worktree add`.")
     trees, risk = (asked.release, ROOT), ["--risk", asked.risk] if asked.risk else []
     # This comes first, so that neither tree's first distillation pays for Python's compiling of its modules.
-    forecast = compared("A forecast of the cart-pole", [[forecast_seconds(tree) for tree in trees]])
+    forecast = compared("A forecast of the cart-pole", [[printed_seconds(tree, FORECAST) for tree in trees]])
+    fits = [
+        compared(f"A fit to {count:,} rows", [[printed_seconds(tree, FIT, str(count)) for tree in trees]])
+        for count in FITTED_ROWS
+    ]
     for name in asked.examples:
         seeds = range(asked.seeds or SEEDS.get(name, 1))
         pairs = [[distilled(tree, name, ["--seed", seed, *risk]) for tree in trees] for seed in seeds]
@@ -82,9 +100,10 @@ def measure():
     method = (
         "The two trees take turns, and times are medians over the seeds. A distillation is `gpcontrol distill` on all "
         "cores, from an empty cache to the written report. The forecast is 2,000 rollouts of 100 steps on one core, "
-        "once compiled."
+        "once compiled. A fit is of a second-order plant with dead time and a bent input, with no equations, on all "
+        "cores and with its backtest."
     )
-    return [Table("Against the last release", method, ["", "The release", "Now", "Ratio"], [*rows, forecast])]
+    return [Table("Against the last release", method, ["", "The release", "Now", "Ratio"], [*rows, forecast, *fits])]
 
 
 if __name__ == "__main__":

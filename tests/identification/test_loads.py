@@ -120,3 +120,19 @@ def test_a_load_may_step_within_a_log(plant):
         model.check(stepping(0))
     result = gpc.forecast(model, np.zeros(60), history=stepping(3), **FEW)
     assert result.mean[-1, 0] == pytest.approx(-0.3, abs=0.03)
+
+
+def test_a_gp_does_not_trade_its_level_against_a_load():
+    """The power acts through a bend that the equations lack. A GP can take any constant, and the load its opposite."""
+
+    def bent(seed):
+        rng = np.random.default_rng(seed)
+        power = np.repeat(rng.uniform(-1, 1, 30), 5)
+        heat = lfilter([0, 1], [1, -0.9], 0.3 * power + 0.1 * power**3 + 0.04)
+        return gpc.read_log({"heat": rng.normal(heat, 0.01), "power": power}, KNOWN, period=1.0, name=f"run {seed}")
+
+    model = gpc.UncertainPlant(KNOWN, unknown=["gain"], loads={"heat": (-0.1, 0.1)})
+    fitted = model.fit([bent(0), bent(1)], backtest=False)
+    assert any(fitted.kernels)
+    assert fitted.drawn_means["heat load"] == pytest.approx(0.04, abs=0.01)
+    assert not fitted.posterior.factor[1].any()

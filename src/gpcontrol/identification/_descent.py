@@ -72,6 +72,8 @@ class Fitter:
     def equations_alone(self, runs: LoggedRuns) -> Iterate:
         """The first fit, for prediction and with no GP."""
         hyper = self.hyperprior(runs).centre
+        if self.no_equations:  # Its drift takes the mean of the loads, which is then zero.
+            hyper = replace(hyper, loads=-(self.effects.centre / self.effects.unit)[self.effects.loads])
         if "noise_std" not in self.settings.keep:
             # Much process noise makes the first steps one-step regressions, which are safe.
             loud = np.where(self.scales.noisy, self.effects.change, 0)
@@ -118,7 +120,8 @@ class Fitter:
             if "measurement_std" not in self.settings.keep:
                 surprise = np.sqrt(np.median(self.track(fit).variance, axis=0))
                 noise = replace(noise, measurement=np.maximum(noise.measurement, 0.3 * surprise))
-        return self.tuned(replace(fit, hyper=replace(fit.hyper, noise=noise, kernels=kernels)), self._rounds)
+        hyper = replace(fit.hyper, noise=noise, kernels=kernels, loads=fit.estimate.shared[self.effects.loads])
+        return self.tuned(replace(fit, hyper=hyper), self._rounds)
 
     def anchored(self, fit: Iterate, anchor: Anchor) -> Iterate:
         """The fit under this prior on its parameters and starts."""
@@ -175,13 +178,7 @@ class Fitter:
         return Hyperprior.of(self.model, self.scales, runs, self.settings.keep, gp)
 
     def prior(self, fit: Iterate) -> Prior:
-        return functools.partial(
-            Hyperparameters.prior,
-            effects=self.effects,
-            inducing=fit.inducing,
-            anchor=fit.anchor,
-            bare=self.no_equations,
-        )
+        return functools.partial(Hyperparameters.prior, effects=self.effects, inducing=fit.inducing, anchor=fit.anchor)
 
     def track(self, fit: Iterate) -> Tracked:
         return self.tracker.track(fit.runs, fit.estimate, fit.hyper.noise)

@@ -37,11 +37,15 @@ class Anchor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """The noise, each effect's standard deviation from run to run `(size,)`, and kernels by state."""
+    """The noise, each effect's standard deviation from run to run `(size,)`, and kernels by state.
+
+    `loads` holds the mean of the added loads, where a GP or a plant's own drift could not be told from them.
+    """
 
     noise: Noise
     spread: Array
     kernels: dict[int, Kernel]
+    loads: Array | None = None
 
     def vector(self) -> Array:
         """The logarithms, in the order of `evidence_gradient`."""
@@ -53,27 +57,22 @@ class Hyperparameters:
         lengths = [*map(len, parts), *(len(k.log_parameters) for k in self.kernels.values())]
         process, measurement, spread, *rest = np.split(vector, np.cumsum(lengths)[:-1])
         kernels = {i: k.with_log_parameters(part) for (i, k), part in zip(self.kernels.items(), rest, strict=True)}
-        return Hyperparameters(Noise(np.exp(process), np.exp(measurement)), np.exp(spread) * (self.spread > 0), kernels)
+        noise = Noise(np.exp(process), np.exp(measurement))
+        return Hyperparameters(noise, np.exp(spread) * (self.spread > 0), kernels, self.loads)
 
     def bases(self, inducing: Array) -> dict[int, InducingBasis]:
         return {i: InducingBasis(kernel, inducing, JITTER) for i, kernel in self.kernels.items()}
 
-    def prior(
-        self, effects: Effects, inducing: Array, anchor: Anchor | None = None, bare: bool = False
-    ) -> WeightBelief:
-        """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero.
-
-        So have the loads on a `bare` plant, one with no equations, since nothing tells them from its drift.
-        """
+    def prior(self, effects: Effects, inducing: Array, anchor: Anchor | None = None) -> WeightBelief:
+        """Parameters and starts are known only by their limits, but for an `anchor`. Offsets have mean zero."""
         std = np.ones(effects.size + len(self.kernels) * len(inducing))
-        loads = slice(effects.bounded.stop, effects.parameters.stop)
-        std[effects.offsets], std[loads] = 0, _LOADS
+        std[effects.offsets], std[effects.loads] = 0, _LOADS
         std = np.append(std, np.tile(_SLOPES * self.spread, len(effects.conditions)))
         mean = np.zeros(len(std))
         if anchor is not None:
             mean[effects.constants], std[effects.constants] = anchor
-        if bare:
-            mean[loads], std[loads] = -effects.centre[loads] / effects.unit[loads], 0
+        if self.loads is not None:
+            mean[effects.loads], std[effects.loads] = self.loads, 0
         return WeightBelief(mean, np.diag(std), np.diag(self.spread))
 
 

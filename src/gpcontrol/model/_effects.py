@@ -48,6 +48,11 @@ class Effects:
         return slice(0, len(self.drawn) - self.added)
 
     @property
+    def loads(self) -> slice:
+        """The parameters that are `added`."""
+        return slice(self.bounded.stop, len(self.drawn))
+
+    @property
     def starts(self) -> slice:
         return slice(len(self.drawn), len(self.drawn) + len(self.hidden))
 
