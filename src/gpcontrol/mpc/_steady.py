@@ -69,7 +69,7 @@ class SteadyState:
             spread = np.nanstd(evaluate(ca.Function("cost", [w, p], [value]), *sampled)[0])
             objective = value / (spread or 1) + 1e-9 * objective
         curvature, gradient = ca.hessian(objective, w)
-        outputs = [objective, drift, constraints, gradient, curvature, ca.jacobian(drift, w).T]
+        outputs = [objective, drift, constraints, gradient, curvature]
         self._local = ca.Function("local", [w, p, reference], [ca.densify(output) for output in outputs])
         self._objective = smoothed(ca.Function("objective", [w, p, reference], [objective]), [*sampled, sampled[0]])
         self._searched: dict[bytes, Array] = {}
@@ -90,7 +90,14 @@ class SteadyState:
             raise self._refusal(p[missed][np.abs(p[missed]).max(axis=1).argmin()])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ipopt"} | {"_searched": {}}
+        kept = {name: value for name, value in vars(self).items() if name not in ("_ipopt", "_slopes")}
+        return kept | {"_searched": {}}
+
+    @functools.cached_property
+    def _slopes(self) -> ca.Function:
+        """Of the drift. For a large ODE they take tens of megabytes, so a copy makes its own if it needs them."""
+        given = self._local.sx_in()
+        return ca.Function("slopes", given, [ca.densify(ca.jacobian(self._local(*given)[1], given[0]).T)])
 
     def at(self, p: Array, *, roughly: bool = False) -> tuple[Array, Array]:
         """The scaled `z` (..., nz) and `u` (..., nu) for scaled parameters (..., np). With `roughly`, it is a guess."""
@@ -188,7 +195,8 @@ class SteadyState:
         for _ in range(20):
             if not len(moving):
                 break
-            local = evaluate(self._local, w[moving], p[moving], reference[moving])
+            at = w[moving], p[moving], reference[moving]
+            local = *evaluate(self._local, *at), *evaluate(self._slopes, *at)
             _, drift, _, gradient, curvature, slope = (np.clip(np.nan_to_num(part), -1e8, 1e8) for part in local)
             curvature = curvature.reshape(len(moving), len(self._box), -1)[:, free][:, :, free]
             slope = slope.reshape(len(moving), nx, -1)[:, :, free]

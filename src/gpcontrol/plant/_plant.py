@@ -372,6 +372,10 @@ class Plant:
         rows = [ca.densify(ca.jacobian(self.function(x, u, p), v)).T for v in (x, u)]
         return ca.Function("jacobians", [x, u, p], rows)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The slopes of a large ODE take tens of megabytes, so a copy makes its own if it needs them."""
+        return {name: value for name, value in vars(self).items() if name != "_jacobians"}
+
     def _call(self, function: ca.Function, *signals: Any) -> list[Array]:
         """`function` of the first few of `x`, `u` and `p`."""
         boxes = self._boxes[: len(signals)]
