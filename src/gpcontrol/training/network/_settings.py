@@ -126,7 +126,7 @@ class NetworkSettings:
     aim_with_solves: float = 0.25  # With watched figures, each trial of that test costs a solve.
     good_cost: float = 0.004
     worthwhile: float = 0.0015  # The least fall in the cost that is worth another round,
-    high_cost: float = 0.05  # though above this cost one round without a gain does not end the search.
+    high_cost: float = 0.05  # though above this cost the search ends only once a larger size has gained none.
     most_cheapenings: int = 3
     nearly_as_cheap: float = 0.005  # What descent can be expected to take away after imitation, without more units.
     price_of_fewer: float = 0.002  # What a smaller size may cost.

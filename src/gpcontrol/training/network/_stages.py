@@ -78,15 +78,21 @@ class Stages:
         arguments = arguments[:, ~runs.broken]
         plans = Plans(arguments, np.array([loop.aims.inputs(stand.network, each) for each in arguments]))
         lesson = Lesson.of(task.teacher, plans, loop.aims.normalisation, task.settings, whole=True)
+        if task.setup.observer is not None:
+            lesson += stand.taught
         smaller = self.resized(replace(stand, taught=lesson), replace(stand.effort, size=size), afresh=True)
         return replace(self.imitated(smaller, 2 * task.settings.imitation_steps), taught=stand.taught)
 
     def descended(self, stand: Stand) -> Stand:
-        """Trained on its own closed loops."""
+        """Trained on its own closed loops.
+
+        An observer's estimates cover only some of the arguments, and the check and `step` meet the others too. So there
+        the network also goes on imitating a little.
+        """
         task, effort, progress, lessons = stand.task, stand.effort, self.labeller.progress, list(self.gain)
         if task.teacher.objective is None or stand.jumps:
             lessons.append(stand.taught)
-        elif stand.guided:
+        elif stand.guided or task.setup.observer is not None:
             lessons.append(replace(stand.taught, weight=task.settings.guidance))
         boldness = task.settings.gentle if stand.jumps else 1.0
         progress.stage(f"Training {sum(effort.units)} units on their closed loops", effort.steps)

@@ -168,7 +168,7 @@ class NetworkTrainer:
             grew = validation.network.units != safe.network.units
             price = grew * max(settings.price_of_fewer, self._worth_growing * cost)
             safe = validation if gain > price else safe
-            if gain < max(price, settings.worthwhile) and cost < settings.high_cost:
+            if gain < max(price, settings.worthwhile) and (grew or cost < settings.high_cost):
                 break
         return safe
 
