@@ -1,6 +1,7 @@
 """Labels of a twelve-state model, against the same problem written afresh for IPOPT."""
 
 import casadi as ca
+import cloudpickle
 import numpy as np
 import pytest
 from scipy import linalg
@@ -10,6 +11,21 @@ from gpcontrol.examples import drone
 from gpcontrol.mpc import QUIET_IPOPT, _problem
 from gpcontrol.mpc.solvers import Method, Solvers, _methods
 from gpcontrol.teachers import Outcome
+
+
+def test_a_copy_for_a_worker_leaves_the_slopes_behind_and_rests_in_the_same_place():
+    def chain(x, u, p):
+        return [left - np.tanh(own) for left, own in zip([u[0] + p[0], *x[:-1]], x, strict=True)]
+
+    signals = {"states": {f"x{i}": (-2, 2) for i in range(12)}, "inputs": {"u": (-2, 2)}}
+    plant = gpc.Plant.from_ode(chain, dt=0.5, substeps=8, parameters={"load": (-0.1, 0.1)}, **signals)
+    mpc, loads = gpc.MPC(plant, horizon=5, Q={"x11": 1}, R=1, equilibrium={"x11": 0.2}), np.array([[0.05]])
+    slopes = plant.linearise(np.zeros(12), [0], [0])
+    sent = cloudpickle.dumps(mpc)
+    assert len(sent) < len(plant._jacobians.serialize()) + len(plant.function.serialize())
+    copy = cloudpickle.loads(sent)
+    np.testing.assert_array_equal(copy.plant.linearise(np.zeros(12), [0], [0])[0], slopes[0])
+    np.testing.assert_array_equal(copy._steady.search(loads), mpc._steady.search(loads))
 
 
 def test_the_drone_is_labelled_as_ipopt_solves_it_and_by_the_quick_solver_alone(monkeypatch):

@@ -95,7 +95,9 @@ def _candidate(validation: Validation) -> Candidate:
 def _allowance(attempts: Attempts, validation: Validation) -> tuple[int, int]:
     """How many failed runs a test should allow, and the rank of its error bound. Each takes more trials."""
     pool = attempts.pool
-    rate = validation.risk + 2 / validation.runs + len(pool.failed) / (len(pool.failed) + len(pool.arguments))
+    # Training stops at a validation that came out low, so the rate may well be two standard errors higher.
+    rate = validation.risk + 2 * (np.sqrt(validation.risk / validation.runs) + 1 / validation.runs)
+    rate += len(pool.failed) / (len(pool.failed) + len(pool.arguments))
     rank = len(attempts.teacher.plant.inputs) - 1
     while rank < min(attempts.rank(rank), _MOST_FAILURES) and attempts.affords(rank + 1, rank + 1):
         rank += 1
