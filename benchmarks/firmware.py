@@ -10,26 +10,31 @@ import cortex_m4
 import numpy as np
 from figures import Table, duration, main
 
-EXAMPLES = ["pendulum", "quadcopter", "pendulum-encoder", "buck"]
+EXAMPLES = ["pendulum", "quadcopter", "pendulum-encoder", "buck", "rig"]
 TIMER = """
 #include <stdio.h>
 #include <time.h>
 #include "controller.h"
 #define TOLD(row) (CONTROLLER_NP ? (row) + CONTROLLER_NY : NULL)
-static float rows[1024][WIDTH], u[CONTROLLER_NU];
+static float rows[1024][WIDTH], seen[WIDTH], u[CONTROLLER_NU];
+static volatile float nothing = 0;
 static controller_state s;
 int main(void) {
     size_t count = fread(rows, sizeof rows[0], 1024, stdin), calls = 0;
+    const float zero = nothing;
     clock_t start = clock();
     while (clock() - start < CLOCKS_PER_SEC / 2)
         for (int again = 0; again < 10; ++again) {
             controller_init(&s);
-            for (size_t i = 0; i < count; ++i, ++calls) CALL;
+            for (size_t i = 0; i < count; ++i, ++calls) {
+                for (int j = 0; j < WIDTH; ++j) seen[j] = rows[i][j] + zero * u[0];
+                CALL;
+            }
         }
     printf("%g", (double)(clock() - start) / CLOCKS_PER_SEC / calls);
 }
 """
-CALLS = {"check": "controller_check(rows[i])", "update": "controller_update(&s, rows[i], TOLD(rows[i]), u)"}
+CALLS = {"check": "u[0] = controller_check(seen)", "update": "controller_update(&s, seen, TOLD(seen), u)"}
 
 
 def host_seconds(controller, rows, folder, entry):
@@ -91,7 +96,8 @@ def measure():
         Table(
             "The cost of the check and the update",
             "The mean over accepted starts, and over one run. The host's C is built by `gcc -O3 -march=native "
-            "-fno-math-errno`, and the Cortex-M4F's by `zig cc -O2` and counted in QEMU. Flash includes the law.",
+            "-fno-math-errno`, and each call waits for the last. The Cortex-M4F's is built by `zig cc -O2` and counted "
+            "in QEMU. Flash includes the law.",
             ["Example", "Call", "On the host", "M4 instructions", "Flash, bytes", "Stack, bytes"],
             calls,
         ),

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import command
-import cortex_m4
 import exported_loops
 import numpy as np
 from figures import Table, main
@@ -71,15 +70,6 @@ def own_simulation(name, controller, folder):
     return [f"{failed.sum()} of {len(failed):,}", error]
 
 
-def on_a_board(name, controller, folder):
-    """The readings are those of one healthy run, since a faulty one is skipped and so costs less."""
-    firmware, readings = exported_loops.Firmware(controller, folder), []
-    firmware.fault = lambda step, y: readings.append(y[0]) or y
-    simulation(name, controller)(firmware, np.random.default_rng(0), 1, STEPS)
-    board = cortex_m4.run(controller, np.array(readings), folder, entry="update")
-    return [f"{board.instructions:,.0f}", f"{cortex_m4.flash(controller, folder, 'update'):,}", board.stack]
-
-
 def distilled(run):
     certificate = run.controller.certificate
     bound = f"{certificate.claim('closed_loop').risk_bound:.2g}" if certificate.certified else "not certified"
@@ -87,12 +77,11 @@ def distilled(run):
 
 
 def measure():
-    certified, boards, faults = [], [], []
+    certified, faults = [], []
     for name in ("pendulum-encoder", "buck", "rig"):
         controller = (run := command.distill(name)).controller
         with tempfile.TemporaryDirectory() as folder:
             checked = own_simulation(name, controller, folder)
-            boards.append([f"`{name}`", *on_a_board(name, controller, folder)])
         with tempfile.TemporaryDirectory() as folder:
             faults.append([f"`{name}`", *alarms(name, controller, folder)])
         certified.append([f"`{name}`", *distilled(run), *checked])
@@ -122,13 +111,6 @@ def measure():
                 "Wild",
             ],
             faults,
-        ),
-        Table(
-            "The whole update on a Cortex-M4",
-            "Observer, prediction and law, built by `zig cc -O2`, linked with no library and counted in QEMU. "
-            "Instructions are not cycles.",
-            ["", "Instructions", "Bytes of flash", "Bytes of stack"],
-            boards,
         ),
     ]
 

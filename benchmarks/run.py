@@ -53,7 +53,8 @@ def hardware():
 def write(tables):
     head = (
         "# Benchmarks\n\n`make bench` writes this page, and `make bench TOPICS=NAME` the part that a comment in "
-        "its source names. Each ratio is of two figures from one run, which starts with no stored solves."
+        "its source names. Each ratio is of two figures from one run, which starts with no stored solves. "
+        "So a time that several ratios need is measured for each, and differs a little between tables."
         f"\n\nMachine: {hardware()}.\n"
     )
     if missing := [f"`{topic}`" for topic in TOPICS if topic not in tables]:
