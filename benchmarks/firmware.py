@@ -85,7 +85,8 @@ def measure():
         tested = [f"{certificate.check_risk:g}", f"{claim.failures} of {claim.trials:,}"]
         spent = [duration(run.seconds), f"{run.megabytes:,.0f} MB"]
         claims.append([f"`{name}`", f"{certificate.accepted_share:.2%}", *tested, *spent])
-        calls += costs(name, controller, example.mpc, options.get("model", example.mpc).plant)
+        plant = getattr(example, "true_plant", options.get("model", example.mpc).plant)
+        calls += costs(name, controller, example.mpc, plant)
     return [
         Table(
             "The check",

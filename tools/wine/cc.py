@@ -21,7 +21,8 @@ def on_linux(word):
     return unix_name(word).decode() if Path(word).is_absolute() else word
 
 
-with tempfile.TemporaryDirectory() as name:
+# The Linux shell may still be in the folder when its status appears.
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
     folder = Path(name)
     command = shlex.join([*json.loads(os.environ["LINUX_CC"]), *map(on_linux, sys.argv[1:])])
     script = f"cd {shlex.quote(on_linux(name))}; {command} >output 2>&1; echo $? >draft; mv draft status\n"

@@ -145,7 +145,8 @@ class Backtest:
         if wide := sum(not np.all(replay.half_width < self.radius) for replay in self.replays):
             doubts.append(
                 f"The tube of {wide} of them is wider than the plant's limits, so staying inside shows nothing. That "
-                "happens with few runs, and with a plant that is unstable in open loop: for that, replay fewer steps."
+                "happens with few runs, and with a plant that drifts or is unstable in open loop. For such a plant, "
+                "replay fewer steps with `steps=` or `--steps`."
             )
         if self._useless:
             doubts.append(self._useless)
