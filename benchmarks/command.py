@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import cortex_m4
 import psutil
 from figures import duration
 
@@ -93,6 +94,12 @@ def asked(parser, problems, seeds):
                 yield name, f"seed {seed}", distill(problems[name], "--seed", seed)
 
     return options, runs()
+
+
+def firmware_bytes(controller):
+    """The flash of `update` and `check` together, on a Cortex-M4F."""
+    with tempfile.TemporaryDirectory() as folder:
+        return cortex_m4.flash(controller, folder, "update", *(["check"] if controller.formula.check else []))
 
 
 def code_bytes(controller):

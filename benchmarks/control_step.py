@@ -82,7 +82,7 @@ def measure():
         ],
     )
     with tempfile.TemporaryDirectory() as folder:
-        flash, memory, needs = cortex_m4.footprint(controller, folder)
+        _, memory, needs = cortex_m4.footprint(controller, folder)
         instructions = cortex_m4.run(controller, states, folder).instructions
         controller.save(saved := Path(folder, "pendulum.gpc"))
         first_call = [sys.executable, "-c", "import sys, gpcontrol; gpcontrol.load(sys.argv[1])([1.0, 0.0])", saved]
@@ -92,7 +92,6 @@ def measure():
         "Built for a Cortex-M4F by `zig cc -O2`, and counted in QEMU. Instructions are not cycles.",
         ["", "Figure"],
         [
-            ["Flash", f"{flash:,} bytes"],
             ["Static RAM", f"{memory} bytes"],
             ["Library calls", ", ".join(needs) or "none"],
             ["Instructions a step", f"{instructions:,.0f}"],

@@ -12,16 +12,17 @@ TRAINED = ["quadcopter", "drone", "motor", "cartpole-balance", "van-de-vusse-war
 OTHERS = ["pendulum", "servo", "pendulum-published", "reactor"]
 COLUMNS = [
     "", "Held to", "Certified", "Cost over the MPC's", "Points or units", "Training solves", "All solves", "Time",
-    "Memory", "Bytes", "C step",
+    "Memory", "Flash, bytes", "C step",
 ]  # fmt: skip
 
 
 def row(name, run):
     controller, certificate = run.controller, run.controller.certificate
     step = c_seconds(controller, controller.formula.box.sample(np.random.default_rng(0), 1000))
+    flash = f"{command.firmware_bytes(controller):,}" if controller.precision == "float32" else "needs float64"
     cells = [
         name, certificate.match, run.verdict, run.excess, certificate.points, f"{certificate.training_solves:,}",
-        f"{certificate.solves:,}", *run.spent, f"{command.code_bytes(controller):,}", duration(step),
+        f"{certificate.solves:,}", *run.spent, flash, duration(step),
     ]  # fmt: skip
     print(*cells, sep=" | ", file=sys.stderr)
     return cells
@@ -33,7 +34,8 @@ def measure():
     rows = [row(f"`{name}`, {label}", run) for name, label, run in runs]
     method = (
         "`gpcontrol distill NAME`, from an empty cache to the written report. Memory is the peak of all processes "
-        "together. Bytes are code and data under `gcc -Os`. Each C step waits for the last."
+        "together. Flash is that of `update` and `check`, linked together for a Cortex-M4F by `zig cc -O2`. Each C "
+        "step waits for the last."
     )
     return [Table("The examples", method, COLUMNS, rows)]
 

@@ -58,11 +58,11 @@ def one_run(controller, plant, start, steps=200):
     return np.array(rows)
 
 
-def costs(name, controller, mpc, plant):
+def costs(name, controller, mpc):
     starts = mpc.draw(np.random.default_rng(0), 500)
     starts = starts[controller.check(starts)]
     with tempfile.TemporaryDirectory() as folder:
-        for entry, rows in (("check", starts), ("update", one_run(controller, plant, starts[0]))):
+        for entry, rows in (("check", starts), ("update", one_run(controller, mpc.plant, starts[0]))):
             board = cortex_m4.run(controller, rows, folder, entry)
             yield [
                 f"`{name}`",
@@ -85,8 +85,7 @@ def measure():
         tested = [f"{certificate.check_risk:g}", f"{claim.failures} of {claim.trials:,}"]
         spent = [duration(run.seconds), f"{run.megabytes:,.0f} MB"]
         claims.append([f"`{name}`", f"{certificate.accepted_share:.2%}", *tested, *spent])
-        plant = getattr(example, "true_plant", options.get("model", example.mpc).plant)
-        calls += costs(name, controller, example.mpc, plant)
+        calls += costs(name, controller, example.mpc)
     return [
         Table(
             "The check",

@@ -31,10 +31,6 @@ PROBLEMS = {
 STEPS, SUBSTEPS = 200, (2, 20)
 
 
-def firmware_bytes(controller, folder):
-    return cortex_m4.flash(controller, folder, "update", *(["check"] if controller.formula.check else []))
-
-
 def one_mission(controller, mpc, model):
     """The rows of readings and parameters that `update` is given along a run of the teacher's plant."""
     plant, interface, rng = mpc.plant, controller.formula.interface, np.random.default_rng(0)
@@ -81,7 +77,7 @@ def row(name, label, run):
     controller, problem = run.controller, load_problem(PROBLEMS[name]).names
     with tempfile.TemporaryDirectory() as folder:
         rows = one_mission(controller, problem["mpc"], problem.get("model"))
-        sizes = [firmware_bytes(controller, folder), cortex_m4.run(controller, rows, folder, "update").instructions]
+        sizes = [command.firmware_bytes(controller), cortex_m4.run(controller, rows, folder, "update").instructions]
         outside = OUTSIDE[name](ExportedUpdate(controller, folder), problem["mpc"]) if name in OUTSIDE else ""
     cells = [f"`{name}`, {label}", len(controller.signature.states), run.verdict, run.excess]
     cells += [*(f"{size:,.0f}" for size in sizes), *run.spent, "" if run.compiling is None else f"{run.compiling:.0%}"]
@@ -102,8 +98,7 @@ def bytes_with(substeps):
     mpc = gpc.MPC(plant, horizon=20, Q=[10, 1], R=1, start={"angle": (-0.5, 0.5), "rate": (-0.5, 0.5)})
     model = gpc.UncertainPlant(plant, noise_std={"rate": 0.005}, measurement_std=0.005)
     controller = gpc.distill(mpc, model=model, risk=0.05, max_points=16, workers=1, progress=False)
-    with tempfile.TemporaryDirectory() as folder:
-        return firmware_bytes(controller, folder)
+    return command.firmware_bytes(controller)
 
 
 def measure():
