@@ -12,7 +12,7 @@ from gpcontrol.expr._budget import operations, stack_bytes
 from gpcontrol.expr._builder import Builder, Value
 from gpcontrol.expr._c import Graph, c_function, checked_graph, constants_as_data, is_dear
 from gpcontrol.expr._elementary import with_elementary
-from gpcontrol.expr._integrator import Integrator, runge_kutta
+from gpcontrol.expr._integrator import MOST_ITERATIONS, Integrator, implicit_nodes, runge_kutta
 from gpcontrol.expr._intervals import MOST_SYMBOLS, TAPE_TYPES, Tape, with_forms
 from gpcontrol.expr._long import c_in_pieces
 from gpcontrol.expr._parts import needed, operands_of, part_of

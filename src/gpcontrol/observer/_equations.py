@@ -58,6 +58,8 @@ class Equations:
         slopes: The graph of those entries of the Jacobian that are not always zero, row by row.
         rows, columns: Where each of them stands.
         guarded: The indices of the guarded entries of `z`.
+        iterations: For an implicit substep, how many it takes. `values` is then the `newton` of `expr.implicit_nodes`,
+            and `slopes` takes the solved nodes too.
     """
 
     values: expr.Graph
@@ -65,9 +67,11 @@ class Equations:
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
     guarded: NDArray[np.intp]
+    iterations: int = 0
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value if isinstance(value, dict) else value.tolist() for name, value in vars(self).items()}
+        plain = {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+        return {name: value for name, value in plain.items() if value or name != "iterations"}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], inputs: list[int], results: int) -> Equations:
@@ -77,11 +81,16 @@ class Equations:
         rows, columns = indices("rows", results), indices("columns", inputs[0])
         if len(rows) != len(columns) or np.any(np.diff(rows) < 0):
             raise ValueError("the slopes of the observer's model have no places")
-        values, slopes = (
-            expr.checked_graph(content[name], inputs, [size])
-            for name, size in (("values", results), ("slopes", len(rows)))
-        )
-        return cls(values, slopes, rows, columns, indices("guarded", inputs[0]))
+        iterations = arrays.count("iterations", content.get("iterations", 0), least=0, most=expr.MOST_ITERATIONS)
+        nodes = [2 * results] if iterations else []
+        values = expr.checked_graph(content["values"], [*inputs, *nodes], nodes or [results])
+        slopes = expr.checked_graph(content["slopes"], [*inputs, *nodes], [len(rows)])
+        return cls(values, slopes, rows, columns, indices("guarded", inputs[0]), iterations)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Those of `z`, `p` and `u`."""
+        return list(self.values["inputs"][:3])
 
 
 class Evaluator:
@@ -98,6 +107,8 @@ class Evaluator:
         self._first = table(f"{name}_first", np.searchsorted(equations.rows, np.arange(len(units) + 1)))
         self.values = _routine(equations.values, f"{name}_equations", f"The {name}'s equations.")
         self.slopes = _routine(equations.slopes, f"{name}_jacobian", "Their slopes, in half-ranges.")
+        if equations.iterations:
+            self.values, self.slopes = self._solved(len(units))
         if len(guarded := equations.guarded):
             self._guarded = table(f"{name}_guarded", guarded)
             self._limits = table(f"{name}_limits", [box.low[guarded], box.high[guarded]])
@@ -107,7 +118,7 @@ class Evaluator:
     def rows_of(self, r: Routine, slopes: View) -> Callable[[Term], Row]:
         """A way to go through each row of these `slopes`. Those of a tiny estimate are written out, zeros and all."""
         equations, first = self._equations, self._first
-        size = equations.values["inputs"][0]
+        size = equations.sizes[0]
         if loop_for(r, size) is not range:
             return lambda k: lambda: ((self.columns[e], slopes[e]) for e in r.loop(first[k], first[k + 1]))
         dense = r.local("jacobian", (len(first) - 1, size))
@@ -115,10 +126,25 @@ class Evaluator:
         dense[:] = [entries.get(place, 0.0) for place in np.ndindex(dense.shape)]
         return lambda k: lambda: enumerate(dense.row(k))
 
+    def _solved(self, states: int) -> tuple[Routine, Routine]:
+        """`values` and `slopes` of an implicit substep, each of which first finds its nodes."""
+
+        def opened(name: str, about: str, size: int) -> tuple[Routine, list[View], View, View]:
+            r = Routine(f"{self._name}_{name}", about)
+            z, p, u = (r.input(*pair) for pair in zip("zpu", self._equations.sizes, strict=True))
+            results = r.output("results", size)
+            return r, [z, p, u], expr.implicit_nodes(r, self.values, z, [p, u], self._equations.iterations), results
+
+        values, _, nodes, results = opened("substep", "The states after an implicit substep.", states)
+        results[:] = nodes[states:]
+        slopes, arguments, nodes, results = opened("substep_slopes", "That substep's slopes.", self.count)
+        slopes.call(self.slopes, *arguments, nodes, results)
+        return values, slopes
+
     def _opening(self, name: str, about: str, size: int) -> tuple[Routine, list[View], View, View, Term]:
         """A routine, its arguments, its results, `z` with the guarded entries held, and whether that moved one."""
         r = Routine(f"{self._name}_{name}", about)
-        arguments = [r.input(*pair) for pair in zip("zpu", self._equations.values["inputs"], strict=True)]
+        arguments = [r.input(*pair) for pair in zip("zpu", self._equations.sizes, strict=True)]
         z, results = arguments[0], r.output("results", size)
         inside, moved = r.local("inside", len(z)), r.variable("moved", False)
         inside[:] = z
@@ -201,7 +227,7 @@ class Stepper:
         self.predict = self._predict()
 
     def _arguments(self, r: Routine) -> list[View]:
-        _, parameters, inputs = self._dynamics.equations.values["inputs"]
+        _, parameters, inputs = self._dynamics.equations.sizes
         return [r.inout("z", self._size), r.input("p", parameters), r.input("u", inputs)]
 
     def _carry(self) -> Routine:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -67,10 +68,13 @@ class Linearised:
         self._offset = np.zeros(len(plant.states)) if ode is None else mean.offset
         function = mean.step if ode is None else ode.rhs if self._rk4 else never_undefined(ode.substep)
         self._values, self._readings = function(x, u, p), plant.sensors(x, u)
+        self._implicit, self._signals = ode if ode is not None and ode.iterations else None, (x, u, p)
 
     def _slopes(self, values: ca.SX, units: Array, arguments: int = 1) -> ca.SX:
-        radii = np.concatenate([signals.radius for signals in self._boxes[:arguments]])
-        slopes = ca.jacobian(values, ca.vertcat(*self._symbols[:arguments]))
+        return self._scaled(ca.jacobian(values, ca.vertcat(*self._symbols[:arguments])), units)
+
+    def _scaled(self, slopes: ca.SX, units: Array) -> ca.SX:
+        radii = np.concatenate([signals.radius for signals in self._boxes])[: slopes.size2()]
         return slopes * ca.project(ca.DM(radii / units[:, None]), slopes.sparsity())
 
     @functools.cached_property
@@ -125,7 +129,11 @@ class Linearised:
     def dynamics(self, places: Places) -> Dynamics:
         """With the cheapest transition that is right enough at these places."""
         n, states = len(self._boxes[0]), self._plant.states
-        slopes, parts, terms = self._slopes(self._values, states.radius), self._substeps, 4 * self._rk4
+        ode, nodes, parts, terms = self._implicit, ca.SX.sym("nodes", 2 * len(states)), self._substeps, 4 * self._rk4
+        if ode is None:
+            slopes = self._slopes(self._values, states.radius)
+        else:
+            slopes = self._scaled(ode.slopes_at(nodes, *self._signals, self._symbols[0]), states.radius)
         if self.is_linear and (self._rk4 or parts > 1):
             exact = self.at(places).transition[0, : len(states)]
             slopes, parts, terms = ca.SX(ca.sparsify(ca.DM(exact))), 1, 0
@@ -137,7 +145,13 @@ class Linearised:
             misses = (np.abs(self._product(square, *option) - exact).max(axis=(1, 2)) for option in options)
             good = (option for option, miss in zip(options, misses, strict=True) if np.all(miss <= allowed))
             parts, terms = next(good, (parts, terms))
-        equations = _equations(self._symbols, self._values, slopes)
+        if ode is None:
+            equations = _equations(self._symbols, self._values, slopes)
+        else:
+            # What is guarded depends on all of Newton's steps together.
+            whole = expr.to_graph(ca.Function("substep", self._symbols, [ca.densify(self._values)]))
+            equations = _equations([*self._symbols, nodes], ode.newton(*self._signals, nodes), slopes)
+            equations = dataclasses.replace(equations, guarded=_guarded(whole), iterations=ode.iterations)
         return Dynamics(equations, self._rk4, self._substeps, self._offset, parts, terms)
 
 

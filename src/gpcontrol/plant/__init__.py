@@ -7,6 +7,7 @@ from gpcontrol.plant._signals import Limits, Signals, physical, scaled
 from gpcontrol.plant._signature import Blocks, Signature
 
 if TYPE_CHECKING:
+    from gpcontrol.plant._elimination import solve_in_pairs
     from gpcontrol.plant._equilibrium import rest_near, towards_rest
     from gpcontrol.plant._lags import Lags, Past, at_rest, pasts
     from gpcontrol.plant._ode import Ode

@@ -20,7 +20,8 @@ import numpy as np
 from gpcontrol import arrays
 from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
-from gpcontrol.expr import evaluate, from_graph, to_graph
+from gpcontrol.expr import MOST_ITERATIONS, evaluate, from_graph, to_graph
+from gpcontrol.plant._elimination import solve_in_pairs
 from gpcontrol.plant._signals import Signals
 
 MAX_SUBSTEPS = 64
@@ -33,7 +34,6 @@ METHODS = ("rk4", "radau", "euler")
 _RK4_ERROR, _RADAU_ERROR, _SINGLE_RADAU_ERROR, _CHOSEN_ERROR = 1e-4, 1e-3, 1e-2, 5e-2
 _POINTS = 200
 _INSTANTS = 16  # The least number of parts into which `between` cuts a step.
-_MAX_NEWTON = 25
 _SIMPLER = "Shorten dt, smooth any jump in the equations, or leave the fastest oscillation out of the model."
 _RADAU = np.array([[5 / 12, -1 / 12], [3 / 4, 1 / 4]])
 
@@ -82,7 +82,7 @@ class Ode:
     def _implicit(self, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
         nodes = ca.repmat(x, 2, 1)
         for _ in range(self.iterations + 1):
-            last, nodes = nodes, self._newton(x, u, p, nodes)
+            last, nodes = nodes, self.newton(x, u, p, nodes)
         # A step that has not converged must not pass for a state.
         return nodes[x.numel() :] + ca.if_else(ca.mmax(ca.fabs(nodes - last) / self._scale) <= 1e-6, 0, np.nan)
 
@@ -121,19 +121,25 @@ class Ode:
         return ca.Function("defect", [x, u, p, nodes], [defect])
 
     @functools.cached_property
-    def _newton(self) -> ca.Function:
+    def newton(self) -> ca.Function:
+        """`(x, u, p, nodes) ->` better nodes of a substep of Radau. Both start at `x`, and the second is its end."""
         x, u, p, nodes = self._defect.sx_in()
-        defect, scale = self._defect(x, u, p, nodes), self._scale
-        jacobian = ca.mtimes([np.diag(1 / scale), ca.jacobian(defect, nodes), np.diag(scale)])
-        return ca.Function("newton", [x, u, p, nodes], [nodes - scale * ca.solve(jacobian, defect / scale)])
+        defect = self._defect(x, u, p, nodes)
+        better = nodes - solve_in_pairs(ca.jacobian(defect, nodes), defect, x.numel())
+        return ca.Function("newton", [x, u, p, nodes], [ca.densify(better)], {"cse": True})
+
+    def slopes_at(self, nodes: ca.SX, x: ca.SX, u: ca.SX, p: ca.SX, by: ca.SX) -> ca.SX:
+        """The Jacobian of a substep of Radau `by` some symbols, if the symbols `nodes` stand for its solution."""
+        defect = self._defect(x, u, p, nodes)
+        return -solve_in_pairs(ca.jacobian(defect, nodes), ca.jacobian(defect, by), x.numel())[x.numel() :, :]
 
     def converging(self, points: Sequence[Array]) -> Ode | None:
         """This with as many Newton steps as the substeps from `points` need, or None if one does not converge."""
         if self.method != "radau":
             return self
         nodes = np.tile(points[0], 2)
-        for iterations in range(1, _MAX_NEWTON + 1):
-            last, nodes = nodes, evaluate(self._newton, *points, nodes)[0]
+        for iterations in range(1, MOST_ITERATIONS + 1):
+            last, nodes = nodes, evaluate(self.newton, *points, nodes)[0]
             if np.all(np.abs(nodes - last) <= 1e-8 * self._scale):
                 return dataclasses.replace(self, iterations=iterations)
         return None
@@ -155,7 +161,7 @@ class Ode:
         if (graph["inputs"], list(map(len, graph["outputs"]))) != (sizes, sizes[:1]) or saved["method"] not in METHODS:
             raise ValueError("the differential equation does not fit the signals")
         substeps = arrays.count("substeps", saved["substeps"], most=MAX_SUBSTEPS)
-        iterations = arrays.count("iterations", saved["iterations"], least=0, most=_MAX_NEWTON)
+        iterations = arrays.count("iterations", saved["iterations"], least=0, most=MOST_ITERATIONS)
         return cls(from_graph(graph), boxes[0], dt, saved["method"], substeps, iterations, float(saved["error"]))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpcontrol import expr
 from gpcontrol.arrays import Array
-from gpcontrol.plant import Plant, Signature
+from gpcontrol.plant import Plant, Signature, solve_in_pairs
 
 # A step is solved to this many half-ranges, in at most this many iterations.
 _SOLVED, _MOST_ITERATIONS = 1e-4, 12
@@ -39,14 +39,15 @@ class ImplicitStep:
         jacobian = ca.jacobian(defect := self._defect(x, u, p), self.nodes)
         matrix = ca.SX.sym("matrix", jacobian.sparsity())
         self.held = ca.vertcat(*matrix.nonzeros()), ca.vertcat(*jacobian.nonzeros())
-        self.better = self.nodes - ca.solve(matrix, defect)
+        self.better = self.nodes - solve_in_pairs(matrix, defect, x.numel())
         return x + self._plant.states.radius * self.better[-x.numel() :]
 
     def iterations(self, signature: Signature, arguments: Array, inputs: Array) -> int:
         """How many of Newton's steps are needed before the last, at `arguments` (n, n_args) with `inputs`."""
         symbols = self._plant.function.sx_in()
         defect = self._defect(*symbols)
-        refine = ca.Function("refine", [*symbols, self.nodes], [ca.solve(ca.jacobian(defect, self.nodes), defect)])
+        newton = solve_in_pairs(ca.jacobian(defect, self.nodes), defect, len(self._plant.states))
+        refine = ca.Function("refine", [*symbols, self.nodes], [ca.densify(newton)])
         some = slice(None, None, 1 + len(inputs) // 500)
         blocks, nodes = signature.blocks(arguments[some]), np.zeros((len(inputs[some]), self.nodes.numel()))
         for count in range(_MOST_ITERATIONS):
