@@ -178,13 +178,13 @@ def _model(setup: TrialSetup) -> tuple[ca.Function, Callable[[Array], Array], ex
     else:
         interpreted = ca.Function("advance", [both], [ca.densify(action.following)])
         advance = lambda rows: expr.evaluate(interpreted, rows)[0]  # noqa: E731
-    if ode is None or mean.has_gp:
+    if ode is None:
         return whole, advance, expr.to_graph(whole), None
     rk4, nodes = ode.method == "rk4", [ca.SX.sym("nodes", 2 * x.numel())] if ode.iterations else []
     equations = (ode.rhs if rk4 else ode.newton if nodes else ode.substep)(state, u, p, *nodes)
     function = ca.Function("equations", [state, argument, u, *nodes], [ca.densify(equations)], {"cse": True})
     integrator = expr.Integrator(expr.to_graph(function), ode.dt, ode.substeps, rk4, ode.iterations)
-    return whole, advance, expr.to_graph(outlook(ca.SX(mean.offset))), integrator
+    return whole, advance, expr.to_graph(outlook(mean.addition(x, u))), integrator
 
 
 def _healthy(setup: TrialSetup, controller: CompiledFormula, steps: int, rng: np.random.Generator) -> Array:

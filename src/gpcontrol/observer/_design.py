@@ -18,7 +18,7 @@ from gpcontrol.arrays import Array
 from gpcontrol.errors import Error
 from gpcontrol.model import UncertainPlant
 from gpcontrol.observer import _errors
-from gpcontrol.observer._equations import REACH
+from gpcontrol.observer._dynamics import REACH
 from gpcontrol.observer._errors import Errors, History
 from gpcontrol.observer._expected import expected
 from gpcontrol.observer._gain import Covariance, Schedule

@@ -10,7 +10,6 @@ take its root or the like. They are then evaluated at the limit, and continued a
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -24,13 +23,9 @@ from gpcontrol.arrays import Array
 from gpcontrol.expr import Routine, Term, View, table, where
 from gpcontrol.plant import Signals
 
-REACH = 3.0
-"""An estimate stays within so many half-ranges of the middle of its limits."""
-
 STEEPEST = 1e6
 """A slope beyond this is that of a singularity, such as a root at zero, and is taken as zero."""
 
-_MOST_SUBSTEPS, _MOST_TERMS = 4096, 4
 # The most entries of an estimate, and operations of a graph, that cost less without a loop or a call.
 _WRITTEN_OUT, _INLINED = 4, 60
 _COLUMNS = 4  # A turn of a loop over a row takes up to so many columns, which share the cost of counting.
@@ -126,6 +121,22 @@ class Evaluator:
         dense[:] = [entries.get(place, 0.0) for place in np.ndindex(dense.shape)]
         return lambda k: lambda: enumerate(dense.row(k))
 
+    @functools.cached_property
+    def add_product(self) -> Routine:
+        """`(target, factor, slopes, source)`, for square matrices of the size of the estimate."""
+        size, about = self._equations.sizes[0], "Adds to the target the slopes times the source."
+        r = Routine(f"{self._name}_add_product", about, inline=size <= _WRITTEN_OUT)
+        target, factor = r.inout("target", (size, size)), r.scalar("factor")
+        slopes, source, loop = r.input("slopes", self.count), r.input("source", (size, size)), loop_for(r, size)
+        stride = size // math.gcd(size, _COLUMNS)
+        for e in loop(self.count):
+            weight = r.let("weight", factor * slopes[e])
+            row, column = r.let("row", self.rows[e]), r.let("column", self.columns[e])
+            for j in loop(stride):
+                for first in range(0, size, stride):
+                    target[row, first + j] += weight * source[column, first + j]
+        return r
+
     def _solved(self, states: int) -> tuple[Routine, Routine]:
         """`values` and `slopes` of an implicit substep, each of which first finds its nodes."""
 
@@ -172,130 +183,4 @@ class Evaluator:
                 r.call(self.slopes, z, p, u, slopes)
                 for i in r.loop(self.count):
                     values[self.rows[i]] += slopes[i] * scale[i] * (z[self.columns[i]] - inside[self.columns[i]])
-        return r
-
-
-@dataclass(frozen=True, eq=False)
-class Dynamics:
-    """One step of the model, and its transition matrix, which a filter needs only roughly.
-
-    Attributes:
-        equations: With `rk4`, the right-hand side of an ODE. Otherwise the states after one substep.
-        offset: (n_states,) what is added to each step.
-        parts, terms: The transition is a product of so many equal `parts`. Each is the Jacobian of `equations` if
-            `terms` is zero, and else so many terms of the series of its exponential.
-    """
-
-    equations: Equations
-    rk4: bool
-    substeps: int
-    offset: Array
-    parts: int
-    terms: int
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"equations": self.equations.to_json(), "offset": self.offset.tolist()}
-
-    @classmethod
-    def from_json(cls, content: Mapping[str, Any], inputs: list[int], states: int) -> Dynamics:
-        substeps, parts = (arrays.count(name, content[name], most=_MOST_SUBSTEPS) for name in ("substeps", "parts"))
-        return cls(
-            Equations.from_json(content["equations"], inputs, states),
-            bool(content["rk4"]),
-            substeps,
-            np.asarray_chkfinite(content["offset"], float).reshape(states),
-            parts,
-            arrays.count("terms", content["terms"], least=0, most=_MOST_TERMS),
-        )
-
-
-class Stepper:
-    """The routines of some `dynamics` over the time step `dt`.
-
-    Attributes:
-        predict: `(z, p, u)` carries an estimate one step on, in place. It stays finite and within `REACH`.
-        carry: The same by the equations alone.
-        equations: The routine of those equations.
-    """
-
-    def __init__(self, dynamics: Dynamics, box: Signals, dt: float, *, continued: bool) -> None:
-        self._dynamics, self._dt, self._states, self._size = dynamics, dt, len(dynamics.offset), len(box)
-        self._model = Evaluator("model", dynamics.equations, box, box.radius[: self._states], continued=continued)
-        self.bounds = table("bounds", box.centre + np.outer([-REACH, REACH], box.radius), "An estimate's reach.")
-        self.equations = self._model.values
-        self.carry = self._carry()
-        self.predict = self._predict()
-
-    def _arguments(self, r: Routine) -> list[View]:
-        _, parameters, inputs = self._dynamics.equations.sizes
-        return [r.inout("z", self._size), r.input("p", parameters), r.input("u", inputs)]
-
-    def _carry(self) -> Routine:
-        dynamics, r = self._dynamics, Routine("carry", "Takes the model's substeps.", inline=True)
-        z, p, u = self._arguments(r)
-        for _ in r.loop(dynamics.substeps):
-            if dynamics.rk4:
-                expr.runge_kutta(r, self.equations, z, [p, u], self._dt / dynamics.substeps)
-            else:
-                r.call(self.equations, z, p, u, following := r.local("following", self._states))
-                z[: self._states] = following
-        return r
-
-    def _predict(self) -> Routine:
-        dynamics, n = self._dynamics, self._states
-        r = Routine("predict", "Carries the estimate z one step on, under the parameters p and the input u.")
-        (z, p, u), x = self._arguments(r), r.local("x", self._size)
-        x[:] = z
-        r.call(self.carry, x, p, u)
-        for i in r.loop(n):
-            value = r.let("value", x[i] + table("offset", dynamics.offset)[i] if dynamics.offset.any() else x[i])
-            with r.when(value.within(self.bounds[0, i], self.bounds[1, i])):
-                z[i] = value
-            with r.otherwise():
-                z[i] = where(value.is_finite(), value.clamped(self.bounds[0, i], self.bounds[1, i]), z[i])
-        return r
-
-    def transition(self, r: Routine, before: View, after: View, p: View, u: View, matrix: View, room: View) -> None:
-        """Multiply `matrix` (n, n) by the transition of the step that took the estimate from `before` to `after`.
-
-        It may overwrite `room` (n, n).
-        """
-        dynamics, model, n, size = self._dynamics, self._model, self._states, self._size
-        if not model.count:
-            if not dynamics.terms:
-                matrix[:n] = 0.0
-            return
-        if dynamics.terms or dynamics.parts > 1:
-            middle = r.local("middle", size)
-            for i in r.loop(size):
-                middle[i] = 0.5 * (before[i] + after[i])
-            before = middle
-        r.call(model.slopes, before, p, u, slopes := r.local("slopes", model.count))
-        factors = [self._dt / dynamics.parts / k for k in range(dynamics.terms, 0, -1)] or [1.0]
-        rooms = itertools.cycle([room, r.local("room", (size, size))])
-        for _ in r.loop(dynamics.parts):
-            source = matrix
-            for factor in factors[:-1]:  # Horner's rule. The rows of the parameters never change.
-                (target := next(rooms))[:] = matrix
-                r.call(self._add_product, target, factor, slopes, source)
-                source = target
-            if source is matrix:
-                (source := room)[:] = matrix
-            if not dynamics.terms:
-                matrix[:n] = 0.0
-            r.call(self._add_product, matrix, factors[-1], slopes, source)
-
-    @functools.cached_property
-    def _add_product(self) -> Routine:
-        model, size = self._model, self._size
-        r = Routine("add_product", "Adds to the target the slopes times the source.", inline=size <= _WRITTEN_OUT)
-        target, factor = r.inout("target", (size, size)), r.scalar("factor")
-        slopes, source, loop = r.input("slopes", model.count), r.input("source", (size, size)), loop_for(r, size)
-        stride = size // math.gcd(size, _COLUMNS)
-        for e in loop(model.count):
-            weight = r.let("weight", factor * slopes[e])
-            row, column = r.let("row", model.rows[e]), r.let("column", model.columns[e])
-            for j in loop(stride):
-                for first in range(0, size, stride):
-                    target[row, first + j] += weight * source[column, first + j]
         return r

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.observer._equations import REACH
+from gpcontrol.observer._dynamics import REACH
 from gpcontrol.observer._gain import Schedule
 from gpcontrol.observer._linearised import Jacobians
 

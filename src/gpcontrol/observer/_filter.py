@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpcontrol.arrays import Array
-from gpcontrol.observer._equations import Dynamics, Equations
+from gpcontrol.observer._dynamics import Dynamics
+from gpcontrol.observer._equations import Equations
 from gpcontrol.observer._gain import Covariance, Schedule
 from gpcontrol.observer._monitor import YOUNG, Sensors
 from gpcontrol.observer._protocol import AbstractObserver

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import Routine, Term, View, apply, table, total, where
-from gpcontrol.observer._equations import REACH, Row, loop_for
+from gpcontrol.observer._dynamics import REACH
+from gpcontrol.observer._equations import Row, loop_for
 
 # No entry is taken to be less known than one that may be anywhere within its limits.
 _IGNORANCE = 1 / 3

@@ -14,7 +14,8 @@ import numpy as np
 from gpcontrol import expr
 from gpcontrol.arrays import Array
 from gpcontrol.model import UncertainPlant
-from gpcontrol.observer._equations import STEEPEST, Dynamics, Equations
+from gpcontrol.observer._dynamics import Dynamics
+from gpcontrol.observer._equations import STEEPEST, Equations
 from gpcontrol.observer._expected import Expected, never_undefined
 from gpcontrol.plant import Signals
 
@@ -63,9 +64,12 @@ class Linearised:
             ca.vertcat(ca.SX(0, 1), *map(named.get, each.names))
             for each in (plant.states, plant.inputs, plant.parameters)
         )
-        ode = None if mean.has_gp else plant.ode
+        ode = plant.ode
+        # A GP adds to the whole step, so beside an ODE's substeps it stands apart.
+        self._has_addition = ode is not None and mean.has_gp
+        self._added = mean.addition(x, u) if self._has_addition else ca.SX(len(plant.states), 1)
         self._rk4, self._substeps = ode is not None and ode.method == "rk4", 1 if ode is None else ode.substeps
-        self._offset = np.zeros(len(plant.states)) if ode is None else mean.offset
+        self._offset = np.zeros(len(plant.states)) if ode is None or mean.has_gp else mean.offset
         function = mean.step if ode is None else ode.rhs if self._rk4 else never_undefined(ode.substep)
         self._values, self._readings = function(x, u, p), plant.sensors(x, u)
         self._implicit, self._signals = ode if ode is not None and ode.iterations else None, (x, u, p)
@@ -83,17 +87,22 @@ class Linearised:
         slopes = (
             self._slopes(self._values, plant.states.radius, 3),
             self._slopes(self._readings, plant.outputs.radius),
+            self._slopes(self._added, plant.states.radius, 3),
         )
         return ca.Function("slopes", self._symbols, [ca.densify(each.T) for each in slopes])
 
-    def _raw(self, places: Places) -> tuple[Array, Array]:
-        """Those of the equations by all three arguments, with zero rows added to make them square, and the outputs'."""
+    def _raw(self, places: Places) -> tuple[Array, Array, Array]:
+        """The Jacobians of the equations and of what is added to a step, by all three arguments, and the outputs'.
+
+        The first two have zero rows added to make them square.
+        """
         count, sizes = len(places.z), [len(signals) for signals in self._boxes]
         found = (np.where(np.abs(each) < STEEPEST, each, 0) for each in expr.evaluate(self._numbers, *places))
-        equations, outputs = (
-            each.reshape(count, -1, size) for each, size in zip(found, (sum(sizes), sizes[0]), strict=True)
+        equations, outputs, added = (
+            each.reshape(count, -1, size) for each, size in zip(found, (sum(sizes), sizes[0], sum(sizes)), strict=True)
         )
-        return np.pad(equations, ((0, 0), (0, sum(sizes) - equations.shape[1]), (0, 0))), outputs
+        square = ((0, 0), (0, sum(sizes) - equations.shape[1]), (0, 0))
+        return np.pad(equations, square), np.pad(added, square), outputs
 
     def _product(self, slopes: Array, parts: int, terms: int) -> Array:
         """The transition that `Dynamics` makes of square `slopes`."""
@@ -105,20 +114,22 @@ class Linearised:
 
     def at(self, places: Places) -> Jacobians:
         """The Jacobians of a step over which those of the equations stay as they are at each place."""
-        (slopes, outputs), (n, given, _) = self._raw(places), map(len, self._boxes)
-        whole = np.nan_to_num(self._product(slopes, self._substeps, 4 * self._rk4))[:, :n].clip(-STEEPEST, STEEPEST)
+        (slopes, added, outputs), (n, given, _) = self._raw(places), map(len, self._boxes)
+        whole = np.nan_to_num(self._product(slopes, self._substeps, 4 * self._rk4)) + added
+        whole = whole[:, :n].clip(-STEEPEST, STEEPEST)
         return Jacobians(whole[..., :n], whole[..., n : n + given], whole[..., n + given :], outputs)
 
     def change(self, places: Places) -> Array:
         """Roughly by how much (k, n_states) a step moves each state, in half-ranges."""
-        values = expr.evaluate(ca.Function("values", self._symbols, [ca.densify(self._values)]), *places)[0]
+        both = ca.Function("values", self._symbols, [ca.densify(self._values), ca.densify(self._added)])
+        values, added = expr.evaluate(both, *places)
         change = values * self._plant.dt if self._rk4 else (values - places.z[:, : values.shape[1]]) * self._substeps
-        return np.asarray(np.nan_to_num(change / self._plant.states.radius).clip(-2, 2))
+        return np.asarray(np.nan_to_num((change + added) / self._plant.states.radius).clip(-2, 2))
 
     @functools.cached_property
     def is_linear(self) -> bool:
         """Whether the transition and the slopes of the outputs are the same everywhere."""
-        slopes = ca.jacobian(ca.vertcat(self._values, self._readings), self._symbols[0])
+        slopes = ca.jacobian(ca.vertcat(self._values, self._added, self._readings), self._symbols[0])
         return not ca.depends_on(slopes, ca.vertcat(*self._symbols))
 
     def readings(self) -> Equations:
@@ -152,7 +163,10 @@ class Linearised:
             whole = expr.to_graph(ca.Function("substep", self._symbols, [ca.densify(self._values)]))
             equations = _equations([*self._symbols, nodes], ode.newton(*self._signals, nodes), slopes)
             equations = dataclasses.replace(equations, guarded=_guarded(whole), iterations=ode.iterations)
-        return Dynamics(equations, self._rk4, self._substeps, self._offset, parts, terms)
+        addition = None
+        if self._has_addition:
+            addition = _equations(self._symbols, self._added, self._slopes(self._added, states.radius))
+        return Dynamics(equations, self._rk4, self._substeps, self._offset, parts, terms, addition)
 
 
 def _equations(symbols: list[ca.SX], values: ca.SX, slopes: ca.SX) -> Equations:

@@ -25,7 +25,7 @@ import numpy as np
 
 from gpcontrol.arrays import Array
 from gpcontrol.expr import Operand, Routine, Term, Variable, View, apply, table, where
-from gpcontrol.observer._equations import REACH
+from gpcontrol.observer._dynamics import REACH
 
 SKIPPED, CONVERGING, DISBELIEVED = 2, 4, 5
 """The statuses of an update that come from its readings."""

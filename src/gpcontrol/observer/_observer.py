@@ -14,7 +14,8 @@ import numpy as np
 
 from gpcontrol import arrays, expr
 from gpcontrol.arrays import Array
-from gpcontrol.observer._equations import Dynamics, Equations
+from gpcontrol.observer._dynamics import Dynamics
+from gpcontrol.observer._equations import Equations
 from gpcontrol.observer._filter import Filter
 from gpcontrol.observer._gain import Covariance, Schedule
 from gpcontrol.observer._monitor import Sensors

@@ -14,7 +14,8 @@ import numpy as np
 
 from gpcontrol.expr import Routine, Term, View, apply, table, where
 from gpcontrol.observer import _monitor
-from gpcontrol.observer._equations import REACH, Evaluator, Stepper
+from gpcontrol.observer._dynamics import REACH, Stepper
+from gpcontrol.observer._equations import Evaluator
 from gpcontrol.observer._filter import Filter
 from gpcontrol.observer._monitor import CONVERGING, DISBELIEVED, RECORD, SKIPPED, YOUNG
 from gpcontrol.plant import Signals
