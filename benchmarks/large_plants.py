@@ -27,6 +27,7 @@ PROBLEMS = {
     "ur5": command.problem("ur5"),
     "short_chain": command.problem("short_chain"),
     "long_chain": command.problem("long_chain"),
+    "exchanger": command.problem("exchanger"),
 }
 STEPS, SUBSTEPS = 200, (2, 20)
 
