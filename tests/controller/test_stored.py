@@ -24,9 +24,9 @@ def test_each_kind_of_arithmetic_of_format_2_keeps_its_bits_and_its_format(name)
     assert (after["version"], after["content"]["formula"]) == (2, before["content"]["formula"])
 
 
-@pytest.mark.parametrize("name", ["kernels", "preview", "gain-table", "covariance", "guard"])
+@pytest.mark.parametrize("name", ["kernels", "preview", "gain-table", "covariance", "guard", "implicit"])
 def test_each_kind_of_arithmetic_of_format_3_keeps_its_bits(name):
-    """Points, a network with a preview and constraints, both gains for ten states, and a guard with a tiny observer."""
+    """Points, a preview with constraints, both gains for ten states, a tiny observer's guard, and Radau beside a GP."""
     path = Path(__file__).with_name(f"format-3-{name}.gpc")
     stored = gpc.load(path)
     assert stored.compiled.reproduces(stored.vectors)
@@ -37,8 +37,8 @@ def test_each_kind_of_arithmetic_of_format_3_keeps_its_bits(name):
 
 
 @pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="qemu-system-arm is not installed")
-@pytest.mark.parametrize("name", ["gain-table", "covariance"])
-def test_a_cortex_m4_gives_the_stored_bits_of_a_large_observer(name, tmp_path):
+@pytest.mark.parametrize("name", ["gain-table", "covariance", "implicit"])
+def test_a_cortex_m4_gives_the_stored_bits_of_an_observer(name, tmp_path):
     stored = gpc.load(Path(__file__).with_name(f"format-3-{name}.gpc"))
     known = stored.vectors["updates"]
     board = cortex_m4.run(stored, np.array(known["given"]), tmp_path, "update")
