@@ -211,6 +211,38 @@ def test_a_safe_job_runs_here_until_the_workers_are_ready_and_each_later_job_rea
             assert os.getpid() not in {process for _, process in found.values()}
 
 
+def test_workers_begin_while_this_process_does_other_work(tmp_path):
+    begun, seen = tmp_path / "begun", []
+
+    def wait_for_a_worker():
+        deadline = time.monotonic() + 60
+        while not begun.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        seen.append(begun.exists())
+
+    with Workers(workers=2) as workers:
+        assert len(list(workers.map(lambda _: begun.touch(), range(9), meanwhile=wait_for_a_worker))) == 9
+    assert seen == [True]
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_tasks_that_may_run_in_this_process_wait_for_its_other_work(tmp_path, threads):
+    done = tmp_path / "done"
+
+    def other_work():
+        time.sleep(0.1)
+        done.touch(exist_ok=False)
+
+    with concurrent.futures.ThreadPoolExecutor(2) as executor:
+        workers = Workers(executor=executor) if threads else Workers(workers=1)
+        assert dict(workers.map(lambda _: done.exists(), range(2), meanwhile=other_work)) == {0: True, 1: True}
+
+
+def test_an_error_in_the_other_work_does_not_wait_for_the_workers():
+    with Workers(workers=2) as workers, pytest.raises(ZeroDivisionError):
+        list(workers.map(time.sleep, [10**6], meanwhile=lambda: 1 / 0))
+
+
 def test_the_time_that_workers_take_to_start_is_no_hang():
     class SlowToLoad:
         def __reduce__(self):

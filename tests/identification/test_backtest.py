@@ -52,6 +52,12 @@ def test_workers_do_not_change_the_result(tank_logs, tank_model):
     assert result.half_width == tank_model.backtest.half_width
 
 
+def test_a_fit_beside_its_backtest_is_the_fit_before_it(tank_logs, tank_model):
+    model = TANK.model.fit(tank_logs, workers=2)
+    np.testing.assert_array_equal(model.posterior.mean, tank_model.posterior.mean)
+    assert (model.verdict, model.backtest.calibration) == (tank_model.verdict, tank_model.backtest.calibration)
+
+
 def test_new_runs_check_a_model_as_it_is_and_a_failure_sticks(tank_logs, tank_model):
     worn = TANK.but(step=lambda x, u, gain: TANK.step(x, u, 0.6 * gain))
     failed = tank_model.check(worn.logs(1, runs=3), **QUICK)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -90,14 +90,14 @@ def backtest(
         raise Error(f"backtest takes a gpc.UncertainPlant, not {type(model).__name__}.")
     logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
     posterior, digests = model.posterior, tuple(log.digest for log in logs)
-    with Workers(workers=workers, executor=executor) as pool:
+    with Workers(workers=workers, executor=executor) as pool, Progress(progress) as display:
         logs = between_load_steps(model, logs) if posterior else cut_at_load_steps(model, logs, Settings())
         if posterior is None or set(digests) & set(posterior.runs):
             settings = Settings() if posterior is None else posterior.settings
-            result = leave_out(model.origin or model, logs, settings, replaying, pool, progress)
+            result = leave_out(model.origin or model, logs, settings, replaying, pool, display)
         else:
             trials = _HeldOutRuns(model, cleaned_as_fitted(logs, model), None, replaying)
-            result = _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, progress)
+            result = _run(trials, logs, [[part] for part in _whole_runs(logs)], pool, display)
     return replace(result, digests=digests, stretches=result.stretches or len(logs) > len(digests))
 
 
@@ -107,9 +107,10 @@ def leave_out(
     settings: Settings,
     replaying: Replaying,
     pool: Workers,
-    progress: bool | None,
+    display: Progress,
+    meanwhile: Callable[[], object] | None = None,
 ) -> Backtest:
-    """Backtest the fitting of a `model` that is not fitted yet."""
+    """Backtest the fitting of a `model` that is not fitted yet. This process calls `meanwhile` as the workers begin."""
     require_enough(logs)
     if len(logs) == 1:
         edges = np.linspace(0, len(logs[0].time), _STRETCHES + 1).astype(int).tolist()
@@ -121,7 +122,7 @@ def leave_out(
     trials = _HeldOutRuns(
         model, cleaned(logs, settings.to_clean(model.plant), stated_periods(model.plant)), settings, replaying
     )
-    return _run(trials, logs, groups, pool, progress)
+    return _run(trials, logs, groups, pool, display, meanwhile)
 
 
 def can_leave_out(logs: list[Log]) -> bool:
@@ -179,7 +180,12 @@ class _HeldOutRuns:
 
 
 def _run(
-    trials: _HeldOutRuns, logs: list[Log], groups: list[list[Part]], pool: Workers, progress: bool | None
+    trials: _HeldOutRuns,
+    logs: list[Log],
+    groups: list[list[Part]],
+    pool: Workers,
+    display: Progress,
+    meanwhile: Callable[[], object] | None = None,
 ) -> Backtest:
     model = trials.model
     logged = [np.flatnonzero(np.isfinite(log.columns(model.plant.outputs.names)).any(axis=0)).tolist() for log in logs]
@@ -188,12 +194,16 @@ def _run(
         raise Error(
             "The logs do not all hold the same outputs. Read them with the same `unlogged`, or fit with backtest=False."
         )
-    results: dict[Part, Trial] = {}
-    with Progress(progress) as display:
+
+    def before_results() -> None:
+        if meanwhile:
+            meanwhile()
         display.stage("Backtesting", len(groups))
-        for index, done in pool.map(trials, groups):
-            results.update(zip(groups[index], done, strict=True))
-            display.advance()
+
+    results: dict[Part, Trial] = {}
+    for index, done in pool.map(trials, groups, meanwhile=before_results):
+        results.update(zip(groups[index], done, strict=True))
+        display.advance()
     parts = sorted(results, key=lambda part: (part.number, part.rows.start))
     replays, errors, inputs = zip(*(results[part] for part in parts), strict=True)
     calibration = (_calibration([run[:, i] for run in errors], list(inputs)) for i in range(len(names)))

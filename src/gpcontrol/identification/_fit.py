@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import asdict, replace
@@ -56,21 +57,23 @@ def fit(
     logs, replaying = checked_logs(model, logs), Replaying.of(risk, steps, rollouts, seed)
     lags = None if lags is None else checked_lags(lags, model, LoggedRuns.stack(model, logs))
     settings = Settings(bool(residual), arrays.count("inducing", inducing, most=MOST_INDUCING), keep, lags)
-    with Workers(workers=workers, executor=executor) as pool:
-        with Progress(progress) as display:
-            display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
-            digests, logs = tuple(log.digest for log in logs), cut_at_load_steps(model, logs, settings)
-            fitted = estimate(model, logs, settings)
-        fitted = fitted.replace(posterior=fitted.posterior and replace(fitted.posterior, runs=digests))
-        cautions = _cautions(fitted)
-        if not backtest or not can_leave_out(logs):
-            remedy = "Fit it with backtest=True" if can_leave_out(logs) else "Fit it to several runs or a longer one"
-            verdict = (
-                "This model was fitted to logs, but has never been checked against data that it was not fitted to. "
-                f"{remedy}, or check it on a new run with model.check(logs)."
-            )
-            return fitted.replace(trust="unchecked", verdict=" ".join([verdict, *cautions]))
-        result = leave_out(model, logs, settings, replaying, pool, progress)
+    with Workers(workers=workers, executor=executor) as pool, Progress(progress) as display:
+        display.stage(f"Fitting {sum(log.steps for log in logs):,} steps")
+        digests, logs = tuple(log.digest for log in logs), cut_at_load_steps(model, logs, settings)
+        # The backtest's fits start from scratch, so the workers make them while this process fits all the logs.
+        to_all = functools.cache(lambda: estimate(model, logs, settings))
+        tested = backtest and can_leave_out(logs)
+        result = leave_out(model, logs, settings, replaying, pool, display, to_all) if tested else None
+        fitted = to_all()
+    fitted = fitted.replace(posterior=fitted.posterior and replace(fitted.posterior, runs=digests))
+    cautions = _cautions(fitted)
+    if result is None:
+        remedy = "Fit it with backtest=True" if can_leave_out(logs) else "Fit it to several runs or a longer one"
+        verdict = (
+            "This model was fitted to logs, but has never been checked against data that it was not fitted to. "
+            f"{remedy}, or check it on a new run with model.check(logs)."
+        )
+        return fitted.replace(trust="unchecked", verdict=" ".join([verdict, *cautions]))
     result = replace(result, digests=digests, stretches=result.stretches or len(logs) > len(digests))
     return fitted.replace(backtest=result, trust=result.trust, verdict=" ".join([result.verdict, *cautions]))
 

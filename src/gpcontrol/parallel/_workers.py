@@ -83,6 +83,7 @@ class Workers:
         timeout: float | None = None,
         lost: Callable[[Task], Result] | None = None,
         safe: bool = False,
+        meanwhile: Callable[[], object] | None = None,
     ) -> Iterator[tuple[int, Result]]:
         """Yield `(index, job(tasks[index]))` as each task finishes. An exception from the job is raised here.
 
@@ -90,8 +91,13 @@ class Workers:
         A task whose worker dies, or that has no answer `timeout` seconds after its turn came, is tried again with twice
         the time. After `TRIES` such losses its result is `lost(task)`, or else an `Error` is raised.
         A job that is `safe` is known neither to hang nor to crash, so this process runs it while our workers start.
+        This process calls `meanwhile` once, before it takes any result. Our own workers have their first tasks by then.
+        Another executor gets none until it returns, since that may run them on threads of this process.
         """
         lost = lost or _give_up
+        if meanwhile and (self.in_process or not self.is_local or not tasks):
+            meanwhile()
+            meanwhile = None
         if self.in_process and (timeout is None or _alarm.available()):
             for index, task in enumerate(tasks):
                 yield index, job(task) if timeout is None else _timed(job, task, timeout, lost)
@@ -104,7 +110,7 @@ class Workers:
         running: dict[futures.Future[Any], int] = {}
         began: dict[int, float] = {}
         losses: Counter[int] = Counter()
-        if safe and self.is_local and waiting:
+        if safe and self.is_local and waiting and not meanwhile:
             with suppress(futures.BrokenExecutor):  # The first task that is sent deals with that.
                 self._ready_pool()
             while waiting and not all(future.done() for future in self._starting):
@@ -120,6 +126,9 @@ class Workers:
                     # A large job takes longer to send than a task to run, so our workers get it only if they lack it.
                     sent = payload if index in unknown or not self.is_local else None
                     running[self._submit(key, sent, tasks[index])] = index
+                if meanwhile:
+                    meanwhile()
+                    meanwhile = None
                 if all(future.done() for future in self._starting):  # A worker that is starting up does not hang.
                     for index in list(running.values())[: self.count]:
                         began.setdefault(index, time.monotonic())
